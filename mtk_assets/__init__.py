@@ -1,0 +1,1 @@
+"""mtk turns video and speech into model tokens, and proves that they are the tokens the reference gives."""

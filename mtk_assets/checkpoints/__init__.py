@@ -1,0 +1,1 @@
+"""Find, pin and fingerprint a checkpoint."""

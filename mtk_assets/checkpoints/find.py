@@ -1,0 +1,93 @@
+"""From a checkpoint's name to its files: a local path, a hub repo or a stand-in."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from mtk_assets.checkpoints.checkpoint import STAND_IN_NOTE, Checkpoint
+from mtk_assets.digests import user_cache
+from mtk_assets.errors import InputError, brief
+from mtk_assets.settings import STAND_IN
+
+log = logging.getLogger(__name__)
+
+
+class ModelHub(Protocol):
+    """Each method raises OSError when the hub cannot serve it."""
+
+    def download(self, repo: str, revision: str | None, patterns: list[str]) -> Path: ...
+
+    def read_range(self, repo: str, name: str, start: int, stop: int) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The files of one kind of checkpoint."""
+
+    files: tuple[str, ...]  # patterns, each of which must match
+    stand_in: str  # the stand-in's folder in the user's cache; a new name builds it anew
+    build_stand_in: Callable[[Path, ModelHub], str]  # fills a folder, and says what the weights are
+    subfolder: str = ""  # where a larger model keeps them
+
+
+def find_checkpoint(name: str, revision: str | None, layout: Layout, hub: ModelHub) -> Checkpoint:
+    if name == STAND_IN:
+        folder = _stand_in(layout, hub)
+        origin = str(folder)
+    elif (path := Path(name).expanduser().absolute()).exists():
+        folder = path.parent if path.is_file() and any(map(path.match, layout.files)) else path
+        origin = str(folder)
+    elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        folder = _download(name, revision, layout, hub)
+        origin = f"{name}@{folder.name}"
+    else:
+        raise InputError(name, f"no such checkpoint. {_how_to_supply(layout)}")
+
+    if (folder / layout.subfolder).is_dir():
+        folder /= layout.subfolder
+    matches = {pattern: sorted(folder.glob(pattern)) for pattern in layout.files}
+    if missing := [pattern for pattern, files in matches.items() if not files]:
+        raise InputError(origin, f"holds no {' or '.join(missing)}. {_how_to_supply(layout)}")
+    checkpoint = Checkpoint.of(origin, [file for files in matches.values() for file in files])
+    if checkpoint.stand_in:
+        log.warning("Using stand-in weights: %s", (folder / STAND_IN_NOTE).read_text(errors="replace").strip())
+    return checkpoint
+
+
+def _download(repo: str, revision: str | None, layout: Layout, hub: ModelHub) -> Path:
+    try:
+        if layout.subfolder:  # the files at the top of such a repo are those of the larger model
+            folder = hub.download(repo, revision, [f"{layout.subfolder}/{pattern}" for pattern in layout.files])
+            if (folder / layout.subfolder).is_dir():
+                return folder
+        return hub.download(repo, revision, list(layout.files))
+    except OSError as error:
+        cause = f"is no local folder, and the hub did not serve it ({brief(error)}). {_how_to_supply(layout)}"
+        raise InputError(repo, f"{cause} A gated repo needs HF_TOKEN.") from None
+
+
+def _stand_in(layout: Layout, hub: ModelHub) -> Path:
+    folder = user_cache() / "stand-ins" / layout.stand_in
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch, "draft")
+            draft.mkdir()
+            (draft / STAND_IN_NOTE).write_text(layout.build_stand_in(draft, hub) + "\n")
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():  # else another process built it first
+                    raise
+    return folder
+
+
+def _how_to_supply(layout: Layout) -> str:
+    return (
+        f"As the checkpoint, give a folder that holds {', '.join(layout.files)}, "
+        f'or a hub repo, or "{STAND_IN}" to try mtk without the real weights.'
+    )

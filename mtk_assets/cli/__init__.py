@@ -1,0 +1,52 @@
+"""The `mtk` command. Results go to stdout, progress and logs to stderr.
+
+Each module here has a `register` that adds its commands. They import what is heavy only when they run.
+"""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from tqdm import tqdm
+
+from mtk_assets.errors import InputError, MtkError, brief
+
+COMMANDS: list[str] = []
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 for success, 1 for a failed check or run, and 2 for bad usage or input."""
+    parser = argparse.ArgumentParser(prog="mtk", description="Turn video and speech into checked model tokens.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        import_module(f"{__name__}.{name}").register(commands)
+    args = parser.parse_args(argv)
+
+    logger, handler = logging.getLogger("mtk_assets"), _AboveProgressBars()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        args.run(args)
+    except MtkError as error:
+        print(f"mtk: {error}", file=sys.stderr)
+        return error.exit_code
+    except OSError as error:
+        print(f"mtk: {error.filename2 or error.filename or 'I/O error'}: {brief(error)}.", file=sys.stderr)
+        return InputError.exit_code if isinstance(error, _BAD_PATH) else MtkError.exit_code
+    except KeyboardInterrupt:
+        print("mtk: interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+_BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)

@@ -1,0 +1,108 @@
+"""Read the settings: mtk.toml, then MTK_* variables over it, then a command's flags over those."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from mtk_assets.cosmos.settings import VideoSettings
+from mtk_assets.errors import InputError, brief
+from mtk_assets.settings import GpuSettings, HubSettings, Section, StorageSettings
+from mtk_assets.whispervq.settings import SpeechSettings
+
+Sections = Mapping[str, Mapping[str, Any]]
+Given = dict[str, tuple[Any, str]]  # "section.key": its value, and where that came from
+
+
+class Config(Section):
+    storage: StorageSettings = Field(default_factory=StorageSettings)
+    gpu: GpuSettings = Field(default_factory=GpuSettings)
+    hub: HubSettings = Field(default_factory=HubSettings)
+    video: VideoSettings = Field(default_factory=VideoSettings)
+    speech: SpeechSettings = Field(default_factory=SpeechSettings)
+
+
+KEYS = [f"{name}.{key}" for name, section in Config() for key in type(section).model_fields]
+
+
+def config_file() -> Path | None:
+    """The file that MTK_CONFIG names, or else mtk.toml in the working folder, if there is one."""
+    if named := os.environ.get("MTK_CONFIG"):
+        return Path(named).expanduser().absolute()
+    return Path("mtk.toml").absolute() if Path("mtk.toml").exists() else None
+
+
+def load_config(instead_of_file: Sections | None = None, **flags: Mapping[str, Any]) -> Config:
+    """The settings in force. `flags` go by section, as in `gpu={"device": "cpu"}`, and None means not given."""
+    file = config_file() if instead_of_file is None else None
+    saved = _from_file(file) if file else _from_sections(instead_of_file or {}, "settings")
+    typed = _from_variables() | _from_sections(flags, "arguments")
+    for key, (_, origin) in (saved | typed).items():
+        if key not in KEYS:
+            raise InputError(origin, f"{key} is not a setting.{_suggest(key, KEYS)}")
+    # A relative path in the file starts from the file's folder, and a typed one from the working folder.
+    folder = file.parent if file else Path()
+    return Config(**{name: _section(name, saved | typed, folder, typed) for name in Config.model_fields})
+
+
+def _section(name: str, given: Given, folder: Path, typed: Given) -> Any:
+    def own(entries: Given) -> Given:
+        return {key.removeprefix(f"{name}."): entry for key, entry in entries.items() if key.startswith(f"{name}.")}
+
+    entries = own(given)
+    try:
+        return type(getattr(Config(), name)).model_validate(
+            {key: value for key, (value, _) in entries.items()}, context={"folder": folder, "typed": set(own(typed))}
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, cause = str(next(iter(first["loc"]), "")), first["msg"].removeprefix("Value error, ")
+        if key not in entries:
+            raise InputError(f"{name} settings", f"{cause}.") from None
+        value, origin = entries[key]
+        raise InputError(origin, f"{name}.{key} cannot be {value!r}: {cause}.") from None
+
+
+def _from_file(file: Path) -> Given:
+    try:
+        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(file, f"cannot be read: {brief(error)}.") from None
+    except UnicodeDecodeError:
+        raise InputError(file, "is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(file, f"is not valid TOML: {error}.") from None
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise InputError(file, f"{name} stands outside any [section].{_suggest(name, KEYS)}")
+    return _from_sections(tables, str(file))
+
+
+def _from_sections(sections: Sections, origin: str) -> Given:
+    return {
+        f"{section}.{key}": (value, origin)
+        for section, table in sections.items()
+        for key, value in table.items()
+        if value is not None
+    }
+
+
+def _from_variables() -> Given:
+    variables = {f"MTK_{key.replace('.', '_').upper()}": key for key in KEYS}
+    given = {}
+    for name, value in os.environ.items():
+        if name.startswith("MTK_") and name != "MTK_CONFIG" and value:
+            if name not in variables:
+                raise InputError(name, f"is not a setting.{_suggest(name, [*variables, 'MTK_CONFIG'])}")
+            given[variables[name]] = (value, name)
+    return given
+
+
+def _suggest(word: str, known: Iterable[str]) -> str:
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else " docs/settings.md lists them."

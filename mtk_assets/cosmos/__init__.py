@@ -1,0 +1,1 @@
+"""The Cosmos DV8x16x16 video tokenizer."""

@@ -1,0 +1,14 @@
+"""The [video] section of mtk.toml."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from mtk_assets.settings import CheckpointName, TokenizerSettings
+
+ConventionName = Literal["square", "aspect"]
+
+
+class VideoSettings(TokenizerSettings):
+    checkpoint: CheckpointName = "nvidia/Cosmos-0.1-Tokenizer-DV8x16x16"
+    convention: ConventionName = Field(default="square", description="How frames are sized and chosen.")

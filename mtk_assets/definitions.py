@@ -1,0 +1,24 @@
+"""The one place where assets and resources meet."""
+
+import dagster as dg
+
+from mtk_assets.config import Config
+from mtk_assets.demo.settings import config_or_demo
+from mtk_resources import Gpu, Hub, Storage
+
+
+def build_definitions(config: Config) -> dg.Definitions:
+    """A group that is not configured is left out."""
+    return dg.Definitions(
+        assets=[],
+        resources={
+            "storage": Storage(**config.storage.model_dump()),
+            "gpu": Gpu(**config.gpu.model_dump()),
+            "hub": Hub(**config.hub.model_dump()),
+        },
+        # A process for each step would import Dagster and torch again each time.
+        executor=dg.in_process_executor,
+    )
+
+
+defs = build_definitions(config_or_demo())

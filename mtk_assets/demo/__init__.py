@@ -1,0 +1,1 @@
+"""Sample media and stand-in checkpoints."""

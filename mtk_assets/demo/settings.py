@@ -1,0 +1,19 @@
+"""The demo's settings, which are in force where there is no mtk.toml."""
+
+from pathlib import Path
+from typing import Any
+
+from mtk_assets.config import Config, config_file, load_config
+from mtk_assets.settings import STAND_IN
+
+SAMPLES = Path(__file__).parent / "samples"
+
+DEMO: dict[str, dict[str, Any]] = {
+    "storage": {"root": "mtk-data/demo"},
+    "video": {"sources": SAMPLES / "video", "checkpoint": STAND_IN},
+    "speech": {"sources": SAMPLES, "checkpoint": STAND_IN},
+}
+
+
+def config_or_demo() -> Config:
+    return load_config(None if config_file() else DEMO)

@@ -1,0 +1,45 @@
+"""Choosing a torch device, and keeping fp32 arithmetic exact on it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from mtk_assets.errors import InputError
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise InputError(f"device {name!r}", 'is not one of "auto", "cpu", "cuda" and "cuda:N".')
+    index, found = int(match[1] or 0), torch.cuda.device_count()
+    if index >= found:
+        raise InputError(
+            f"device {name!r}",
+            f"is absent: torch sees {found} CUDA devices. Check the driver and CUDA_VISIBLE_DEVICES, "
+            'or use --device cpu (the setting gpu.device = "cpu").',
+        )
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def exact_inference() -> Iterator[None]:
+    """Inference with TF32 off. torch allows it in CUDA convolutions by default, and it changes ids."""
+    backends: Any = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value

@@ -1,0 +1,41 @@
+"""The failures that users can act on. Commands and assets show them as one message, with no traceback."""
+
+WAY_ROUND = 'The reference path is the way round it: --path reference, or the setting path = "reference".'
+
+
+class MtkError(Exception):
+    """A run that could not finish."""
+
+    exit_code = 1
+
+
+class CheckFailed(MtkError):
+    """A result that could not be shown to be right."""
+
+
+class Mismatch(CheckFailed):
+    """A result that was shown to be wrong."""
+
+
+class InputError(MtkError):
+    """A file, flag or setting that cannot be used. Trying again will not help."""
+
+    exit_code = 2
+
+    def __init__(self, subject: object, cause: str) -> None:
+        super().__init__(str(subject), cause)
+        self.subject, self.cause = str(subject), cause
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause}"
+
+
+class Unsuitable(InputError):
+    """An intact file with nothing in it for this tokenizer, such as a silent film for speech. Bulk runs skip it."""
+
+
+def brief(error: BaseException) -> str:
+    """A library's error as part of one of our sentences."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    lines = text.splitlines()
+    return (lines[-1] if "Traceback" in text else lines[0]).rstrip(". ")  # TorchScript quotes a traceback first

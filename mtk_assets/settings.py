@@ -1,0 +1,74 @@
+"""The building blocks of mtk.toml, and the sections that every group shares. A group's own are in its folder."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+STAND_IN = "stand-in"
+
+Precision = Literal["fp32", "fp16", "bf16"]
+CodePath = Literal["reference", "fast"]
+
+
+def _anchor(path: Path, info: ValidationInfo) -> Path:
+    from_file = info.context and info.field_name not in info.context["typed"]
+    folder = info.context["folder"] if info.context and from_file else Path()
+    return (folder / path.expanduser()).absolute()  # links stay as they are: a virtual environment's python is one
+
+
+def _anchor_location(location: str, info: ValidationInfo) -> str:
+    return location if "://" in location else str(_anchor(Path(location), info))
+
+
+def _anchor_checkpoint(name: str, info: ValidationInfo) -> str:
+    if name == STAND_IN:
+        return name
+    path = _anchor(Path(name), info)
+    return str(path) if name.startswith((".", "~")) or path.exists() else name
+
+
+def _local(value: object) -> object:
+    if isinstance(value, str) and (not value.strip() or "://" in value):
+        raise ValueError("must be a path on this machine")
+    return value
+
+
+def _text(value: object) -> object:
+    return str(value) if isinstance(value, Path) else value
+
+
+# Relative paths start from the folder of mtk.toml.
+LocalPath = Annotated[Path, BeforeValidator(_local), AfterValidator(_anchor)]
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_text), AfterValidator(_anchor_location)]
+CheckpointName = Annotated[str, Field(min_length=1), BeforeValidator(_text), AfterValidator(_anchor_checkpoint)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False)
+
+
+class StorageSettings(Section):
+    root: Location = Field(default="mtk-data", description="Where assets are written: a folder or an fsspec URL.")
+
+
+class GpuSettings(Section):
+    device: str = Field(default="auto", description='"auto", "cpu", "cuda" or "cuda:N".')
+    precision: Precision = Field(default="fp32", description="fp16 and bf16 change some ids.")
+    batch_size: int | None = Field(
+        default=None, ge=1, description="Video chunks, or 30 s loads of speech, in a batch: 1 on a CPU, 8 on a GPU."
+    )
+
+
+class HubSettings(Section):
+    cache_dir: Location | None = Field(default=None, description="Where downloads are kept, if not the hub's cache.")
+    offline: bool = Field(default=False, description="Use only what is already downloaded.")
+
+
+class TokenizerSettings(Section):
+    sources: LocalPath | None = Field(default=None, description="The folder of media. Without it the group is off.")
+    checkpoint: CheckpointName = Field(description='A local folder, a hub repo, or "stand-in".')
+    revision: str | None = Field(default=None, description="The hub repo's branch, tag or commit.")
+    path: CodePath = Field(default="fast", description="Which implementation encodes.")
+    max_rejected_share: float = Field(default=0.1, ge=0, le=1, description="More rejects than this fail the run.")
+    allow_shrink: bool = Field(default=False, description="Let one run drop many sources from the table.")

@@ -1,0 +1,99 @@
+"""Files under one root, on a disk or at an fsspec URL. No write is ever seen half done."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from mtk_assets.errors import InputError, brief
+
+
+class Store:
+    def __init__(self, location: str | Path) -> None:
+        self.location = str(location)
+        if "://" not in self.location:  # as a URL, a folder named "a::b" would be a chain of file systems
+            self.fs, self.root = LocalFileSystem(), str(Path(location).expanduser().absolute())
+        else:
+            try:
+                self.fs, self.root = fsspec.url_to_fs(self.location)
+            except (ImportError, ValueError) as error:
+                raise InputError(location, f"{brief(error)}.") from None
+        self.on_disk = isinstance(self.fs, LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def where(self, name: str) -> str:
+        """A file's place as users would give it to another program."""
+        return self.path(name) if self.on_disk else f"{self.location.rstrip('/')}/{name}"
+
+    def exists(self, name: str) -> bool:
+        return self.fs.exists(self.path(name))
+
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds now, sorted, without unfinished files."""
+        self.fs.invalidate_cache()
+        try:
+            names = [path.rstrip("/").rsplit("/", 1)[-1] for path in self.fs.ls(self.path(folder), detail=False)]
+        except FileNotFoundError:
+            return []
+        return sorted(name for name in names if not name.startswith("."))
+
+    def read(self, name: str) -> bytes:
+        return self.fs.cat_file(self.path(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        if self.on_disk:
+            self._place(name, lambda draft: _write_through(draft, data), os.replace)
+        else:
+            self.fs.pipe_file(self.path(name), data)
+
+    def create(self, name: str, data: bytes) -> None:
+        """Write a file that must be new. Of several writers one wins, and the others get FileExistsError."""
+        if self.on_disk:
+            self._place(name, lambda draft: _write_through(draft, data), os.link)
+        else:
+            self.fs.pipe_file(self.path(name), data, mode="create")
+
+    def copy(self, name: str, new_name: str) -> None:
+        """On a disk the copy is a hard link, so neither file may ever be changed."""
+        if self.on_disk:
+            self._place(new_name, lambda draft: os.link(self.path(name), draft), os.replace)
+        else:
+            self.fs.cp_file(self.path(name), self.path(new_name))
+
+    def point(self, name: str, target: str) -> None:
+        """Make `name` a symbolic link to `target`, both relative to the root. Object storage has no links."""
+        if self.on_disk:
+            relative = os.path.relpath(self.path(target), Path(self.path(name)).parent)
+            self._place(name, lambda draft: draft.symlink_to(relative), os.replace)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            # fsspec's rm reads a name as a pattern, and "take[1]" is an ordinary name.
+            for file in self.fs.find(self.path(name)):
+                self.fs.rm_file(file)
+        if self.on_disk:
+            for folder, _, _ in os.walk(self.path(name), topdown=False):
+                os.rmdir(folder)
+
+    def _place(self, name: str, make: Callable[[Path], None], move: Callable[[Path, Path], None]) -> None:
+        final = Path(self.path(name))
+        final.parent.mkdir(parents=True, exist_ok=True)
+        draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            make(draft)
+            move(draft, final)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _write_through(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+
+from mtk_assets.config import load_config
+from mtk_assets.errors import InputError
+
+CLEAN = '[gpu]\nbatch_size = 4\n\n[video]\nsources = "clips"\nconvention = "aspect"\n'
+
+
+def test_flags_win_over_variables_and_those_over_the_file(monkeypatch):
+    Path("mtk.toml").write_text('[gpu]\nbatch_size = 4\ndevice = "cuda:1"\nprecision = "bf16"\n')
+    monkeypatch.setenv("MTK_GPU_BATCH_SIZE", "5")
+    monkeypatch.setenv("MTK_GPU_DEVICE", "cuda:2")
+
+    gpu = load_config(gpu={"device": "cpu", "batch_size": None}).gpu
+
+    assert (gpu.device, gpu.batch_size, gpu.precision) == ("cpu", 5, "bf16")
+
+
+def test_paths_start_from_the_file_unless_they_were_typed(tmp_path, monkeypatch):
+    (tmp_path / "project/weights/mine").mkdir(parents=True)
+    (tmp_path / "project/mtk.toml").write_text('[video]\nsources = "clips"\ncheckpoint = "weights/mine"\n')
+    monkeypatch.setenv("MTK_CONFIG", "project/mtk.toml")
+
+    config = load_config(speech={"sources": "talks"})
+
+    assert config.video.sources == tmp_path / "project/clips"
+    assert config.video.checkpoint == str(tmp_path / "project/weights/mine")
+    assert config.storage.root == str(tmp_path / "project/mtk-data")
+    assert config.speech.sources == tmp_path / "talks"
+    assert config.speech.checkpoint == "zai-org/GLM-TTS"
+
+
+def test_a_file_saved_on_windows_gives_the_same_settings():
+    Path("mtk.toml").write_text(CLEAN)
+    clean = load_config()
+    Path("mtk.toml").write_bytes(CLEAN.replace("\n", "\r\n").encode("utf-8-sig"))
+
+    assert load_config() == clean
+    assert clean.gpu.batch_size == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"[video]\nsorces = 'x'", "video.sorces is not a setting. Did you mean video.sources?"),
+        (b"[vidoe]\nsources = 'x'", "Did you mean video.sources?"),
+        (b"device = 'cpu'", "outside any [section]. Did you mean gpu.device?"),
+        (b"[gpu]\nprecision = 'int8'", "gpu.precision cannot be 'int8'"),
+        (b"[gpu]\nbatch_size = 0", "gpu.batch_size cannot be 0"),
+        (b"[video]\nsources = ''", "video.sources cannot be ''"),
+        (b"[video]\nmax_rejected_share = nan", "max_rejected_share cannot be nan"),
+        (b"[gpu\n", "is not valid TOML"),
+        ("[gpu]".encode("utf-16"), "Save it as UTF-8"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(text, message):
+    Path("mtk.toml").write_bytes(text)
+
+    with pytest.raises(InputError, match=r"mtk\.toml: ") as raised:
+        load_config()
+
+    assert message in str(raised.value)
+
+
+def test_a_misspelt_variable_suggests_the_right_one(monkeypatch):
+    monkeypatch.setenv("MTK_GPU_DEVISE", "cpu")
+
+    with pytest.raises(InputError, match=r"MTK_GPU_DEVISE: is not a setting\. Did you mean MTK_GPU_DEVICE"):
+        load_config()
