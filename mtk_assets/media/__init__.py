@@ -1,0 +1,1 @@
+"""List, probe and decode video, audio and images."""

@@ -1,0 +1,134 @@
+"""List the sources in a folder, and take their digests."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+from mtk_assets.digests import DigestMemo, digest_of, stamp
+from mtk_assets.errors import InputError, brief
+
+VIDEO = frozenset(".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm .wmv".split())
+AUDIO = frozenset(".aac .ac3 .aif .aiff .amr .au .caf .flac .m4a .m4b .mka .mp3 .oga .ogg .opus .sph .wav .wma".split())
+IMAGES = frozenset(".bmp .jpeg .jpg .png .tif .tiff .webp".split())
+
+Kind = Literal["video", "audio"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A media file, or a folder of frames."""
+
+    name: str  # its path under the root, with forward slashes
+    path: Path
+    frames: tuple[Path, ...] = ()  # in order, if it is a folder of frames
+    note: str = ""
+    error: InputError | OSError | None = None  # why it cannot be read, if that is known before decoding
+    digest: str = ""
+    stamps: tuple[list[int], ...] = ()  # of its files, from before the digest was taken
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.frames or (self.path,)
+
+    def require_unchanged(self) -> None:
+        if tuple(map(stamp, self.files)) != self.stamps:
+            raise OSError("changed while it was read")
+
+
+def list_sources(root: Path, kind: Kind) -> list[Source]:
+    """Every source of a kind under `root`, by name. Audio includes video files, for their sound tracks."""
+    if not root.is_dir():
+        cause = "is a file. Give the folder that holds it." if root.exists() else "no such folder."
+        raise InputError(root, cause)
+    suffixes = VIDEO if kind == "video" else VIDEO | AUDIO
+    sources = []
+    for folder, files in _walk(root.absolute(), ()):
+        name = _name(folder, root)
+        if isinstance(files, OSError):
+            if name == ".":
+                raise InputError(root, f"cannot be listed: {brief(files)}.")
+            sources.append(Source(name, folder, error=files))
+            continue
+        sources += [Source(_name(file, root), file) for file in files if file.suffix.lower() in suffixes]
+        if kind == "video" and (frames := _frames(files)):
+            sources.append(_clip(name, folder, frames))
+    return sorted(sources, key=lambda source: source.name)
+
+
+def require_sources(root: Path, kind: Kind) -> list[Source]:
+    if sources := list_sources(root, kind):
+        return sources
+    wanted = "video files or folders of frames" if kind == "video" else "audio or video files"
+    suffixes = VIDEO | (IMAGES if kind == "video" else AUDIO)
+    raise InputError(root, f"holds no {wanted}. Give a folder with any of: {' '.join(sorted(suffixes))}")
+
+
+def with_digest(source: Source, memo: DigestMemo) -> Source:
+    """A folder's digest is that of its frames in order, so renaming them changes nothing."""
+    if source.error:
+        return source
+    try:
+        if not all(stat.S_ISREG(file.stat().st_mode) for file in source.files):  # reading a pipe would never end
+            return replace(source, error=InputError(source.path, "is not a regular file."))
+        stamps = tuple(map(stamp, source.files))
+        digests = [memo.digest(file) for file in source.files]
+    except OSError as error:
+        return replace(source, error=error)
+    return replace(source, digest=digest_of(digests) if source.frames else digests[0], stamps=stamps)
+
+
+def _walk(folder: Path, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[Path, list[Path] | OSError]]:
+    """Follows links, except to a folder that it is already inside."""
+    try:
+        status = folder.stat()
+        if (identity := (status.st_dev, status.st_ino)) in above:
+            return
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    except OSError as error:
+        yield folder, error
+        return
+    folders = {entry.name for entry in entries if _is_folder(entry)}
+    yield folder, [folder / entry.name for entry in entries if entry.name not in folders]
+    for name in sorted(folders):
+        yield from _walk(folder / name, (*above, identity))
+
+
+def _is_folder(entry: os.DirEntry) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def _name(path: Path, root: Path) -> str:
+    """Bytes that are not UTF-8, which Parquet cannot hold, are spelled out."""
+    return os.fsencode(path.relative_to(root.absolute()).as_posix()).decode(errors="backslashreplace")
+
+
+def _frames(files: list[Path]) -> list[Path]:
+    """The images of a folder, less those named after a video or audio file: they are its thumbnail."""
+    stems = {file.stem for file in files if file.suffix.lower() in VIDEO | AUDIO}
+    return [file for file in files if file.suffix.lower() in IMAGES and file.stem not in stems]
+
+
+def _order(frame: Path) -> list[str | int]:
+    """Text and numbers by turns, so that 2.png comes before 10.png."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", frame.stem.casefold()))]
+
+
+def _clip(name: str, folder: Path, frames: list[Path]) -> Source:
+    frames = sorted(frames, key=lambda frame: (_order(frame), frame.name))
+    gaps = 0
+    for before, after in pairwise(frames):
+        a, b = _order(before), _order(after)
+        if a == b:
+            pair = f"{_name(before, folder)} and {_name(after, folder)}"
+            return Source(name, folder, error=InputError(folder, f"{pair} are the same frame number. Remove one."))
+        if len(a) == len(b) > 1 and a[:-2] == b[:-2]:
+            gaps += int(b[-2]) - int(a[-2]) > 1
+    return Source(name, folder, tuple(frames), note="gaps in the frame numbers" if gaps else "")

@@ -1,0 +1,1 @@
+"""Tables: their format, reading them, and the loop that fills them."""

@@ -1,0 +1,123 @@
+"""What a table stores. docs/tables.md describes it for readers."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from mtk_assets.digests import digest_of
+from mtk_assets.tables.agreement import Agreement
+
+FORMAT_VERSION = 1
+
+Status = Literal["ok", "skipped", "rejected"]
+
+
+class Recipe(BaseModel, frozen=True):
+    """All that decides a table's rows. Rows of two recipes never mix."""
+
+    name: str
+    code_version: int  # raised only when rows change
+    preprocessing: dict[str, str | int]
+    checkpoint: str | None = None  # the digest of the encoder's files
+    stand_in: bool = False
+    codebook_size: int | None = None
+    precision: str | None = None
+    # In fp32 every path and device gives the same ids, so these are set only for a lossy precision.
+    path: str | None = None
+    device: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.model_dump(exclude_none=True))[:16]
+
+
+class Witnessed(BaseModel, frozen=True):
+    """A comparison of the table's ids with another implementation's."""
+
+    by: str
+    agreement: Agreement
+
+
+class Manifest(BaseModel, frozen=True):
+    """One published version."""
+
+    format_version: int = FORMAT_VERSION
+    version: int
+    created: datetime
+    folder: str  # under the table's root
+    parts: list[str]  # under the folder's rows/
+    recipe: Recipe
+    weights: str | None  # where the checkpoint came from
+    source_root: str
+    digest: str  # of the recipe and of each source that has rows
+    sources: int
+    skipped: int
+    rejected: int
+    rows: int
+    ids: int
+    agreement: Agreement  # with the reference path, over the runs that made these rows
+    witnessed: Witnessed | None
+
+    @property
+    def evidence(self) -> str:
+        """Why these ids can be trusted, in words."""
+        own = f"against the reference path, {self.agreement}" if self.agreement.items else "made by the reference path"
+        other = f"; against {self.witnessed.by}, {self.witnessed.agreement}" if self.witnessed else ""
+        return own + other if self.rows else "no rows to check"
+
+
+@dataclass
+class Outcome:
+    """What came of decoding one digest. `cause` names no path, since the file may be renamed."""
+
+    digest: str
+    status: Status = "ok"
+    cause: str = ""
+    notes: list[str] = field(default_factory=list)
+    rows: int = 0
+    ids: int = 0
+    retry: bool = False  # the fault was not the file's, so the outcome is not kept
+
+
+def column(name: str, kind: pa.DataType, description: str) -> pa.Field:
+    return pa.field(name, kind, metadata={"description": description})
+
+
+SOURCE = column("source", pa.string(), "The path under the source folder.")
+DIGEST = column("digest", pa.string(), "SHA-256 of the source's content.")
+TIME_COLUMNS = [
+    column("index", pa.int32(), "The row's place in its source, from 0."),
+    column("start", pa.float64(), "Seconds on the source's clock."),
+    column("duration", pa.float64(), "Seconds of the source in this row, without padding."),
+]
+IDS = column("ids", pa.list_(pa.int32()), "Token ids, with no offset.")
+RECIPE = column("recipe", pa.string(), "Digest of all that decided the rows.")
+STAND_IN = column("stand_in", pa.bool_(), "True if stand-in weights made the ids, which no real model shares.")
+
+# One row for each source that was listed. A source with `retry` keeps the digest and rows that it had before.
+SOURCES_SCHEMA = pa.schema(
+    [
+        SOURCE,
+        DIGEST,
+        ("status", pa.string()),
+        ("cause", pa.string()),
+        ("notes", pa.list_(pa.string())),
+        ("rows", pa.int64()),
+        ("ids", pa.int64()),
+        ("retry", pa.bool_()),
+    ]
+)
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    return sink.getvalue().to_pybytes()
+
+
+def from_parquet(data: bytes, columns: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(columns)

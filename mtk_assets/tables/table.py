@@ -1,0 +1,81 @@
+"""Read the published versions of a table."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from mtk_assets.errors import InputError, brief
+from mtk_assets.store import Store
+from mtk_assets.tables.format import FORMAT_VERSION, Manifest, from_parquet
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def manifest_name(version: int) -> str:
+    return f"manifests/{version:06d}.json"
+
+
+class Table:
+    def __init__(self, location: str | Path) -> None:
+        self.store = Store(location)
+
+    def versions(self) -> list[int]:
+        names = self.store.names("manifests")
+        return sorted(int(name.removesuffix(".json")) for name in names if re.fullmatch(r"[0-9]+\.json", name))
+
+    def newest(self) -> Manifest | None:
+        return self.manifest(versions[-1]) if (versions := self.versions()) else None
+
+    def manifest(self, version: int | None = None) -> Manifest:
+        """The manifest of a version, by default the newest."""
+        versions = self.versions()
+        if not versions:
+            raise InputError(self.store.location, "holds no published table. Give the folder that has manifests/.")
+        if version is not None and version not in versions:
+            raise InputError(self.store.location, f"has no version {version}. Its newest is {versions[-1]}.")
+        name = manifest_name(versions[-1] if version is None else version)
+        try:
+            fields = json.loads(self.store.read(name))
+            if fields["format_version"] > FORMAT_VERSION:
+                cause = f"has format {fields['format_version']}, and this mtk reads up to {FORMAT_VERSION}."
+                raise InputError(self.store.where(name), f"{cause} Upgrade mtk.")
+            return Manifest.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            cause = f"is damaged ({brief(error)}). Remove it to go back to the version before."
+            raise InputError(self.store.where(name), cause) from None
+
+    def parts(self, manifest: Manifest, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """A version's rows, a part at a time. A source's rows are together, in order, in one part."""
+        for part in manifest.parts:
+            yield self._read(f"{manifest.folder}/rows/{part}", columns)
+
+    def sources(self, manifest: Manifest) -> pa.Table:
+        return self._read(f"{manifest.folder}/sources.parquet")
+
+    def rejects(self, manifest: Manifest) -> pa.Table:
+        return self._read(f"{manifest.folder}/rejects.parquet")
+
+    def _read(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        try:
+            return from_parquet(self.store.read(name), columns)
+        except (OSError, pa.ArrowInvalid) as error:
+            cause = f"cannot be read ({brief(error)}). If it is damaged, remove it and tokenize again."
+            raise InputError(self.store.where(name), cause) from None
+
+
+def read_table(location: str | Path, version: int | None = None) -> "pd.DataFrame":
+    """The rows of a table, by source and time. The default version is the newest."""
+    table = Table(location)
+    rows = pa.concat_tables(table.parts(table.manifest(version)))
+    return rows.sort_by([("source", "ascending"), ("index", "ascending")]).to_pandas()
+
+
+def read_rejects(location: str | Path, version: int | None = None) -> "pd.DataFrame":
+    """The sources that could not be read, each with its cause."""
+    table = Table(location)
+    return table.rejects(table.manifest(version)).to_pandas()
