@@ -23,6 +23,6 @@ def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
     try:
         yield
     except MtkError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
+        raise dg.Failure(str(error), {"exit_code": error.exit_code}, allow_retries=False) from None
     finally:
         logger.removeHandler(handler)

@@ -36,16 +36,19 @@ def config_file() -> Path | None:
     return Path("mtk.toml").absolute() if Path("mtk.toml").exists() else None
 
 
-def load_config(instead_of_file: Sections | None = None, **flags: Mapping[str, Any]) -> Config:
-    """The settings in force. `flags` go by section, as in `gpu={"device": "cpu"}`, and None means not given."""
-    file = config_file() if instead_of_file is None else None
-    saved = _from_file(file) if file else _from_sections(instead_of_file or {}, "settings")
+def load_config(base: Path | Sections | None = None, **flags: Mapping[str, Any]) -> Config:
+    """The settings in force. `base` takes the place of mtk.toml.
+
+    `flags` go by section, as in `gpu={"device": "cpu"}`, and None means not given.
+    """
+    base = config_file() or {} if base is None else base
+    saved = _from_file(base) if isinstance(base, Path) else _from_sections(base, "settings")
     typed = _from_variables() | _from_sections(flags, "arguments")
     for key, (_, origin) in (saved | typed).items():
         if key not in KEYS:
             raise InputError(origin, f"{key} is not a setting.{_suggest(key, KEYS)}")
     # A relative path in the file starts from the file's folder, and a typed one from the working folder.
-    folder = file.parent if file else Path()
+    folder = base.parent if isinstance(base, Path) else Path()
     return Config(**{name: _section(name, saved | typed, folder, typed) for name in Config.model_fields})
 
 

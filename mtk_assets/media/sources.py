@@ -40,11 +40,14 @@ class Source:
             raise OSError("changed while it was read")
 
 
+def require_folder(root: Path) -> None:
+    if not root.is_dir():
+        raise InputError(root, "is a file. Give the folder that holds it." if root.exists() else "no such folder.")
+
+
 def list_sources(root: Path, kind: Kind) -> list[Source]:
     """Every source of a kind under `root`, by name. Audio includes video files, for their sound tracks."""
-    if not root.is_dir():
-        cause = "is a file. Give the folder that holds it." if root.exists() else "no such folder."
-        raise InputError(root, cause)
+    require_folder(root)
     suffixes = VIDEO if kind == "video" else VIDEO | AUDIO
     sources = []
     for folder, files in _walk(root.absolute(), ()):

@@ -100,6 +100,7 @@ def tokens_asset(
                 dg.AssetCheckResult(
                     check_name=few_rejects.name,
                     passed=run.rejected_share <= settings.max_rejected_share,
+                    description=f"{run.rejected_share:.0%} of the sources were rejected. See rejects.parquet.",
                     metadata={
                         "share": run.rejected_share,
                         "allowed": settings.max_rejected_share,

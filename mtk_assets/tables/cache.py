@@ -6,6 +6,7 @@ and a shard without one does not count.
 
 import time
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -30,7 +31,7 @@ class Receipt(BaseModel):
 
 
 class Cache:
-    def __init__(self, store: Store, recipe: Recipe, columns: list[pa.Field], decoder: str) -> None:
+    def __init__(self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], decoder: str) -> None:
         self.store, self.folder, self.decoder = store, f"cache/{recipe.digest}", decoder
         self.schema = pa.schema([DIGEST, *columns])
         self.run = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}"

@@ -1,7 +1,7 @@
 """What a table needs from whoever makes its rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -28,7 +28,7 @@ class Witness(Protocol):
 
 class RowMaker(ABC):
     kind: Kind
-    columns: list[pa.Field]
+    columns: Sequence[pa.Field]
     weights: str | None = None
     witness: Witness | None = None
     agreement = Agreement()  # what the check has found since `make` began

@@ -1,0 +1,79 @@
+"""Open a media container with FFmpeg, and notice when it is cut off. FFmpeg itself often does not say."""
+
+import errno
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Stream
+
+from mtk_assets.errors import InputError, brief
+
+Media = Path | bytes  # a file, or its content
+
+# The machine's faults, not the file's. They stay OSErrors, so that the file is tried again.
+TRANSIENT = {errno.EACCES, errno.EIO, errno.EMFILE, errno.ENOENT, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT}
+# These declare no length, and FFmpeg guesses one from the bit rate.
+GUESSED_LENGTH = {"aac", "ac3", "amr", "mpegvideo"}
+SLACK = Fraction(1, 10)  # seconds by which a whole file may fall short of its declared length
+
+
+def describe(media: Media) -> str:
+    return f"{len(media)} bytes of media" if isinstance(media, bytes) else str(media)
+
+
+def require_content(media: Media) -> None:
+    if not (len(media) if isinstance(media, bytes) else media.stat().st_size):
+        raise InputError(describe(media), "is empty.")
+
+
+@contextmanager
+def open_container(media: Media) -> Iterator[InputContainer]:
+    """Also covers the decoding done inside it, since a damaged packet can come at any point."""
+    require_content(media)
+    # A relative "take:1.mp4" would be read as a protocol, and a playlist under a video's name could reach the network.
+    file = io.BytesIO(media) if isinstance(media, bytes) else str(media.absolute())
+    try:
+        with av.open(file, "r", container_options={"protocol_whitelist": "file"}, metadata_errors="ignore") as opened:
+            yield opened
+    except av.FFmpegError as error:
+        if error.errno in TRANSIENT:
+            raise OSError(error.errno, error.strerror, describe(media)) from None
+        raise InputError(describe(media), f"is damaged, cut off or not media: {brief(error)}.") from None
+
+
+def packets(media: Media, container: InputContainer, stream: Stream) -> Iterator[av.Packet]:
+    """A stream's packets. After the last, raises if they fall short of the length that the file declares."""
+    if stream.codec_context is None:
+        raise InputError(describe(media), f"has a {stream.type} codec that FFmpeg cannot decode.")
+    file_end, stream_end, longest_step = Fraction(0), Fraction(0), Fraction(0)
+    last = None
+    for packet in container.demux():
+        own = packet.stream is stream
+        if (ticks := packet.dts if packet.pts is None else packet.pts) is not None and packet.time_base:
+            time = ticks * packet.time_base
+            end = time + (packet.duration or 0) * packet.time_base
+            file_end = max(file_end, end)
+            if own:
+                stream_end = max(stream_end, end)
+                longest_step = max(longest_step, abs(time - last) if last is not None else Fraction(0))
+                last = time
+        if own:
+            # A WAV file that was written to a pipe declares no length, and its last packet is merely short.
+            if packet.is_corrupt and container.format.name != "wav":
+                raise InputError(describe(media), f"is cut off or damaged at {float(stream_end):.2f} s.")
+            yield packet
+
+    # An MP3 file has a start time only if it has the header that also gives its length.
+    if container.format.name in GUESSED_LENGTH or (container.format.name == "mp3" and not stream.start_time):
+        return
+    if stream.duration and stream.time_base:
+        found, declared = stream_end, stream.duration * stream.time_base
+    else:  # the container's length is that of its longest stream
+        found, declared = file_end, Fraction(container.duration or 0, av.time_base)
+    if last is not None and found < declared - max(SLACK, longest_step):
+        raise InputError(describe(media), f"is cut off: it holds {float(found):.2f} s of {float(declared):.2f} s.")

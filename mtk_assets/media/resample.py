@@ -1,0 +1,56 @@
+"""Cut sound into windows at one rate, with the samples that resampling all of it at once would give."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+import torch
+import torchaudio.functional
+
+from mtk_assets.media.audio import Sound
+
+# torchaudio's filter has a row for each output phase and a column for each input phase. Between rates with
+# hardly a common factor, such as 44,101 and 16,000, that is gigabytes, nearly all of it zeros.
+LARGEST_FILTER = 1 << 25
+ZERO_CROSSINGS, ROLLOFF = 6, 0.99  # torchaudio's defaults
+
+
+def windows(sounds: Iterable[Sound], rate: int, seconds: int) -> Iterator[Sound]:
+    """Windows of `seconds` at `rate`, the last one shorter. Memory does not grow with the length of the sound."""
+    sounds = iter(sounds)
+    first = next(sounds)
+    span = seconds * first.rate
+    # Context of a whole second on each side keeps the filter in phase, and is far wider than the filter.
+    margin = first.rate * math.ceil((ZERO_CROSSINGS + 1) / first.rate)
+    held: list[np.ndarray] = []
+    count = lead = 0  # samples held, and how many of them are context from the window before
+    for sound in chain([first], sounds, [None]):
+        if sound is not None:
+            held.append(sound.samples)
+            count += len(sound.samples)
+        while count - lead >= (1 if sound is None else span + margin):
+            samples = held[0] if len(held) == 1 else np.concatenate(held)
+            resampled = resample(samples[: lead + span + margin], first.rate, rate)
+            yield Sound(resampled[lead * rate // first.rate :][: seconds * rate], rate, first.start)
+            held, lead = [samples[lead + span - margin :]], margin
+            count = len(held[0])
+
+
+def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+    """torchaudio's resampler with its defaults. It is part of the recipe: another changes a few percent of ids."""
+    if rate * new_rate // math.gcd(rate, new_rate) ** 2 > LARGEST_FILTER:
+        return resample_sparsely(samples, rate, new_rate)
+    return torchaudio.functional.resample(torch.from_numpy(samples), rate, new_rate).numpy()
+
+
+def resample_sparsely(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+    """The same Hann-windowed sinc, worked out only where it is not zero."""
+    cutoff = ROLLOFF * min(rate, new_rate) / rate
+    reach = math.ceil(ZERO_CROSSINGS / cutoff)
+    centre, remainder = np.divmod(np.arange(-(-len(samples) * new_rate // rate)) * rate, new_rate)
+    padded, total = np.pad(samples, reach + 1), np.zeros(len(centre))
+    for tap in range(-reach, reach + 2):
+        t = np.clip((tap - remainder / new_rate) * cutoff, -ZERO_CROSSINGS, ZERO_CROSSINGS)
+        total += padded[centre + tap + reach + 1] * np.sinc(t) * np.cos(t * np.pi / (2 * ZERO_CROSSINGS)) ** 2
+    return (total * cutoff).astype(np.float32)

@@ -1,0 +1,116 @@
+"""Decode video to the pixels that the ffmpeg command extracts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+from PIL import Image
+
+from mtk_assets.errors import InputError, Unsuitable
+from mtk_assets.media.container import Media, describe, open_container, packets
+from mtk_assets.media.frame import Frame
+
+UNTAGGED = 2  # FFmpeg's code for an unspecified colour space
+HDR_TRANSFERS = {16, 18}  # PQ and HLG
+
+
+def read_video(media: Media) -> Iterator[Frame]:
+    """Every frame, in order. A file that is cut off raises after its last one."""
+    with open_container(media) as container:
+        stream = _video_stream(media, container)
+        last: Frame | None = None
+        for packet in packets(media, container, stream):
+            for decoded in packet.decode():
+                assert isinstance(decoded, av.VideoFrame)
+                if decoded.is_corrupt:
+                    raise InputError(describe(media), f"has a damaged frame at {decoded.time or 0:.2f} s.")
+                frame = _frame(media, decoded, stream, _time(container, stream, decoded, last))
+                if last and frame.time < last.time:
+                    cause = f"has times that run backwards at {float(last.time):.2f} s. Remux it with ffmpeg."
+                    raise InputError(describe(media), cause)
+                yield (last := frame)
+        if last is None:
+            raise InputError(describe(media), "holds no frames.")
+
+
+def probe_video(media: Media) -> Iterator[Frame]:
+    """The times of `read_video`'s frames, from the packets. The first frame's picture stands for all."""
+    first = next(read_video(media))
+    with open_container(media) as container:
+        stream = _video_stream(media, container)
+        stamps = [
+            (packet.pts, packet.duration or 0)
+            for packet in packets(media, container, stream)
+            if packet.size and not packet.is_discard
+        ]
+        tick = stream.time_base or Fraction(0)
+        times = sorted((pts * tick, duration * tick) for pts, duration in stamps if pts is not None)
+        untimed = container.format.name == "avi" or len(times) < len(stamps)
+    if untimed:
+        yield from read_video(media)
+    else:  # packets ahead of the first frame only prime the decoder
+        yield from (replace(first, time=time, duration=duration) for time, duration in times if time >= first.time)
+
+
+def _video_stream(media: Media, container: InputContainer) -> VideoStream:
+    for stream in container.streams.video:
+        if not stream.disposition & Disposition.attached_pic:
+            return stream
+    if not container.streams.audio:
+        raise InputError(describe(media), "holds no video or sound.")
+    raise Unsuitable(describe(media), "has no video track.")
+
+
+def _time(container: InputContainer, stream: VideoStream, decoded: av.VideoFrame, last: Frame | None) -> Fraction:
+    # AVI stores only decoding times. With B-frames, the presentation times that FFmpeg makes up are out of order.
+    ticks = decoded.dts if container.format.name == "avi" else decoded.pts
+    if ticks is not None and stream.time_base:
+        return ticks * stream.time_base
+    return last.time + (last.duration or 1 / Fraction(stream.guessed_rate or 25)) if last else Fraction(0)
+
+
+def _frame(media: Media, decoded: av.VideoFrame, stream: VideoStream, time: Fraction) -> Frame:
+    turns = _turns(media, decoded)
+    width, height = decoded.width * Fraction(stream.sample_aspect_ratio or 1), Fraction(decoded.height)
+    notes = []
+    if decoded.colorspace == UNTAGGED and not decoded.format.is_rgb:
+        notes.append("untagged colour, read as BT.601")
+    if stream.codec_context.color_trc in HDR_TRANSFERS:
+        notes.append("HDR, converted without tone mapping")
+    return Frame(
+        time=time,
+        duration=(decoded.duration or 0) * (stream.time_base or Fraction(0)),
+        size=(height, width) if Image.Transpose.TRANSPOSE in turns else (width, height),
+        image=partial(_image, media, decoded, turns),
+        notes=tuple(notes),
+    )
+
+
+def _turns(media: Media, decoded: av.VideoFrame) -> list[Image.Transpose]:
+    """What sets a frame upright. PyAV's `rotation` cannot tell a mirrored frame from a turned one."""
+    matrix = decoded.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return []
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]
+    if (a or d) and (b or c):
+        raise InputError(describe(media), "is rotated by an angle that is no multiple of 90°.")
+    swap, across, down = (True, c < 0, b < 0) if b or c else (False, a < 0, d < 0)
+    turn = Image.Transpose
+    wanted = {turn.TRANSPOSE: swap, turn.FLIP_LEFT_RIGHT: across, turn.FLIP_TOP_BOTTOM: down}
+    return [step for step, needed in wanted.items() if needed]
+
+
+def _image(media: Media, decoded: av.VideoFrame, turns: list[Image.Transpose]) -> Image.Image:
+    try:
+        image = Image.fromarray(decoded.to_ndarray(format="rgb24"))
+    except av.FFmpegError as error:
+        raise InputError(describe(media), f"has colours that FFmpeg cannot convert: {error.strerror}.") from None
+    for turn in turns:
+        image = image.transpose(turn)
+    return image
