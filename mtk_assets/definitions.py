@@ -3,14 +3,19 @@
 import dagster as dg
 
 from mtk_assets.config import Config
+from mtk_assets.cosmos.assets import video_assets
 from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.whispervq.assets import speech_assets
 from mtk_resources import Gpu, Hub, Storage
 
 
 def build_definitions(config: Config) -> dg.Definitions:
     """A group that is not configured is left out."""
     return dg.Definitions(
-        assets=[],
+        assets=[
+            *video_assets(config.video),
+            *speech_assets(config.speech),
+        ],
         resources={
             "storage": Storage(**config.storage.model_dump()),
             "gpu": Gpu(**config.gpu.model_dump()),

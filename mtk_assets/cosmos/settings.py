@@ -6,6 +6,8 @@ from pydantic import Field
 
 from mtk_assets.settings import CheckpointName, TokenizerSettings
 
+CODE_VERSION = 1  # raise it when the same settings give other ids
+
 ConventionName = Literal["square", "aspect"]
 
 

@@ -16,4 +16,4 @@ DEMO: dict[str, dict[str, Any]] = {
 
 
 def config_or_demo() -> Config:
-    return load_config(None if config_file() else DEMO)
+    return load_config(config_file() or DEMO)

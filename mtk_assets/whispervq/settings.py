@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from mtk_assets.settings import CheckpointName, LocalPath, TokenizerSettings
 
+CODE_VERSION = 1  # raise it when the same settings give other ids
+
 
 class SpeechSettings(TokenizerSettings):
     checkpoint: CheckpointName = "zai-org/GLM-TTS"

@@ -1,0 +1,87 @@
+"""The two conventions by which a clip becomes chunks of eight resized frames."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from PIL import Image
+
+from mtk_assets.cosmos.settings import ConventionName
+from mtk_assets.cosmos.shapes import CHUNK_FRAMES, SPACE
+from mtk_assets.errors import InputError, Unsuitable
+from mtk_assets.media.container import Media
+from mtk_assets.media.frame import Frame, at_rate
+from mtk_assets.media.images import read_frames
+from mtk_assets.media.sources import Source
+from mtk_assets.media.video import read_video
+
+FRAME_RATE = 30
+SQUARE_SIDE, SHORT_SIDE = 160, 256
+STRIDES: dict[ConventionName, int] = {"square": 1, "aspect": 3}  # a chunk takes every n-th frame
+
+
+@dataclass(frozen=True)
+class Chunk:
+    start: Fraction
+    duration: Fraction  # without the frames that fill out a last chunk
+    frames: list[Frame]
+    size: tuple[int, int]  # width and height after resizing
+
+    @property
+    def times(self) -> dict[str, float]:
+        return {"start": float(self.start), "duration": float(self.duration)}
+
+    def pixels(self) -> np.ndarray:
+        """uint8 (time, height, width, 3)."""
+        resized = {frame: resize(frame.image(), self.size) for frame in dict.fromkeys(self.frames)}
+        return np.stack([resized[frame] for frame in self.frames])
+
+
+def preprocessing(convention: ConventionName) -> dict[str, str | int]:
+    return {"convention": convention, "frame_rate": FRAME_RATE}
+
+
+def frame_size(convention: ConventionName, width: Fraction | int, height: Fraction | int) -> tuple[int, int]:
+    if convention == "square":
+        return SQUARE_SIDE, SQUARE_SIDE
+    scale = Fraction(SHORT_SIDE, SPACE) / min(width, height)
+    return SPACE * round(width * scale), SPACE * round(height * scale)  # ties go to the even multiple
+
+
+def resize(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """Pillow's filter is part of the recipe: FFmpeg's bilinear scaler changes 5% of ids."""
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+
+
+def source_chunks(
+    source: Source, convention: ConventionName, read: Callable[[Media], Iterator[Frame]] = read_video
+) -> Iterator[Chunk]:
+    if not source.frames:
+        return cut(at_rate(read(source.path), FRAME_RATE), convention)
+    if len(source.frames) == 1:
+        raise Unsuitable(source.path, "holds one picture, which is not a clip.")
+    if len(source.frames) < CHUNK_FRAMES:
+        cause = f"has {len(source.frames)} frames, but a chunk needs {CHUNK_FRAMES}. Add frames or move the pictures."
+        raise InputError(source.path, cause)
+    return cut(read_frames(source.frames, FRAME_RATE), convention)
+
+
+def cut(frames: Iterable[Frame], convention: ConventionName) -> Iterator[Chunk]:
+    """Chunks do not overlap. The last is filled out with the last frame, before every n-th is taken."""
+    stride = STRIDES[convention]
+    span = CHUNK_FRAMES * stride
+    taken: list[Frame] = []
+    count = 0
+    for frame in frames:
+        if count == 0:
+            start, size = frame.time, frame_size(convention, *frame.size)
+        if count % stride == 0:
+            taken.append(frame)
+        count += 1
+        if count % span == 0:
+            yield Chunk(start + Fraction(count - span, FRAME_RATE), Fraction(span, FRAME_RATE), taken, size)
+            taken = []
+    if rest := count % span:
+        taken += [frame] * (CHUNK_FRAMES - len(taken))
+        yield Chunk(start + Fraction(count - rest, FRAME_RATE), Fraction(rest, FRAME_RATE), taken, size)

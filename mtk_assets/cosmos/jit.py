@@ -1,0 +1,18 @@
+"""Open encoder.jit or decoder.jit."""
+
+import warnings
+from pathlib import Path
+
+import torch
+
+from mtk_assets.errors import InputError, brief
+
+
+def load_jit(path: Path, device: torch.device) -> torch.jit.ScriptModule:
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.filterwarnings("ignore", ".*torch.jit.load.*deprecated")
+            return torch.jit.load(file, map_location=device).eval()
+    except (RuntimeError, ValueError) as error:
+        cause = brief(error).partition(". ")[0]
+        raise InputError(path, f"is cut off, damaged or not TorchScript ({cause}). Download it again.") from None

@@ -1,0 +1,65 @@
+"""Cosmos as a tokenizer for tables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.cosmos import fsq
+from mtk_assets.cosmos.checkpoint import find_cosmos
+from mtk_assets.cosmos.chunks import preprocessing, source_chunks
+from mtk_assets.cosmos.settings import CODE_VERSION, ConventionName, VideoSettings
+from mtk_assets.cosmos.shapes import grid_of
+from mtk_assets.encoded import Encoded
+from mtk_assets.media.sources import Source
+from mtk_assets.settings import CodePath, GpuSettings, Precision
+from mtk_assets.tables.agreement import Gate
+from mtk_assets.tables.format import IDS, TIME_COLUMNS, column
+from mtk_assets.tables.tokenizer import Encoder, Item, Tokenizer
+
+
+class CosmosTokenizer(Tokenizer):
+    name, kind, code_version = "cosmos", "video", CODE_VERSION
+    columns = (*TIME_COLUMNS, IDS, column("grid", pa.list_(pa.int32()), "The shape of the ids: steps, rows, columns."))
+    exact_gate = Gate(distance=1e-3, latent_error=2e-4, equal_share=0.995)
+    # In bf16 even two batch sizes agree on only 92% of ids, so this finds gross faults alone.
+    lossy_gate = Gate(distance=1, latent_error=np.inf, equal_share=0.85)
+
+    def __init__(self, checkpoint: Checkpoint, gpu: GpuSettings, path: CodePath, convention: ConventionName) -> None:
+        super().__init__(checkpoint, gpu, path)
+        self.convention = convention
+
+    @property
+    def codebook_size(self) -> int:
+        return fsq.CODEBOOK_SIZE
+
+    @property
+    def preprocessing(self) -> dict[str, str | int]:
+        return preprocessing(self.convention)
+
+    def items(self, source: Source) -> Iterator[Item]:
+        for chunk in source_chunks(source, self.convention):
+            pixels = chunk.pixels()
+            yield Item(pixels, {**chunk.times, "grid": grid_of(*pixels.shape[:3])}, notes=chunk.frames[0].notes)
+
+    def load(self, path: CodePath, precision: Precision) -> Encoder:
+        from mtk_assets.cosmos.model import FastEncoder
+        from mtk_assets.cosmos.reference import ReferenceEncoder
+        from mtk_assets.devices import DTYPES
+
+        kind = FastEncoder if path == "fast" else ReferenceEncoder
+        return kind(self.checkpoint.folder / "encoder.jit", self.device, DTYPES[precision])
+
+    def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
+        ids = ids.reshape(expected.ids.shape)
+        return np.where(ids == expected.ids, 0, fsq.distances(expected.latents, ids))
+
+    def latent_error(self, expected: np.ndarray, actual: np.ndarray) -> float:
+        """The largest difference. Rounding grows with the values, so it is scaled down where their RMS passes 1."""
+        return float(np.abs(actual - expected).max() / max(1, np.sqrt(np.mean(expected**2))))
+
+
+def cosmos_tokenizer(settings: VideoSettings, gpu: GpuSettings, hub: ModelHub) -> CosmosTokenizer:
+    return CosmosTokenizer(find_cosmos(settings, hub), gpu, settings.path, settings.convention)
