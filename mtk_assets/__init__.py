@@ -1,1 +1,21 @@
 """mtk turns video and speech into model tokens, and proves that they are the tokens the reference gives."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mtk_assets.errors import CheckFailed, InputError, MtkError
+
+if TYPE_CHECKING:
+    from mtk_assets.api import Cosmos, WhisperVQ
+    from mtk_assets.tables.table import read_rejects, read_table
+
+__all__ = ["CheckFailed", "Cosmos", "InputError", "MtkError", "WhisperVQ", "read_rejects", "read_table"]
+
+# Imported on first use, so that the models run where there is no Dagster or PyAV.
+_HOMES = {"Cosmos": "api", "WhisperVQ": "api", "read_rejects": "tables.table", "read_table": "tables.table"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

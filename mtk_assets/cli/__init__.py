@@ -1,6 +1,6 @@
 """The `mtk` command. Results go to stdout, progress and logs to stderr.
 
-Each module here has a `register` that adds its commands. They import what is heavy only when they run.
+Each module in COMMANDS has a `register` that adds its commands. They import what is heavy only when they run.
 """
 
 import argparse
@@ -13,7 +13,12 @@ from tqdm import tqdm
 
 from mtk_assets.errors import InputError, MtkError, brief
 
-COMMANDS: list[str] = []
+COMMANDS = [
+    "demo",
+    "status",
+    "cosmos",
+    "whispervq",
+]
 
 
 class _AboveProgressBars(logging.Handler):

@@ -1,0 +1,127 @@
+"""Encode and decode from Python. Arguments left out come from mtk.toml and MTK_* variables, as for commands."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mtk_assets.config import load_config
+from mtk_assets.cosmos.checkpoint import find_cosmos
+from mtk_assets.cosmos.chunks import frame_size, resize
+from mtk_assets.cosmos.settings import ConventionName
+from mtk_assets.cosmos.shapes import SPACE, TIME, grid_of
+from mtk_assets.cosmos.text import checked_ids, from_text, to_text
+from mtk_assets.cosmos.tokenizer import CosmosTokenizer, cosmos_tokenizer
+from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.media.audio import Sound, read_audio, require_finite
+from mtk_assets.media.images import read_image_as_stored
+from mtk_assets.settings import CodePath, Precision
+from mtk_assets.whispervq.tokenizer import whispervq_tokenizer, window_items
+from mtk_resources import Hub
+
+File = str | PathLike[str]
+
+
+class Cosmos:
+    """Cosmos DV8x16x16, a clip at a time. Nothing checks the fast path here, so the default is the reference."""
+
+    to_text, from_text = staticmethod(to_text), staticmethod(from_text)
+
+    def __init__(
+        self,
+        checkpoint: str | Path | None = None,
+        *,
+        revision: str | None = None,
+        convention: ConventionName | None = None,
+        device: str | None = None,
+        precision: Precision | None = None,
+        path: CodePath = "reference",
+    ) -> None:
+        self._config = load_config(
+            video={"checkpoint": checkpoint, "revision": revision, "convention": convention, "path": path},
+            gpu={"device": device, "precision": precision},
+        )
+        self._hub = Hub(**self._config.hub.model_dump())
+
+    def encode(self, frames: Sequence[File] | np.ndarray) -> np.ndarray:
+        """Ids of shape (steps, rows, columns), from 8 frames or 1 plus a multiple of 8.
+
+        Picture files are resized by the convention. A uint8 array (time, height, width, 3) is taken as it is.
+        """
+        if not isinstance(frames, np.ndarray):
+            grid_of(len(frames), SPACE, SPACE)
+            images = [read_image_as_stored(Path(frame)) for frame in frames]
+            size = frame_size(self._config.video.convention, *images[0].size)
+            frames = np.stack([resize(image, size) for image in images])
+        if frames.dtype != np.uint8 or frames.shape[3:] != (3,):
+            raise InputError("frames", f"are {frames.dtype} {frames.shape}, not uint8 (time, height, width, 3).")
+        grid_of(*frames.shape[:3])
+        return self._tokenizer.encode([np.ascontiguousarray(frames)])[0].ids
+
+    def decode(self, ids: ArrayLike) -> np.ndarray:
+        """uint8 (time, height, width, 3) from one chunk's grid of ids. For 8 frames in, a ninth comes out."""
+        ids = checked_ids(ids)
+        if ids.ndim != 3:
+            raise InputError("ids", f"have shape {ids.shape}. Reshape them to their grid: steps, rows, columns.")
+        decoder, weights = self._decoder
+        try:
+            video = decoder.decode(ids)
+        except RuntimeError as error:
+            raise MtkError(f"{weights}: decoding failed: {brief(error)}.") from None
+        steps, rows, columns = ids.shape
+        if video.shape != (TIME * (steps - 1) + 1, SPACE * rows, SPACE * columns, 3) or not np.isfinite(video).all():
+            raise InputError(weights, "gave frames of the wrong size, or not finite. Use DV8x16x16's decoder, in fp32.")
+        return ((video + 1) * 127.5).round().clip(0, 255).astype(np.uint8)
+
+    @cached_property
+    def _tokenizer(self) -> CosmosTokenizer:
+        return cosmos_tokenizer(self._config.video, self._config.gpu, self._hub)
+
+    @cached_property
+    def _decoder(self) -> tuple[Any, str]:
+        from mtk_assets.cosmos.model import FastDecoder
+        from mtk_assets.cosmos.reference import ReferenceDecoder
+        from mtk_assets.devices import DTYPES, resolve_device
+
+        video, gpu = self._config.video, self._config.gpu
+        checkpoint = find_cosmos(video, self._hub, "decoder")
+        kind = FastDecoder if video.path == "fast" else ReferenceDecoder
+        return kind(checkpoint.files[0], resolve_device(gpu.device), DTYPES[gpu.precision]), checkpoint.label
+
+
+class WhisperVQ:
+    """WhisperVQ, a recording at a time. Nothing checks the fast path here, so the default is the reference."""
+
+    def __init__(
+        self,
+        checkpoint: str | Path | None = None,
+        *,
+        revision: str | None = None,
+        device: str | None = None,
+        precision: Precision | None = None,
+        path: CodePath = "reference",
+    ) -> None:
+        config = load_config(
+            speech={"checkpoint": checkpoint, "revision": revision, "path": path},
+            gpu={"device": device, "precision": precision},
+        )
+        self._tokenizer = whispervq_tokenizer(config.speech, config.gpu, Hub(**config.hub.model_dump()))
+
+    def encode(self, audio: File | np.ndarray, sample_rate: int | None = None) -> np.ndarray:
+        """The ids of an audio or video file of any length, or of one channel of float samples at `sample_rate`."""
+        if isinstance(audio, np.ndarray):
+            if audio.ndim != 1 or audio.dtype.kind != "f" or not audio.size:
+                raise InputError("audio", f"is {audio.dtype} {audio.shape}, not one channel of floats within ±1.")
+            if not sample_rate or sample_rate < 1:
+                raise InputError("audio", "is an array, so it needs its sample_rate.")
+            require_finite("audio", audio)
+            items = window_items([Sound(audio.astype(np.float32), int(sample_rate))])
+        elif sample_rate is not None:
+            raise InputError(audio, "has its own sample rate. Leave sample_rate out.")
+        else:
+            items = window_items(read_audio(Path(audio)))
+        return np.concatenate([self._tokenizer.encode([item.data])[0].ids for item in items])

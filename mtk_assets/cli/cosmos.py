@@ -1,0 +1,128 @@
+"""mtk cosmos encode | decode | tokenize"""
+
+import argparse
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, tokenize
+from mtk_assets.cosmos.settings import ConventionName
+from mtk_assets.cosmos.shapes import CHUNK_FRAMES, Grid
+from mtk_assets.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mtk_assets.api import Cosmos
+
+SQUARE_GRID = (2, 10, 10)
+
+
+def register(commands: Any) -> None:
+    actions = commands.add_parser("cosmos", help="video tokens").add_subparsers(metavar="ACTION", required=True)
+
+    encode = actions.add_parser("encode", help="print the ids of eight frames")
+    encode.add_argument("--frames", nargs="+", type=Path, required=True, metavar="F", help="eight pictures, in order")
+    encode.add_argument("--output", metavar="FILE", help="also write the ids here")
+    encode.add_argument("--text", action="store_true", help="spell the ids as <cosmos_N>, not with commas")
+    add_model_flags(encode, path="reference")
+    encode.set_defaults(run=_encode)
+
+    decode = actions.add_parser("decode", help="turn ids back into frames")
+    decode.add_argument("ids", metavar="IDS", help="a text file of ids, or a table")
+    decode.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder for the PNG frames")
+    decode.add_argument("--source", help="for a table: the source to decode")
+    decode.add_argument("--grid", type=_grid, metavar="TxHxW", help="for text: a chunk's shape, unless it has 200 ids")
+    add_model_flags(decode, path="reference")
+    decode.set_defaults(run=_decode)
+
+    bulk = add_tokenize(actions, "videos and folders of frames")
+    bulk.set_defaults(run=_tokenize)
+    for parser in (encode, bulk):
+        parser.add_argument("--convention", choices=get_args(ConventionName), help="default: square")
+
+
+def _model(args: argparse.Namespace) -> "Cosmos":
+    from mtk_assets.api import Cosmos
+
+    names = ("checkpoint", "revision", "convention", "device", "precision", "path")
+    return Cosmos(**{name: value for name, value in vars(args).items() if name in names})
+
+
+def _encode(args: argparse.Namespace) -> None:
+    if len(args.frames) != CHUNK_FRAMES:
+        cause = f"got {len(args.frames)} frames, but a chunk is exactly {CHUNK_FRAMES}. For a whole clip, use tokenize."
+        raise InputError("--frames", cause)
+    model = _model(args)
+    ids = model.encode(args.frames).ravel()
+    line = model.to_text(ids) if args.text else ",".join(map(str, ids))
+    print(f"{len(ids)} cosmos tokens:\n{line}")
+    if args.output:
+        Path(args.output).write_text(line)
+        print(f"Saved: {args.output}")
+
+
+def _decode(args: argparse.Namespace) -> None:
+    from PIL import Image
+    from tqdm import tqdm
+
+    if args.output.exists() and any(args.output.iterdir()):
+        raise InputError(args.output, "is not empty, and old frames would mix with the new. Choose a new folder.")
+    is_table = "://" in args.ids or Path(args.ids).is_dir()
+    chunks = _from_table(args) if is_table else _from_text(args)
+    model, count = _model(args), 0
+    for ids in tqdm(chunks, desc="decode", unit=" chunks", disable=None):
+        frames = model.decode(ids)
+        args.output.mkdir(parents=True, exist_ok=True)
+        for frame in frames[:CHUNK_FRAMES] if len(ids) == 2 else frames:  # a chunk's ninth frame is padding
+            Image.fromarray(frame).save(args.output / f"{count:06d}.png")
+            count += 1
+    print(f"Saved {count} frames: {args.output}")
+
+
+def _from_table(args: argparse.Namespace) -> "list[np.ndarray]":
+    import numpy as np
+    import pyarrow.compute as pc
+
+    from mtk_assets.tables.table import Table
+
+    table = Table(args.ids)
+    manifest = table.manifest()
+    if manifest.recipe.name != "cosmos":
+        raise InputError(args.ids, f"is a {manifest.recipe.name} table, not a cosmos one.")
+    if args.source is None or args.grid:
+        raise InputError(args.ids, "is a table, so it takes --source, and knows its own grid.")
+    for part in table.parts(manifest):
+        if rows := part.filter(pc.field("source") == args.source).to_pylist():
+            return [np.reshape(row["ids"], row["grid"]) for row in rows]
+    raise InputError(args.ids, f"has no rows for {args.source!r}. Give the path as its `source` column has it.")
+
+
+def _from_text(args: argparse.Namespace) -> "list[np.ndarray]":
+    import math
+
+    from mtk_assets.cosmos.text import read_text
+
+    if args.source:
+        raise InputError(args.ids, "is not a table, so --source does not apply.")
+    grid, chunks = args.grid or SQUARE_GRID, []
+    for ids in read_text(Path(args.ids)):
+        if not args.grid and len(ids) != math.prod(grid):
+            hint = "896 ids are 2x16x28 for a landscape chunk and 2x28x16 for a portrait one"
+            raise InputError(args.ids, f"has {len(ids)} ids in a row, and text records no shape. Give --grid: {hint}.")
+        if len(ids) % math.prod(grid):
+            raise InputError(args.ids, f"has {len(ids)} ids in a row, which do not fill grids of {math.prod(grid)}.")
+        chunks += list(ids.reshape(-1, *grid))
+    return chunks
+
+
+def _grid(text: str) -> Grid:
+    if not (match := re.fullmatch(r"([1-9][0-9]*)[x,]([1-9][0-9]*)[x,]([1-9][0-9]*)", text.lower())):
+        raise argparse.ArgumentTypeError("give steps, rows and columns, as in 2x16x28")
+    return int(match[1]), int(match[2]), int(match[3])
+
+
+def _tokenize(args: argparse.Namespace) -> None:
+    from mtk_assets.cosmos.tokenizer import cosmos_tokenizer
+
+    tokenize(args, "video", cosmos_tokenizer)

@@ -1,0 +1,86 @@
+"""mtk demo"""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from mtk_assets.cli.status import TABLES, describe_table
+from mtk_assets.config import Config, config_file, load_config
+from mtk_assets.demo.settings import DEMO
+from mtk_assets.errors import MtkError
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("demo", help="run every asset through Dagster, on sample media or on your own")
+    parser.add_argument("--media", type=Path, metavar="DIR", help="tokenize this folder, with the published weights")
+    parser.add_argument("--stand-ins", action="store_true", help="with --media: use stand-in weights instead")
+    parser.set_defaults(run=_demo)
+
+
+def _demo(args: argparse.Namespace) -> None:
+    if args.media:
+        from mtk_assets.demo.own_media import write_settings
+
+        settings = write_settings(args.media.expanduser(), args.stand_ins)
+        config, opener = load_config(settings), f"MTK_CONFIG={shlex.quote(str(settings))} "
+    else:
+        config, opener = load_config(DEMO), ""
+    home = _dagster_home()
+    _materialize(config, home)
+
+    print("Done. The tables are:")
+    for group, name in TABLES.items():
+        if getattr(config, group).sources:
+            print(f"\n{describe_table(f'{config.storage.root}/{name}')}")
+    print(f"\nAll assets are under {config.storage.root}. Read a table with pandas.read_parquet('TABLE/current').")
+    if not args.media and config_file():
+        print(f"The UI follows {config_file()}, so move that aside to see the demo's assets.")
+    if Path("Makefile").exists() and home == Path(".dagster").absolute():
+        print(f"To open the UI: {opener}make ui")
+    else:
+        print(f"To open the UI: {opener}DAGSTER_HOME={shlex.quote(str(home))} dagster dev -m mtk_assets.definitions")
+
+
+def _dagster_home() -> Path:
+    """Where Dagster records the run, so that the UI can show it later."""
+    home = Path(os.environ.get("DAGSTER_HOME") or ".dagster").absolute()
+    if not home.exists():
+        home.mkdir(parents=True)
+        (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+    return home
+
+
+def _materialize(config: Config, home: Path) -> None:
+    import dagster as dg
+
+    from mtk_assets.definitions import build_definitions
+
+    job = build_definitions(config).resolve_implicit_global_asset_job_def()
+    # Dagster's console log is mostly its own bookkeeping. All of it is in the UI.
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    print("Running the assets through Dagster.", file=sys.stderr)
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        result = job.execute_in_process(run_config=quiet, instance=instance, raise_on_error=False)
+
+    faults, exit_code = [], MtkError.exit_code
+    for event in result.get_step_failure_events():
+        failure = event.step_failure_data
+        if failure.user_failure_data:
+            faults.append(failure.user_failure_data.description)
+            exit_code = max(exit_code, getattr(failure.user_failure_data.metadata.get("exit_code"), "value", 1))
+        else:
+            faults.append(f"{event.step_key}: {failure.error_display_string.strip()}")
+    for check in result.get_asset_check_evaluations():
+        if not check.passed and check.description not in faults:
+            fault = f"{check.asset_key.to_user_string()} failed its check {check.check_name}. {check.description or ''}"
+            if check.severity == dg.AssetCheckSeverity.WARN:
+                print(f"warning: {fault}", file=sys.stderr)
+            else:
+                faults.append(fault)
+    if faults or not result.success:
+        error = MtkError("\nmtk: ".join(dict.fromkeys(map(str, faults))) or "the run failed. The UI has its log.")
+        error.exit_code = exit_code
+        raise error

@@ -1,0 +1,56 @@
+"""mtk status"""
+
+import argparse
+from typing import Any
+
+from mtk_assets.config import config_file
+from mtk_assets.demo.settings import config_or_demo
+
+TABLES = {"video": "cosmos_tokens", "speech": "whispervq_tokens"}
+SHOWN_REJECTS = 5
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("status", help="show the settings in force, and what the tables hold")
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: those that the settings name")
+    parser.set_defaults(run=_status)
+
+
+def _status(args: argparse.Namespace) -> None:
+    from mtk_assets.tables.table import Table
+
+    for location in args.tables:
+        print(describe_table(location))
+    if args.tables:
+        return
+    config = config_or_demo()
+    print(f"Settings: {config_file() or 'the demo, since there is no mtk.toml'}")
+    for group, name in TABLES.items():
+        location = f"{config.storage.root.rstrip('/')}/{name}"
+        if getattr(config, group).sources is None:
+            print(f"\nThe {group} group is off. To turn it on, set sources under [{group}].")
+        elif not Table(location).versions():
+            print(f"\n{location}\n  not made yet: dagster asset materialize --select {name}")
+        else:
+            print(f"\n{describe_table(location)}")
+
+
+def describe_table(location: str) -> str:
+    from mtk_assets.tables.table import Table
+
+    table = Table(location)
+    manifest = table.manifest()
+    recipe = manifest.recipe
+    steps = [recipe.name, *filter(None, [recipe.precision]), *(f"{k} {v}" for k, v in recipe.preprocessing.items())]
+    facts = {
+        "version": f"{manifest.version}, of {manifest.created:%Y-%m-%d %H:%M} UTC",
+        "holds": f"{manifest.rows:,} rows, {manifest.ids:,} ids",
+        "sources": f"{manifest.sources:,} in {manifest.source_root}: "
+        f"{manifest.skipped:,} skipped, {manifest.rejected:,} rejected",
+        "recipe": f"{recipe.digest} ({', '.join(steps)})",
+        "weights": manifest.weights,
+        "checked": manifest.weights and manifest.evidence,
+    }
+    lines = [location, *(f"  {name:<9}{fact}" for name, fact in facts.items() if fact)]
+    rejects = table.rejects(manifest).slice(0, SHOWN_REJECTS).to_pylist()
+    return "\n".join(lines + [f"  rejected {row['source']}: {row['cause']}" for row in rejects])
