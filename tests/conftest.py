@@ -6,18 +6,19 @@ from hypothesis import settings
 
 from mtk_assets.cli import main
 
+# The hub's client reads these when it is imported, which is before any fixture runs.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.path.join(os.path.dirname(__file__), "no-such-cache")}
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_outside_world(tmp_path_factory):
-    """No network, no settings of the developer's, and a cache of the tests' own."""
+    """No settings of the developer's, and a cache of the tests' own."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("MTK_", "DAGSTER_"))]:
             patch.delenv(name)
-        patch.setenv("HF_HUB_OFFLINE", "1")
-        patch.setenv("HF_HUB_CACHE", str(tmp_path_factory.mktemp("hub")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
         yield
@@ -47,3 +48,17 @@ def mtk(capsys):
         return Result(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cosmos_checkpoint(tmp_path_factory):
+    from tests.checkpoints import write_cosmos
+
+    return write_cosmos(tmp_path_factory.mktemp("cosmos"))
+
+
+@pytest.fixture(scope="session")
+def whispervq_checkpoint(tmp_path_factory):
+    from tests.checkpoints import write_whispervq
+
+    return write_whispervq(tmp_path_factory.mktemp("whispervq"))

@@ -89,5 +89,5 @@ class ReferenceDecoder(_Traced):
     def decode(self, ids: np.ndarray) -> np.ndarray:
         """(steps, rows, columns) to float32 (time, height, width, 3), with black at -1 and white at 1."""
         with exact_inference():
-            video = self.run(self.module._c, torch.tensor(ids, device=self.device)[None])
+            (video,) = self.run(self.module._c, torch.tensor(ids, device=self.device)[None])
         return video[0].permute(1, 2, 3, 0).float().cpu().numpy()

@@ -29,4 +29,5 @@ def save_trace(network: nn.Module, path: Path) -> None:
     example = torch.zeros(1, 3, 9, 16, 16).bfloat16() if is_encoder else torch.zeros(1, 2, 1, 1, dtype=torch.int32)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.filterwarnings("ignore", ".*torch.jit.*deprecated")
+        warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module="torch")  # its own size checks
         torch.jit.trace(network.bfloat16().eval(), example, check_trace=False).save(str(path))

@@ -75,5 +75,5 @@ def packets(media: Media, container: InputContainer, stream: Stream) -> Iterator
         found, declared = stream_end, stream.duration * stream.time_base
     else:  # the container's length is that of its longest stream
         found, declared = file_end, Fraction(container.duration or 0, av.time_base)
-    if last is not None and found < declared - max(SLACK, longest_step):
+    if found < declared - max(SLACK, longest_step):
         raise InputError(describe(media), f"is cut off: it holds {float(found):.2f} s of {float(declared):.2f} s.")

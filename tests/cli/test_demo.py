@@ -1,0 +1,42 @@
+import re
+from pathlib import Path
+
+import dagster as dg
+
+from mtk_assets import read_table
+from mtk_assets.config import load_config
+from tests.clips import write_wav
+
+
+def test_a_users_folder_runs_through_dagster_on_labelled_stand_ins(mtk, monkeypatch):
+    write_wav('my "talks"/a.wav')
+
+    result = mtk("demo", "--media", 'my "talks"', "--stand-ins")
+
+    assert result.code == 0
+    assert "Using stand-in weights: random weights, since openai/whisper-base could not be fetched" in result.err
+    settings = Path(re.search(r"MTK_CONFIG='(.*mtk\.toml)'", result.out)[1])
+    assert read_table(f"{load_config(settings).storage.root}/whispervq_tokens").stand_in.tolist() == [True]
+    with dg.DagsterInstance.from_config(".dagster") as instance:
+        assert [run.is_success for run in instance.get_runs()] == [True]
+
+    monkeypatch.setenv("MTK_CONFIG", str(settings))
+    status = mtk("status").out
+    assert "The video group is off" in status
+    assert re.search(r"1 rows, 13 ids\n.*weights  stand-in .*13 of 13 ids equal", status, re.DOTALL)
+
+
+def test_a_users_folder_takes_the_published_checkpoints_and_says_so_once(mtk):
+    write_wav("talks/a.wav")
+
+    result = mtk("demo", "--media", "talks")
+
+    assert result.code == 2
+    assert result.err.count("zai-org/GLM-TTS: is no local folder") == 1
+    assert "Traceback" not in result.err
+
+
+def test_a_folder_with_no_media_is_refused(mtk):
+    Path("empty").mkdir()
+
+    assert mtk("demo", "--media", "empty").code == 2

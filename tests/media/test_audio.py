@@ -1,0 +1,122 @@
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import torchaudio.functional
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mtk_assets.errors import InputError, Unsuitable
+from mtk_assets.media.audio import Sound, read_audio
+from mtk_assets.media.resample import resample_sparsely, windows
+from tests.clips import cut_off, numbered, tone, write_audio, write_video, write_wav
+
+CODECS = {
+    "wav": "pcm_s16le",
+    "aiff": "pcm_s16be",
+    "flac": "flac",
+    "mp3": "libmp3lame",
+    "opus": "libopus",
+    "m4a": "aac",
+    "mka": "pcm_s24le",
+    "webm": "libopus",
+}
+STEREO = np.stack([tone(3, 48000, seed=1), tone(3, 48000, seed=2)])
+
+
+def samples_of(media):
+    return np.concatenate([sound.samples for sound in read_audio(media)])
+
+
+@pytest.mark.parametrize(("suffix", "codec"), CODECS.items())
+def test_each_format_gives_its_first_channel(suffix, codec):
+    path = write_audio(f"talk.{suffix}", STEREO, 48000, codec)
+
+    samples = samples_of(path)
+
+    assert 0 <= len(samples) - STEREO.shape[1] < 1024  # AAC fills its last frame
+    assert np.std(samples[: STEREO.shape[1]] - STEREO[0]) < 0.1 * np.std(STEREO[0])
+    assert np.array_equal(samples_of(path.read_bytes()), samples)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), CODECS.items())
+def test_each_format_is_refused_when_cut_off(suffix, codec):
+    with pytest.raises(InputError, match="cut off"):
+        samples_of(cut_off(write_audio(f"talk.{suffix}", STEREO, 48000, codec)))
+
+
+@pytest.mark.parametrize(("layout", "count", "codec"), [("5.1", 6, "flac"), ("7.1", 8, "flac"), ("7.1", 8, "aac")])
+def test_surround_sound_gives_its_first_channel(layout, count, codec):
+    channels = np.stack([tone(1, 48000, seed) for seed in range(count)])
+
+    samples = samples_of(write_audio("film.mp4", channels, 48000, codec, layout))
+
+    assert np.corrcoef(samples[:48000], channels[0])[0, 1] > 0.99
+
+
+def test_an_mp3_that_declares_no_length_is_read_whole():
+    quiet_start = np.concatenate([np.zeros((2, 48000), np.float32), STEREO], axis=1)
+
+    samples = samples_of(write_audio("talk.mp3", quiet_start, 48000, "libmp3lame", options={"write_xing": "0"}))
+
+    assert len(samples) >= 4 * 48000
+
+
+@pytest.mark.parametrize("declared", [0xFFFFFFFF, 0x7FFFF000, 0])
+def test_a_wav_that_was_written_to_a_pipe_is_whole(declared):
+    path = write_wav("talk.wav")
+    whole, data = samples_of(path), bytearray(path.read_bytes())
+    data[4:8] = data[40:44] = declared.to_bytes(4, "little")
+    path.write_bytes(data)
+
+    assert np.array_equal(samples_of(path), whole)
+
+
+def test_a_sound_track_starts_on_the_containers_clock():
+    path = write_video("clip.ts", numbered(30), sound=tone(1, 48000))
+
+    assert Fraction(1, 100) < next(read_audio(path)).start < 2
+    with pytest.raises(Unsuitable, match="no sound track"):
+        samples_of(write_video("silent.mp4", numbered(3)))
+
+
+@pytest.mark.parametrize(
+    ("samples", "cause"),
+    [([], "no samples"), ([0, np.nan], "not finite"), ([np.inf], "not finite"), ([1e30], "not finite")],
+)
+def test_samples_that_give_no_valid_ids_are_refused(samples, cause):
+    soundfile.write("bad.wav", np.array(samples, np.float32), 16000, subtype="FLOAT")
+
+    with pytest.raises(InputError, match=cause):
+        samples_of(Path("bad.wav"))
+
+
+@given(st.sampled_from([8000, 16000, 22050, 44100, 48000]), st.integers(1, 200_000), st.integers(1000, 90_000))
+def test_windows_hold_what_resampling_the_whole_would_give(rate, length, block):
+    samples = tone(length / rate, rate)
+    blocks = [Sound(samples[i : i + block], rate) for i in range(0, length, block)]
+
+    cut = [window.samples for window in windows(blocks, 16000, 2)]
+
+    assert {len(window) for window in cut[:-1]} <= {32000}
+    assert 0 < len(cut[-1]) <= 32000
+    whole = torchaudio.functional.resample(torch.from_numpy(samples), rate, 16000)
+    np.testing.assert_allclose(np.concatenate(cut), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 44100])
+def test_the_sparse_resampler_is_torchaudios(rate):
+    samples = tone(0.3, rate)
+    exact = torchaudio.functional.resample(torch.from_numpy(samples).double(), rate, 16000)
+
+    np.testing.assert_allclose(resample_sparsely(samples, rate, 16000), exact, atol=1e-6)
+
+
+def test_a_rate_with_no_common_factor_is_resampled():
+    (window,) = windows([Sound(np.sin(np.arange(44101, dtype=np.float32) * np.float32(0.05)), 44101)], 16000, 30)
+
+    expected = np.sin(np.arange(16000) * 0.05 * 44101 / 16000)
+    np.testing.assert_allclose(window.samples[50:-50], expected[50:-50], atol=5e-3)

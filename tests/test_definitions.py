@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import dagster as dg
+import numpy as np
+import pytest
+
+from mtk_assets import read_table
+from mtk_assets.config import load_config
+from mtk_assets.definitions import build_definitions
+from mtk_assets.tables.table import Table
+from mtk_assets.whispervq.model import FastEncoder
+from tests.clips import noise, tone, write_video, write_wav
+
+VIDEO = ["cosmos_checkpoint", "video_sources", "frame_sets", "cosmos_tokens"]
+SPEECH = ["whispervq_checkpoint", "audio_sources", "whispervq_tokens", "whispervq_reference_ids"]
+
+
+@pytest.fixture
+def materialize(cosmos_checkpoint, whispervq_checkpoint):
+    write_video("in/clip.mkv", noise(10), rate=25, sound=tone(0.4, 48000))
+    write_wav("in/talk.wav")
+    config = load_config(
+        {
+            "storage": {"root": "out"},
+            "video": {"sources": "in", "checkpoint": cosmos_checkpoint},
+            "speech": {"sources": "in", "checkpoint": whispervq_checkpoint, "reference_sample": 2},
+        }
+    )
+    defs = build_definitions(config)
+    return lambda *keys: dg.materialize(defs.assets, resources=defs.resources, selection=keys, raise_on_error=False)
+
+
+def data_versions(result):
+    events = [event.materialization for event in result.get_asset_materialization_events()]
+    return {event.asset_key.to_user_string(): event.tags["dagster/data_version"] for event in events}
+
+
+@pytest.mark.parametrize("key", VIDEO + SPEECH)
+def test_each_asset_works_with_nothing_materialized(key, materialize):
+    result = materialize(key)
+
+    assert list(data_versions(result)) == [key]
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True, True] * key.endswith("_tokens")
+
+
+def test_data_versions_follow_content(materialize):
+    first = data_versions(materialize(*VIDEO, *SPEECH))
+    write_wav("in/talk.wav", seed=1)
+
+    second = data_versions(materialize(*VIDEO, *SPEECH))
+
+    assert {key for key in VIDEO + SPEECH if first[key] != second[key]} == set(SPEECH[1:])
+
+
+def test_frame_sets_describe_the_chunks_that_are_encoded(materialize):
+    materialize("frame_sets", "cosmos_tokens")
+
+    sets, tokens = read_table("out/frame_sets"), read_table("out/cosmos_tokens")
+
+    assert sets[["source", "start", "duration"]].equals(tokens[["source", "start", "duration"]])
+    np.testing.assert_allclose(sets.frame_times[0] - sets.start[0], np.array([0, 1, 2, 2, 3, 4, 5, 6]) / 25)
+
+
+def test_reference_ids_are_the_tables_and_follow_the_sources(materialize):
+    Path("in/broken.wav").write_text("not sound")
+    materialize("whispervq_reference_ids")
+    Path("in/talk.wav").rename("in/renamed.wav")
+
+    materialize("whispervq_tokens", "whispervq_reference_ids")
+
+    files = {path.stem: json.loads(path.read_text()) for path in Path("out/whispervq_reference_ids/ids").iterdir()}
+    rows = read_table("out/whispervq_tokens")
+    assert files == {row.source: {"count": len(row.ids), "ids": row.ids.tolist()} for row in rows.itertuples()}
+
+
+def test_a_mismatch_fails_the_blocking_check_and_records_no_materialization(materialize, monkeypatch):
+    embed = FastEncoder._embed
+    monkeypatch.setattr(FastEncoder, "_embed", lambda self, mels: embed(self, mels) * 1.01)
+
+    result = materialize("whispervq_tokens")
+
+    (check,) = result.get_asset_check_evaluations()
+    assert (check.check_name, check.passed, check.blocking) == ("matches_reference", False, True)
+    assert (result.success, data_versions(result), Table("out/whispervq_tokens").versions()) == (False, {}, [])
+
+
+def test_many_rejects_fail_their_own_check(materialize):
+    Path("in/broken.wav").touch()
+
+    checks = materialize("whispervq_tokens").get_asset_check_evaluations()
+
+    assert {check.check_name: check.passed for check in checks} == {"matches_reference": True, "rejected_share": False}
+
+
+def test_a_group_with_no_sources_is_left_out():
+    graph = build_definitions(load_config({"speech": {"sources": "in"}})).resolve_asset_graph()
+
+    keys = {key.to_user_string() for key in graph.get_all_asset_keys()}
+    assert keys >= set(SPEECH)
+    assert keys.isdisjoint(VIDEO)
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import mtk_assets.definitions", {"torch", "transformers", "av", "pyarrow"}),
+        ("from mtk_assets.cli import main\ntry: main(['--help'])\nexcept SystemExit: pass", {"torch", "dagster"}),
+        (
+            "import mtk_assets.cosmos.model, mtk_assets.cosmos.reference, mtk_assets.whispervq.model",
+            {"dagster", "av", "pyarrow", "pydantic", "soundfile", "PIL"},
+        ),
+    ],
+)
+def test_imports_stay_light(code, unwanted):
+    script = f"{code}\nimport sys; print(*sys.modules)"
+
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+
+    assert "mtk_assets" in loaded
+    assert unwanted.isdisjoint(loaded)
