@@ -69,6 +69,8 @@ class Store:
     def point(self, name: str, target: str) -> None:
         """Make `name` a symbolic link to `target`, both relative to the root. Object storage has no links."""
         if self.on_disk:
+            if os.path.isdir(self.path(name)) and not os.path.islink(self.path(name)):
+                raise InputError(self.path(name), "should be a link, but is a copy of a folder. Remove it.")
             relative = os.path.relpath(self.path(target), Path(self.path(name)).parent)
             self._place(name, lambda draft: draft.symlink_to(relative), os.replace)
 

@@ -1,23 +1,26 @@
 """Decode the first channel of an audio file or a sound track, a block at a time."""
 
+import contextlib
 import io
 import re
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
 import soundfile
+from av.container import InputContainer
 
-from mtk_assets.errors import InputError, Unsuitable, brief
-from mtk_assets.media.container import Media, describe, open_container, packets, require_content
+from mtk_assets.errors import InputError, Unsuitable
+from mtk_assets.media.container import LONGEST_GAP, Media, describe, open_bytes, open_container, packets, require_whole
+from mtk_assets.media.lengths import is_chained_ogg
 
 BLOCK = 1 << 18
 # A sample past this overflows a power spectrum in float32.
 LOUDEST = 1e12
-# Programs that write to a pipe cannot know the length, and declare about 2 or 4 GiB.
-UNKNOWN_LENGTH = 0x7F000000
+SHORTEST_GAP = 0.1  # seconds; less is jitter in the timestamps
+BROKEN_AT_AN_END = 2  # packets
 # FFmpeg's sample formats: type, zero and full scale.
 SAMPLE_FORMATS: dict[str, tuple[type, int, int]] = {
     "u8": (np.uint8, 128, 2**7),
@@ -33,21 +36,14 @@ class Sound(NamedTuple):
     samples: np.ndarray  # float32, with full scale at 1
     rate: int
     start: Fraction = Fraction(0)  # of the whole track, in seconds on the source's clock
+    notes: tuple[str, ...] = ()
 
 
 def read_audio(media: Media) -> Iterator[Sound]:
     """Channel 0, never mixed down or normalized. A file that is cut off may raise only after its last block."""
-    require_content(media)
-    # Python opens the file, so that a fault of the disk's is an OSError.
-    with io.BytesIO(media) if isinstance(media, bytes) else media.open("rb") as file:
-        try:
-            plain = soundfile.SoundFile(file if isinstance(media, bytes) else file.fileno(), closefd=False)
-        except soundfile.LibsndfileError:
-            plain = None
-        # libsndfile guesses the length of some MP3 files and stops there, and takes an unknown length for none.
-        if plain is not None and (plain.format == "MP3" or not 0 < plain.frames < 2**62):
-            plain.close()
-            plain = None
+    require_whole(media)
+    with open_bytes(media) as file:  # Python opens it, so that a fault of the disk's is an OSError
+        plain = _open_plain(file)
         rate = 0
         for sound in _from_container(media) if plain is None else _from_libsndfile(media, plain):
             require_finite(describe(media), sound.samples)
@@ -66,23 +62,33 @@ def require_finite(name: str, samples: np.ndarray) -> None:
         raise InputError(name, "holds samples that are not finite (NaN, infinite or enormous).")
 
 
+def _open_plain(file: BinaryIO) -> soundfile.SoundFile | None:
+    """None for what libsndfile cannot read, or would read only a part of."""
+    file.seek(0)
+    if file.read(3).startswith((b"ID3", b"\xff")) or is_chained_ogg(file):  # its MP3 decoder writes to stderr
+        return None
+    file.seek(0)
+    try:
+        plain = soundfile.SoundFile(file if isinstance(file, io.BytesIO) else file.fileno(), closefd=False)
+    except soundfile.LibsndfileError:
+        return None
+    # It guesses the length of MPEG audio and stops there, and takes an unknown length for none.
+    if plain.subtype.startswith("MPEG") or not 0 < plain.frames < 2**62:
+        plain.close()
+        return None
+    return plain
+
+
 def _from_libsndfile(media: Media, file: soundfile.SoundFile) -> Iterator[Sound]:
     with file:
         read = 0
-        try:
+        with contextlib.suppress(soundfile.LibsndfileError):
             while (block := file.read(BLOCK, dtype="float32", always_2d=True)).size:
                 read += len(block)
                 yield Sound(block[:, 0].copy(), file.samplerate)
-        except soundfile.LibsndfileError as error:
-            raise InputError(describe(media), f"is cut off or damaged: {brief(error)}.") from None
-        # libsndfile reads what there is of a short file, and notes the rest only in its log.
-        sizes = re.findall(r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", file.extra_info)
-        if (
-            read < file.frames
-            or any(int(found) < int(declared) < UNKNOWN_LENGTH for declared, found in sizes)
-            or re.search("lacks an end-of-stream|ended unexpectedly", file.extra_info)
-        ):
-            raise InputError(describe(media), f"is cut off after {read / file.samplerate:.2f} s.")
+        if read < file.frames:
+            cause = f"is cut off or damaged: it lacks part of the {file.frames / file.samplerate:.2f} s it declares."
+            raise InputError(describe(media), f"{cause} If only its header is wrong, encode it again.")
 
 
 def _from_container(media: Media) -> Iterator[Sound]:
@@ -91,15 +97,43 @@ def _from_container(media: Media) -> Iterator[Sound]:
             if not container.streams.video:
                 raise InputError(describe(media), "holds no video or sound.")
             raise Unsuitable(describe(media), "has no sound track.")
-        stream = container.streams.audio[0]
         # A bare MP3 stream has no clock: its first frame's time is only the encoder's delay, which is cut away.
-        start = Fraction(0) if container.format.name == "mp3" else None
-        for packet in packets(media, container, stream):
-            for frame in packet.decode():
-                assert isinstance(frame, av.AudioFrame)
-                if start is None:
-                    start = (frame.pts or 0) * (frame.time_base or Fraction(0))
-                yield Sound(_first_channel(frame), frame.sample_rate, start)
+        timed = container.format.name != "mp3"
+        start, count = None, 0
+        for frame in _frames(media, container):
+            rate = frame.sample_rate
+            time = frame.pts * frame.time_base if timed and frame.pts is not None and frame.time_base else None
+            start = time or Fraction(0) if start is None else start
+            # A recording with dropouts has no packets for them. Closing up would put all later ids at the wrong time.
+            gap = 0 if time is None else round((time - start) * rate) - count
+            if gap > LONGEST_GAP * rate:
+                raise InputError(describe(media), f"has no sound for {gap // rate} s. Remux it with ffmpeg.")
+            if gap > SHORTEST_GAP * rate:
+                for done in range(0, gap, BLOCK):
+                    silence = np.zeros(min(BLOCK, gap - done), np.float32)
+                    yield Sound(silence, rate, start, ("gaps in the sound, filled with silence",))
+                count += gap
+            count += frame.samples
+            yield Sound(_first_channel(frame), rate, start)
+
+
+def _frames(media: Media, container: InputContainer) -> Iterator[av.AudioFrame]:
+    """A cut made without encoding again leaves part of a packet at either end. Anywhere else, one is damage."""
+    started, broken = False, 0
+    for packet in packets(media, container, container.streams.audio[0]):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            is_tag = container.format.name == "mp3" and re.search(b"ID3|TAG", bytes(packet))  # between joined files
+            if (broken := broken + (not is_tag)) > BROKEN_AT_AN_END:
+                raise
+            continue
+        for frame in frames:
+            assert isinstance(frame, av.AudioFrame)
+            if started and broken and packet.size:
+                raise InputError(describe(media), f"has damaged sound at {frame.time or 0:.2f} s.")
+            started, broken = True, 0
+            yield frame
 
 
 def _first_channel(frame: av.AudioFrame) -> np.ndarray:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 from av.container import InputContainer
 from av.stream import Stream
 
 from mtk_assets.errors import InputError, brief
+from mtk_assets.media.lengths import is_cut_off
 
 Media = Path | bytes  # a file, or its content
 
@@ -19,6 +21,9 @@ Media = Path | bytes  # a file, or its content
 TRANSIENT = {errno.EACCES, errno.EIO, errno.EMFILE, errno.ENOENT, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT}
 # These declare no length, and FFmpeg guesses one from the bit rate.
 GUESSED_LENGTH = {"aac", "ac3", "amr", "mpegvideo"}
+# These count their bytes, which is exact, and hold nonsense for a duration when they were written to a pipe.
+COUNTED_LENGTH = {"avi", "w64", "wav"}
+LONGEST_GAP = 3600  # seconds. A longer one is a broken timestamp, and filling it would make up hours of tokens.
 SLACK = Fraction(1, 10)  # seconds by which a whole file may fall short of its declared length
 
 
@@ -31,10 +36,22 @@ def require_content(media: Media) -> None:
         raise InputError(describe(media), "is empty.")
 
 
+def open_bytes(media: Media) -> BinaryIO:
+    """Unbuffered, so that its descriptor is where Python says it is."""
+    return io.BytesIO(media) if isinstance(media, bytes) else media.open("rb", buffering=0)
+
+
+def require_whole(media: Media) -> None:
+    require_content(media)
+    with open_bytes(media) as file:
+        if is_cut_off(file):
+            raise InputError(describe(media), "is cut off: it is shorter than its own header says.")
+
+
 @contextmanager
 def open_container(media: Media) -> Iterator[InputContainer]:
     """Also covers the decoding done inside it, since a damaged packet can come at any point."""
-    require_content(media)
+    require_whole(media)
     # A relative "take:1.mp4" would be read as a protocol, and a playlist under a video's name could reach the network.
     file = io.BytesIO(media) if isinstance(media, bytes) else str(media.absolute())
     try:
@@ -69,7 +86,8 @@ def packets(media: Media, container: InputContainer, stream: Stream) -> Iterator
             yield packet
 
     # An MP3 file has a start time only if it has the header that also gives its length.
-    if container.format.name in GUESSED_LENGTH or (container.format.name == "mp3" and not stream.start_time):
+    name = container.format.name
+    if name in GUESSED_LENGTH | COUNTED_LENGTH or (name == "mp3" and not stream.start_time):
         return
     if stream.duration and stream.time_base:
         found, declared = stream_end, stream.duration * stream.time_base

@@ -24,15 +24,17 @@ def windows(sounds: Iterable[Sound], rate: int, seconds: int) -> Iterator[Sound]
     # Context of a whole second on each side keeps the filter in phase, and is far wider than the filter.
     margin = first.rate * math.ceil((ZERO_CROSSINGS + 1) / first.rate)
     held: list[np.ndarray] = []
+    notes = first.notes
     count = lead = 0  # samples held, and how many of them are context from the window before
     for sound in chain([first], sounds, [None]):
         if sound is not None:
             held.append(sound.samples)
+            notes = sound.notes or notes
             count += len(sound.samples)
         while count - lead >= (1 if sound is None else span + margin):
             samples = held[0] if len(held) == 1 else np.concatenate(held)
             resampled = resample(samples[: lead + span + margin], first.rate, rate)
-            yield Sound(resampled[lead * rate // first.rate :][: seconds * rate], rate, first.start)
+            yield Sound(resampled[lead * rate // first.rate :][: seconds * rate], rate, first.start, notes)
             held, lead = [samples[lead + span - margin :]], margin
             count = len(held[0])
 

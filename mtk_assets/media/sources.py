@@ -1,20 +1,29 @@
 """List the sources in a folder, and take their digests."""
 
+import logging
 import os
-import re
 import stat
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 from mtk_assets.digests import DigestMemo, digest_of, stamp
 from mtk_assets.errors import InputError, brief
+from mtk_assets.media.numbering import Unordered, in_order
 
-VIDEO = frozenset(".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm .wmv".split())
-AUDIO = frozenset(".aac .ac3 .aif .aiff .amr .au .caf .flac .m4a .m4b .mka .mp3 .oga .ogg .opus .sph .wav .wma".split())
+log = logging.getLogger(__name__)
+
+VIDEO = frozenset(
+    ".3g2 .3gp .asf .avi .flv .m2ts .m2v .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m".split()
+)
+AUDIO = frozenset(
+    ".aac .ac3 .aif .aifc .aiff .amr .au .caf .flac .m4a .m4b .mka .mp2 .mp3 .oga .ogg .opus .rf64 .sph .w64 .wav "
+    ".weba .wma".split()
+)
 IMAGES = frozenset(".bmp .jpeg .jpg .png .tif .tiff .webp".split())
+KNOWN = VIDEO | AUDIO | IMAGES | {".csv", ".json", ".jsonl", ".md", ".txt"}  # the last are plainly not media
 
 Kind = Literal["video", "audio"]
 
@@ -45,8 +54,11 @@ def require_folder(root: Path) -> None:
         raise InputError(root, "is a file. Give the folder that holds it." if root.exists() else "no such folder.")
 
 
-def list_sources(root: Path, kind: Kind) -> list[Source]:
-    """Every source of a kind under `root`, by name. Audio includes video files, for their sound tracks."""
+def list_sources(root: Path, kind: Kind, others: Counter[str] | None = None) -> list[Source]:
+    """Every source of a kind under `root`, by name. Audio includes video files, for their sound tracks.
+
+    `others` counts the files that are no kind of media, by suffix.
+    """
     require_folder(root)
     suffixes = VIDEO if kind == "video" else VIDEO | AUDIO
     sources = []
@@ -58,13 +70,19 @@ def list_sources(root: Path, kind: Kind) -> list[Source]:
             sources.append(Source(name, folder, error=files))
             continue
         sources += [Source(_name(file, root), file) for file in files if file.suffix.lower() in suffixes]
+        if others is not None:
+            others.update(suffix for file in files if (suffix := file.suffix.lower()) not in KNOWN)
         if kind == "video" and (frames := _frames(files)):
             sources.append(_clip(name, folder, frames))
     return sorted(sources, key=lambda source: source.name)
 
 
 def require_sources(root: Path, kind: Kind) -> list[Source]:
-    if sources := list_sources(root, kind):
+    others: Counter[str] = Counter()
+    if sources := list_sources(root, kind, others):
+        if others:
+            counts = ", ".join(f"{count} {suffix or 'with no suffix'}" for suffix, count in others.most_common(8))
+            log.info("%s: not read as media: %s.", root, counts)
         return sources
     wanted = "video files or folders of frames" if kind == "video" else "audio or video files"
     suffixes = VIDEO | (IMAGES if kind == "video" else AUDIO)
@@ -114,24 +132,16 @@ def _name(path: Path, root: Path) -> str:
 
 
 def _frames(files: list[Path]) -> list[Path]:
-    """The images of a folder, less those named after a video or audio file: they are its thumbnail."""
+    """The pictures of a folder, unless each is named after a video or audio file: those are thumbnails."""
+    pictures = [file for file in files if file.suffix.lower() in IMAGES]
     stems = {file.stem for file in files if file.suffix.lower() in VIDEO | AUDIO}
-    return [file for file in files if file.suffix.lower() in IMAGES and file.stem not in stems]
-
-
-def _order(frame: Path) -> list[str | int]:
-    """Text and numbers by turns, so that 2.png comes before 10.png."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", frame.stem.casefold()))]
+    return pictures if any(picture.stem not in stems for picture in pictures) else []
 
 
 def _clip(name: str, folder: Path, frames: list[Path]) -> Source:
-    frames = sorted(frames, key=lambda frame: (_order(frame), frame.name))
-    gaps = 0
-    for before, after in pairwise(frames):
-        a, b = _order(before), _order(after)
-        if a == b:
-            pair = f"{_name(before, folder)} and {_name(after, folder)}"
-            return Source(name, folder, error=InputError(folder, f"{pair} are the same frame number. Remove one."))
-        if len(a) == len(b) > 1 and a[:-2] == b[:-2]:
-            gaps += int(b[-2]) - int(a[-2]) > 1
-    return Source(name, folder, tuple(frames), note="gaps in the frame numbers" if gaps else "")
+    try:
+        ordered, gaps = in_order(frames)
+    except Unordered as error:
+        first, second = (_name(frame, folder) for frame in error.frames)
+        return Source(name, folder, error=InputError(folder, f"{first} and {second} {error.cause}"))
+    return Source(name, folder, tuple(ordered), note="gaps in the frame numbers" if gaps else "")

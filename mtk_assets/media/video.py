@@ -8,16 +8,19 @@ from functools import partial
 import av
 import numpy as np
 from av.container import InputContainer
+from av.filter import Graph
 from av.stream import Disposition
 from av.video.stream import VideoStream
 from PIL import Image
 
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.container import Media, describe, open_container, packets
+from mtk_assets.media.container import LONGEST_GAP, Media, describe, open_container, packets
 from mtk_assets.media.frame import Frame
 
 UNTAGGED = 2  # FFmpeg's code for an unspecified colour space
 HDR_TRANSFERS = {16, 18}  # PQ and HLG
+
+Graphs = dict[tuple[str, ...], Graph]  # a stream's converters to RGB, by the kind of frame
 
 
 def read_video(media: Media) -> Iterator[Frame]:
@@ -25,16 +28,25 @@ def read_video(media: Media) -> Iterator[Frame]:
     with open_container(media) as container:
         stream = _video_stream(media, container)
         last: Frame | None = None
+        graphs: Graphs = {}
+        tick, step = stream.time_base or Fraction(0), 1 / Fraction(stream.guessed_rate or 25)
         for packet in packets(media, container, stream):
+            if not packet.size and packet.pts is not None:  # how Theora repeats a frame; a decoder takes it for the end
+                if last and packet.pts * tick > last.time:
+                    yield (last := replace(last, time=packet.pts * tick))
+                continue
             for decoded in packet.decode():
                 assert isinstance(decoded, av.VideoFrame)
                 if decoded.is_corrupt:
                     raise InputError(describe(media), f"has a damaged frame at {decoded.time or 0:.2f} s.")
-                frame = _frame(media, decoded, stream, _time(container, stream, decoded, last))
-                if last and frame.time < last.time:
-                    cause = f"has times that run backwards at {float(last.time):.2f} s. Remux it with ffmpeg."
+                # AVI has only decoding times. With B-frames, the times and durations that FFmpeg makes up are wrong.
+                ticks, length = (decoded.dts, 0) if container.format.name == "avi" else (decoded.pts, decoded.duration)
+                untimed = last.time + step if last else Fraction(0)
+                time = untimed if ticks is None else ticks * tick
+                if last and not 0 <= (step := time - last.time) <= LONGEST_GAP:
+                    cause = f"jumps from {float(last.time):.2f} s to {float(time):.2f} s. Remux it with ffmpeg."
                     raise InputError(describe(media), cause)
-                yield (last := frame)
+                yield (last := _frame(media, decoded, stream, time, (length or 0) * tick, graphs))
         if last is None:
             raise InputError(describe(media), "holds no frames.")
 
@@ -47,7 +59,7 @@ def probe_video(media: Media) -> Iterator[Frame]:
         stamps = [
             (packet.pts, packet.duration or 0)
             for packet in packets(media, container, stream)
-            if packet.size and not packet.is_discard
+            if (packet.size or packet.pts is not None) and not packet.is_discard
         ]
         tick = stream.time_base or Fraction(0)
         times = sorted((pts * tick, duration * tick) for pts, duration in stamps if pts is not None)
@@ -67,15 +79,9 @@ def _video_stream(media: Media, container: InputContainer) -> VideoStream:
     raise Unsuitable(describe(media), "has no video track.")
 
 
-def _time(container: InputContainer, stream: VideoStream, decoded: av.VideoFrame, last: Frame | None) -> Fraction:
-    # AVI stores only decoding times. With B-frames, the presentation times that FFmpeg makes up are out of order.
-    ticks = decoded.dts if container.format.name == "avi" else decoded.pts
-    if ticks is not None and stream.time_base:
-        return ticks * stream.time_base
-    return last.time + (last.duration or 1 / Fraction(stream.guessed_rate or 25)) if last else Fraction(0)
-
-
-def _frame(media: Media, decoded: av.VideoFrame, stream: VideoStream, time: Fraction) -> Frame:
+def _frame(
+    media: Media, decoded: av.VideoFrame, stream: VideoStream, time: Fraction, duration: Fraction, graphs: Graphs
+) -> Frame:
     turns = _turns(media, decoded)
     width, height = decoded.width * Fraction(stream.sample_aspect_ratio or 1), Fraction(decoded.height)
     notes = []
@@ -85,9 +91,9 @@ def _frame(media: Media, decoded: av.VideoFrame, stream: VideoStream, time: Frac
         notes.append("HDR, converted without tone mapping")
     return Frame(
         time=time,
-        duration=(decoded.duration or 0) * (stream.time_base or Fraction(0)),
+        duration=duration,
         size=(height, width) if Image.Transpose.TRANSPOSE in turns else (width, height),
-        image=partial(_image, media, decoded, turns),
+        image=partial(_image, media, decoded, turns, graphs),
         notes=tuple(notes),
     )
 
@@ -106,11 +112,28 @@ def _turns(media: Media, decoded: av.VideoFrame) -> list[Image.Transpose]:
     return [step for step, needed in wanted.items() if needed]
 
 
-def _image(media: Media, decoded: av.VideoFrame, turns: list[Image.Transpose]) -> Image.Image:
+def _image(media: Media, decoded: av.VideoFrame, turns: list[Image.Transpose], graphs: Graphs) -> Image.Image:
     try:
-        image = Image.fromarray(decoded.to_ndarray(format="rgb24"))
+        image = Image.fromarray(_to_rgb(decoded, graphs))
     except av.FFmpegError as error:
         raise InputError(describe(media), f"has colours that FFmpeg cannot convert: {error.strerror}.") from None
     for turn in turns:
         image = image.transpose(turn)
     return image
+
+
+def _to_rgb(decoded: av.VideoFrame, graphs: Graphs) -> np.ndarray:
+    """Through the filter that the ffmpeg command uses. PyAV's own conversion differs on interlaced, 10-bit and
+    odd-sized video, by enough to change up to 15% of ids."""
+    kind = {
+        "video_size": f"{decoded.width}x{decoded.height}",
+        "pix_fmt": decoded.format.name,
+        "colorspace": str(int(decoded.colorspace)),
+        "range": str(int(decoded.color_range)),
+    }
+    if (graph := graphs.get(tuple(kind.values()))) is None:
+        graph = graphs[tuple(kind.values())] = Graph()
+        steps = [graph.add("scale", "flags=bicubic"), graph.add("format", "rgb24"), graph.add("buffersink")]
+        graph.link_nodes(graph.add("buffer", time_base="1/30", **kind), *steps).configure()
+    graph.vpush(decoded)
+    return graph.vpull().to_ndarray()

@@ -51,6 +51,7 @@ def publish(
         previous
         and (previous.recipe, previous.source_root, previous.witnessed) == (recipe, source_root, witnessed)
         and at_hand == set(parts)
+        and {"sources.parquet", "rejects.parquet"} <= set(store.names(previous.folder))
         and table.sources(previous).equals(sources)
     ):
         return previous

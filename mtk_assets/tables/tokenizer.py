@@ -47,6 +47,8 @@ class Tokenizer(RowMaker):
     def __init__(self, checkpoint: Checkpoint, gpu: GpuSettings, path: CodePath) -> None:
         self.checkpoint, self.gpu, self.path = checkpoint, gpu, path
         self.weights = checkpoint.label
+        if gpu.device not in ("auto", "cpu"):
+            _ = self.device  # one that is absent is an error even when there is nothing to encode
 
     @property
     @abstractmethod

@@ -168,7 +168,7 @@ def _unlisted(before: dict[str, str], sources: list[Source]) -> dict[str, str]:
 
 
 def _digests_with_rows(table: Table, manifest: Manifest | None) -> dict[str, str]:
-    if manifest is None:
+    if manifest is None or not table.store.exists(f"{manifest.folder}/sources.parquet"):
         return {}
     sources = table.sources(manifest).filter(pc.field("rows") > 0)
     return dict(zip(sources["source"].to_pylist(), sources["digest"].to_pylist(), strict=True))

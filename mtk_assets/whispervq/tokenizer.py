@@ -73,7 +73,7 @@ def window_items(sounds: Iterable[Sound]) -> Iterator[Item]:
 
     for index, window in enumerate(windows(sounds, SAMPLE_RATE, WINDOW_SECONDS)):
         times = {"start": float(window.start + index * WINDOW_SECONDS), "duration": len(window.samples) / SAMPLE_RATE}
-        yield Item(window.samples, times, load=len(window.samples) / WINDOW_SAMPLES)
+        yield Item(window.samples, times, load=len(window.samples) / WINDOW_SAMPLES, notes=window.notes)
 
 
 def whispervq_tokenizer(settings: SpeechSettings, gpu: GpuSettings, hub: ModelHub) -> WhisperVQTokenizer:

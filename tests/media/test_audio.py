@@ -1,6 +1,8 @@
+import io
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -11,19 +13,24 @@ from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.audio import Sound, read_audio
+from mtk_assets.media.lengths import is_cut_off
 from mtk_assets.media.resample import resample_sparsely, windows
 from tests.clips import cut_off, numbered, tone, write_audio, write_video, write_wav
 
 CODECS = {
     "wav": "pcm_s16le",
     "aiff": "pcm_s16be",
+    "au": "pcm_s16be",
+    "w64": "pcm_s16le",
     "flac": "flac",
+    "oga": "flac",
     "mp3": "libmp3lame",
     "opus": "libopus",
     "m4a": "aac",
     "mka": "pcm_s24le",
     "webm": "libopus",
 }
+MAGIC = [b"OggS", b"RIFF", b"RIFF\0\1\0\0AVI ", b"RF64", b"\0\0\0\1ftyp", b"\x1aE\xdf\xa3\x18S\x80g", b"NIST", b".snd"]
 STEREO = np.stack([tone(3, 48000, seed=1), tone(3, 48000, seed=2)])
 
 
@@ -55,6 +62,52 @@ def test_surround_sound_gives_its_first_channel(layout, count, codec):
     samples = samples_of(write_audio("film.mp4", channels, 48000, codec, layout))
 
     assert np.corrcoef(samples[:48000], channels[0])[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("kind", ["RF64", "NIST"])
+def test_other_headers_show_a_cut_too(kind):
+    soundfile.write("talk.wav", STEREO.T, 48000, format=kind)
+
+    assert len(samples_of(Path("talk.wav"))) == 3 * 48000
+    with pytest.raises(InputError, match="cut off"):
+        samples_of(cut_off("talk.wav"))
+
+
+@given(st.sampled_from(MAGIC), st.binary(max_size=80))
+def test_any_header_gives_a_verdict(magic, rest):
+    assert is_cut_off(io.BytesIO(magic + rest)) in (True, False)
+
+
+@pytest.mark.parametrize("suffix", ["opus", "mp3"])
+def test_files_joined_end_to_end_are_read_whole(suffix):
+    parts = [write_audio(f"{n}.{suffix}", STEREO[:, : n * 48000], 48000, CODECS[suffix]).read_bytes() for n in (2, 1)]
+
+    assert len(samples_of(b"".join(parts))) / 48000 == pytest.approx(3, abs=0.1)
+
+
+def test_a_dropout_is_filled_so_that_later_sound_keeps_its_time():
+    with av.open(write_audio("whole.webm", STEREO, 48000, "libopus")) as whole, av.open("call.webm", "w") as call:
+        stream = call.add_stream_from_template(whole.streams.audio[0])
+        for packet in whole.demux():
+            if packet.size and not 1 <= packet.pts * packet.time_base < 2:
+                packet.stream = stream
+                call.mux(packet)
+
+    samples = samples_of(Path("call.webm"))
+
+    assert len(samples) / 48000 == pytest.approx(3, abs=0.01)
+    assert not samples[50_000:94_000].any()
+    (window,) = windows(read_audio(Path("call.webm")), 16000, 30)
+    assert window.notes == ("gaps in the sound, filled with silence",)
+
+
+def test_a_broken_packet_is_forgiven_only_at_an_end():
+    data = write_audio("talk.mp3", STEREO, 48000, "libmp3lame").read_bytes()
+    middle = len(data) // 2
+
+    assert len(samples_of(data + bytes(3000))) == 3 * 48000
+    with pytest.raises(InputError, match="damaged"):
+        samples_of(data[:middle] + bytes(3000) + data[middle + 3000 :])
 
 
 def test_an_mp3_that_declares_no_length_is_read_whole():

@@ -1,10 +1,11 @@
 import os
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtk_assets.media.sources import _clip, list_sources
+from mtk_assets.media.sources import _clip, list_sources, require_sources
 
 
 def touch(*names):
@@ -53,9 +54,49 @@ def test_frames_go_by_number_and_gaps_are_noted(numbers, pattern):
     assert bool(clip.note) == (max(numbers) - min(numbers) >= len(numbers))
 
 
-def test_two_frames_with_one_number_are_refused():
-    touch("f1.png", "F01.jpg", "f2.png")
+@pytest.mark.parametrize(
+    ("frames", "gaps"),
+    [
+        ("a.png b.png c.png", False),
+        ("1_dog.png 2_cat.png 10_ant.png", True),
+        ("f4_1080p.png f50_1080p.png", True),
+        ("s1_9.png s1_10.png s2_1.png", False),
+        ("t0.25.png t0.50.png t1.00.png", True),
+    ],
+)
+def test_other_ways_to_name_frames(frames, gaps):
+    clip = _clip("clip", Path(), [Path(name) for name in reversed(frames.split())])
+
+    assert ([frame.name for frame in clip.frames], bool(clip.note)) == (frames.split(), gaps)
+
+
+@pytest.mark.parametrize(
+    ("frames", "cause"),
+    [
+        ("f1.png F01.jpg f2.png", "F01.jpg and f1.png are the same frame number"),
+        ("1.png 2.png cover.jpg", "2.png and cover.jpg are named in two ways"),
+        ("1.png 1_mask.png 2.png 2_mask.png", "1.png and 1_mask.png are named in two ways"),
+        ("t0.25.png t0.5.png", "t0.5.png and t0.25.png could go in either order"),
+    ],
+)
+def test_frames_with_no_clear_order_are_refused(frames, cause):
+    touch(*frames.split())
 
     (clip,) = list_sources(Path("in"), "video")
 
-    assert clip.error.cause == "F01.jpg and f1.png are the same frame number. Remove one."
+    assert clip.error.cause.startswith(cause)
+
+
+def test_a_frame_that_shares_its_name_with_a_sound_is_still_a_frame():
+    touch("1.png", "1.wav", "2.png")
+
+    assert len(list_sources(Path("in"), "video")[0].frames) == 2
+
+
+def test_files_of_unknown_kinds_are_counted(caplog):
+    caplog.set_level("INFO", "mtk_assets")
+    touch("a.wav", "a.txt", "b.ape", "c.APE")
+
+    require_sources(Path("in"), "audio")
+
+    assert caplog.messages == ["in: not read as media: 2 .ape."]

@@ -103,11 +103,23 @@ def test_colour_tags_are_followed():
 
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
 @pytest.mark.parametrize(
-    ("suffix", "options"), [("mp4", None), ("mp4", {"movflags": "faststart"}), ("mkv", None), ("flv", None)]
+    ("suffix", "options"),
+    [
+        ("mp4", None),
+        ("mp4", {"movflags": "faststart"}),
+        ("mp4", {"movflags": "frag_keyframe+empty_moov"}),
+        ("mp4", {"movflags": "faststart", "output_ts_offset": "100"}),
+        ("mkv", None),
+        ("flv", None),
+        ("avi", None),
+        ("asf", None),
+    ],
 )
 @pytest.mark.parametrize("read", [read_video, probe_video])
 def test_a_file_that_is_cut_off_is_refused(read, suffix, options, share):
-    path = cut_off(write_video(f"clip.{suffix}", noise(60), options=options), share)
+    path = write_video(f"clip.{suffix}", noise(60), options=options)
+    assert len(list(read(path))) == 60
+    cut_off(path, share)
 
     with pytest.raises(InputError, match="cut off"):
         list(read(path))
@@ -116,6 +128,27 @@ def test_a_file_that_is_cut_off_is_refused(read, suffix, options, share):
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
 def test_sound_that_outlasts_the_picture_is_no_cut(suffix):
     assert len(numbers_at_30(write_video(f"clip.{suffix}", numbered(15), sound=tone(2, 48000)))) == 15
+
+
+def test_a_timestamp_hours_ahead_is_refused_and_not_filled_with_frames():
+    with pytest.raises(InputError, match=r"jumps from 0\.03 s to 7200\.00 s"):
+        numbers_at_30(write_video("clip.mkv", numbered(3), times=[0, 33, 7_200_000]))
+
+
+@pytest.mark.parametrize(("pix_fmt", "flags"), [("yuv420p10le", ""), ("yuv420p", "+ildct+ilme")])
+def test_10_bit_and_interlaced_frames_are_converted_as_ffmpeg_does(pix_fmt, flags):
+    def prepare(stream):
+        stream.pix_fmt, stream.options = pix_fmt, {"flags": flags} if flags else {}
+
+    path = write_video("clip.mkv", noise(1), prepare=prepare)
+    with av.open(path) as container:  # what `ffmpeg -i clip.mkv frame.png` sets up
+        graph = av.filter.Graph()
+        source = graph.add_buffer(template=container.streams.video[0])
+        steps = [graph.add("scale", "flags=bicubic"), graph.add("format", "rgb24"), graph.add("buffersink")]
+        graph.link_nodes(source, *steps).configure()
+        graph.push(next(container.decode(video=0)))
+
+    assert np.array_equal(next(read_video(path)).image(), graph.pull().to_ndarray())
 
 
 def test_a_damaged_packet_is_refused():

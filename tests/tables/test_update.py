@@ -244,16 +244,21 @@ def test_a_table_can_live_at_a_url(update):
     pd.testing.assert_frame_equal(read_table(url), read_table("out"))
 
 
-def test_a_lost_part_is_named_and_then_rebuilt(update):
-    part = Path("out/current", update().manifest.parts[0])
-    old = read_table("out")
-    cut_off(part)
+@pytest.mark.parametrize("pattern", ["rows/*", "sources.parquet", "rejects.parquet"])
+def test_a_damaged_file_is_named_and_rebuilt_once_removed(pattern, update):
+    def read_all():
+        return read_table("out"), read_rejects("out"), Table("out").sources(Table("out").manifest())
 
-    with pytest.raises(InputError, match=f"{part.name}: cannot be read"):
-        read_table("out")
-    part.unlink()
+    (file,) = Path("out", update().manifest.folder).glob(pattern)
+    old = read_table("out")
+    cut_off(file)
+
+    with pytest.raises(InputError, match=f"{file.name}: cannot be read"):
+        read_all()
+    file.unlink()
 
     assert update().counts == counts(reused=3)
+    read_all()
     pd.testing.assert_frame_equal(read_table("out"), old)
 
 
