@@ -1,0 +1,134 @@
+"""`mtk engine sweep` and `mtk engine profile`."""
+
+import argparse
+import json
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mtk_assets.errors import CheckFailed
+
+if TYPE_CHECKING:
+    from mtk_assets.engine.choose import Tools
+    from mtk_assets.engine.profile import Profile
+    from mtk_assets.engine.settings import EngineSettings
+
+log = logging.getLogger(__name__)
+
+SAMPLE_VIDEO = "/opt/nvidia/deepstream/deepstream/samples/streams/sample_720p.mp4"
+VARIABLES = {"input_name": "INPUT_NAME", "height": "H", "width": "W"}
+OF_ONE_MODEL = (*VARIABLES, "dynamic_engine", "template", "parser", "labels")
+
+
+def register(commands: Any) -> None:
+    group = commands.add_parser("engine", help="find how many video streams a model can serve")
+    engine = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    sweep = engine.add_parser(
+        "sweep",
+        help="measure your TensorRT engine in DeepStream",
+        description="Find bs_opt for a dynamic TensorRT engine, and print it on the last line.",
+        epilog="The variable DS_ERR_LOG moves the pipelines' stderr from ENGINES_DIR/ds_sweep_gst_errors.log.",
+    )
+    sweep.add_argument("dynamic_engine", metavar="ENGINE", help="an engine that takes batches from 1 up")
+    sweep.add_argument("model", metavar="ONNX", help="its model, for the input's name and size")
+    sweep.add_argument("template", metavar="TEMPLATE", help="an nvinfer config")
+    sweep.add_argument("parser", metavar="PARSER", help='the parser library, or "" to keep the template\'s')
+    sweep.add_argument("labels", metavar="LABELS", help='the label file, or "" to keep the template\'s')
+    sweep.add_argument("engines_dir", metavar="ENGINES_DIR", type=Path, help="for bs_opt.txt, the profile and logs")
+    sweep.add_argument("configs_dir", metavar="CONFIGS_DIR", type=Path, help="for each run's nvinfer config")
+    sweep.add_argument("video", metavar="VIDEO", nargs="?", help="the clip to play (default: DeepStream's sample)")
+    sweep.set_defaults(run=_sweep, backend="nvidia")
+
+    profile = engine.add_parser(
+        "profile",
+        help="find bs_opt for an ONNX model, then build and check its production engine",
+        description="Find bs_opt, build the production engine and check it. Prints one line of JSON.",
+    )
+    profile.add_argument("model", metavar="ONNX", help='a model with a dynamic batch, or "stand-in"')
+    profile.add_argument("video", metavar="VIDEO", help="the clip that every stream plays")
+    profile.add_argument("--out", metavar="DIR", type=Path, help="for the results (default: <model's name>-profile)")
+    profile.add_argument("--backend", choices=["auto", "nvidia", "cpu"], help="auto is nvidia if its tools are present")
+    profile.add_argument("--engine", dest="dynamic_engine", metavar="FILE", help="your own dynamic TensorRT engine")
+    profile.add_argument("--precision", choices=["fp16", "fp32"], help="of TensorRT's engines (default: fp16)")
+    profile.add_argument("--template", metavar="FILE", help="an nvinfer config, so that parsing is measured too")
+    profile.add_argument("--parser", metavar="FILE", help="the template's parser library")
+    profile.add_argument("--labels", metavar="FILE", help="the template's label file")
+    profile.set_defaults(run=_profile)
+
+    for command in (sweep, profile):
+        command.add_argument("--target-fps", metavar="FPS", help="the rate that each stream must hold (default: 30)")
+        command.add_argument("--max-streams", metavar="N", help="try no more than this (default: 1024)")
+        command.add_argument("--input-name", metavar="NAME", help="the model's input (or the variable INPUT_NAME)")
+        command.add_argument("--height", metavar="H", help="if the model leaves it dynamic (or the variable H)")
+        command.add_argument("--width", metavar="W", help="if the model leaves it dynamic (or the variable W)")
+
+
+def open_tools(settings: "EngineSettings") -> "Tools":
+    from mtk_assets.engine.assets import engine_resources
+    from mtk_assets.engine.choose import Tools
+
+    return Tools(**engine_resources(settings))
+
+
+def _sweep(args: argparse.Namespace) -> None:
+    from mtk_assets.engine.backend import Workplace
+    from mtk_assets.engine.sweep import closing_lines, sweep
+
+    args.video, args.parser, args.labels = args.video or SAMPLE_VIDEO, args.parser or None, args.labels or None
+    settings, errors = _settings(args), os.environ.get("DS_ERR_LOG")
+    place = Workplace(args.engines_dir.absolute(), args.configs_dir.absolute(), errors=Path(errors) if errors else None)
+    profile = sweep(settings, open_tools(settings), place)
+    _announce(profile)
+    print(closing_lines(profile))
+    if not profile.bs_opt:
+        raise CheckFailed(profile.verdict)
+
+
+def _profile(args: argparse.Namespace) -> None:
+    from mtk_assets.engine.chain import PLOT, PROFILE, Chain
+    from mtk_assets.engine.choose import find_model
+    from mtk_resources import Hub
+
+    settings = _settings(args)
+    root = (args.out or Path(f"{Path(args.model).stem}-profile")).absolute()
+    chain = Chain(find_model(settings, Hub(offline=True)), settings, open_tools(settings), root)
+    profile = chain.measure_profile()
+    _announce(profile)
+    result = profile.model_dump(include={"backend", "bs_opt", "fps_per_stream", "stopped_by"})
+    result |= {"model": chain.backend.model.label, "profile": str(root / PROFILE), "plot": str(root / PLOT)}
+    if not profile.bs_opt:
+        print(json.dumps(result | {"engine": None, "passed": False}))
+        raise CheckFailed(profile.verdict)
+
+    production = chain.production(profile)
+    checks = (production.frame_rate, production.outputs)
+    for check in checks:
+        if check.passed:
+            log.info("The production engine passed a check. %s", check.summary)
+    print(json.dumps(result | {"engine": str(production.engine.path), "passed": production.passed}))
+    if failures := [check.summary for check in checks if not check.passed]:
+        raise CheckFailed(f"{production.engine.path}: failed a check. {' '.join(failures)}")
+
+
+def _announce(profile: "Profile") -> None:
+    for note in profile.notes:
+        log.warning("%s", note)
+    if profile.bs_opt:
+        log.log(logging.WARNING if profile.is_lower_bound else logging.INFO, "%s", profile.verdict)
+
+
+def _settings(args: argparse.Namespace) -> "EngineSettings":
+    from mtk_assets.config import load_config
+    from mtk_assets.engine.settings import EngineSettings
+
+    given = {key: os.environ[name] for key, name in VARIABLES.items() if os.environ.get(name)}
+    given |= {
+        key: value for key, value in vars(args).items() if key in EngineSettings.model_fields and value is not None
+    }
+    settings = load_config(engine=given).engine
+    if load_config().engine.model in (None, settings.model):
+        return settings
+    # What mtk.toml says of its own model does not hold for another.
+    return settings.model_copy(update={key: None for key in OF_ONE_MODEL if key not in given})

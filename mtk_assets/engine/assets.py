@@ -1,0 +1,176 @@
+"""The engine group: onnx_model, dynamic_engine, bs_opt and production_engine."""
+
+import base64
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+from pydantic import Field
+
+from mtk_assets.assets import reported
+from mtk_assets.digests import digest_of, user_cache
+from mtk_assets.engine.settings import EngineSettings
+from mtk_assets.settings import STAND_IN
+from mtk_assets.store import Store
+from mtk_resources import DeepStream, OnnxRuntime, TensorRT
+
+if TYPE_CHECKING:
+    from mtk_assets.engine.chain import Chain
+    from mtk_assets.engine.engines import Engine
+
+RESOURCES = {"storage", "hub", "tensorrt", "deepstream", "onnx_runtime"}
+COMMON: dict[str, Any] = {"group_name": "engine", "code_version": "1", "required_resource_keys": RESOURCES}
+
+ONE_STREAM = dg.AssetCheckSpec("holds_frame_rate", asset="bs_opt", description="At least one stream holds the target.")
+FRAME_RATE = dg.AssetCheckSpec(
+    "holds_frame_rate",
+    asset="production_engine",
+    description="In the pipeline, at its full batch, each stream holds the target, less an allowance for noise.",
+)
+OUTPUTS = dg.AssetCheckSpec(
+    "outputs_match_onnx",
+    asset="production_engine",
+    description="With a different image in each row, the outputs are the source model's, run one image at a time.",
+)
+
+
+class Measuring(dg.Config):
+    again: bool = Field(default=False, description="Measure even if nothing that the last profile records has changed.")
+
+
+def engine_resources(settings: EngineSettings) -> dict[str, Any]:
+    return {
+        "tensorrt": TensorRT(trtexec=str(settings.trtexec) if settings.trtexec else None),
+        "deepstream": DeepStream(gst_launch=str(settings.gst_launch) if settings.gst_launch else None),
+        "onnx_runtime": OnnxRuntime(),
+    }
+
+
+def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
+    if not settings.model:
+        return []
+    heavy = {**COMMON, "pool": "gpu", "kinds": {"onnx"} if settings.backend == "cpu" else {"onnx", "tensorrt"}}
+    # The demo runs on whatever machine is at hand, however busy.
+    missed_rate = dg.AssetCheckSeverity.WARN if settings.model == STAND_IN else dg.AssetCheckSeverity.ERROR
+
+    @dg.asset(**COMMON, kinds={"onnx"})
+    def onnx_model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        """The ONNX model to size, with one image input and a dynamic batch."""
+        from mtk_assets.engine.choose import find_model
+
+        with reported(context):
+            model = find_model(settings, context.resources.hub)
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of([model.digest, model.height, model.width])),
+            metadata={
+                "model": model.label,
+                "input": f"{model.input_name}: batch x 3 x {model.height} x {model.width}, {model.dtype}",
+                "weights": model.weights,
+            },
+        )
+
+    @dg.asset(**heavy, deps=[onnx_model])
+    def dynamic_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        """An engine that takes any batch up to its largest, so that the search need not build one for each."""
+        with reported(context):
+            chain = _chain(context, settings)
+            engine = chain.dynamic_engine()
+            metadata = _engine_metadata(context, chain, engine)
+        # bs_opt may widen an engine that mtk built, which is no reason to measure again.
+        version = engine.digest if engine.supplied else digest_of(chain.dynamic.recipe)
+        return dg.MaterializeResult(data_version=dg.DataVersion(version), metadata=metadata)
+
+    @dg.asset(**heavy, deps=[dynamic_engine], check_specs=[ONE_STREAM])
+    def bs_opt(context: dg.AssetExecutionContext, config: Measuring) -> dg.MaterializeResult:
+        """The most streams, batched one frame from each, at which every stream holds the target frame rate."""
+        from mtk_assets.engine.chain import PLOT, PROFILE
+
+        with reported(context):
+            chain = _chain(context, settings)
+            saved = None if config.again else chain.saved_profile()
+            profile = saved if saved and saved.bs_opt else chain.measure_profile()  # a miss gets another chance
+            files = {"profile": _kept(context, chain.root / PROFILE), "picture": _kept(context, chain.root / PLOT)}
+        picture = base64.b64encode(chain.store.read(PLOT)).decode()
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on])),
+            metadata={
+                "bs_opt": profile.bs_opt,
+                "backend": profile.backend,
+                "model": chain.backend.model.label,
+                "verdict": " ".join([profile.verdict, *profile.notes]),
+                "stopped_by": profile.stopped_by,
+                "fps_per_stream": round(profile.fps_per_stream, 2),
+                "images_per_second": round(profile.images_per_second, 1),
+                "plot": dg.MetadataValue.md(f"![The probes and pipeline runs](data:image/png;base64,{picture})"),
+                "details": dg.MetadataValue.json(profile.model_dump(mode="json")),
+                "reused": profile is saved,
+                **files,
+            },
+            check_results=[
+                dg.AssetCheckResult(passed=profile.bs_opt > 0, severity=missed_rate, description=profile.verdict)
+            ],
+        )
+
+    @dg.asset(**heavy, deps=[bs_opt], check_specs=[FRAME_RATE, OUTPUTS])
+    def production_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        """The engine to deploy, with its batch fixed at bs_opt."""
+        from mtk_assets.engine.chain import REPORT
+
+        with reported(context):
+            chain = _chain(context, settings)
+            production = chain.production(chain.saved_profile() or chain.measure_profile(), reuse=True)
+            metadata = _engine_metadata(context, chain, production.engine)
+            metadata["report"] = _kept(context, chain.root / REPORT)
+        checks: list[tuple[dg.AssetCheckSpec, Any, dg.AssetCheckSeverity]] = [
+            (FRAME_RATE, production.frame_rate, missed_rate),
+            (OUTPUTS, production.outputs, dg.AssetCheckSeverity.ERROR),
+        ]
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(production.engine.digest),
+            metadata=metadata,
+            check_results=[
+                dg.AssetCheckResult(
+                    check_name=spec.name,
+                    passed=check.passed,
+                    severity=severity,
+                    description=check.summary,
+                    metadata={"model": production.model, **check.model_dump(exclude={"passed", "summary"})},
+                )
+                for spec, check, severity in checks
+            ],
+        )
+
+    return [onnx_model, dynamic_engine, bs_opt, production_engine]
+
+
+def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> "Chain":
+    from mtk_assets.engine.chain import Chain
+    from mtk_assets.engine.choose import Tools, find_model
+
+    resources = context.resources
+    tools = Tools(resources.tensorrt, resources.deepstream, resources.onnx_runtime)
+    store = Store(resources.storage.root)
+    # The tools need files on this machine. With remote storage they work in the cache, and results are copied.
+    root = Path(store.root) if store.on_disk else user_cache() / "engines" / digest_of(store.location)[:16]
+    return Chain(find_model(settings, resources.hub), settings, tools, root)
+
+
+def _kept(context: dg.AssetExecutionContext, file: Path) -> dg.MetadataValue:
+    """Where users find one of this asset's files."""
+    store = Store(context.resources.storage.location(file.parent.name))
+    if not store.on_disk:
+        store.write(file.name, file.read_bytes())
+    return dg.MetadataValue.path(store.where(file.name))
+
+
+def _engine_metadata(context: dg.AssetExecutionContext, chain: "Chain", engine: "Engine") -> dict[str, Any]:
+    return {
+        "engine": dg.MetadataValue.path(engine.path) if engine.supplied else _kept(context, engine.path),
+        "backend": chain.backend.name,
+        "model": chain.backend.model.label,
+        "max_batch": engine.max_batch,
+        "precision": engine.precision,
+        "supplied": engine.supplied,
+        "tools": chain.backend.tools,
+        "hardware": chain.backend.hardware,
+    }

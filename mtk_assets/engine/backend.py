@@ -1,0 +1,75 @@
+"""What the search needs from a back end."""
+
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from mtk_assets.engine.clip import Clip
+from mtk_assets.engine.model import Model, Outputs
+from mtk_assets.engine.search import Run
+from mtk_assets.engine.settings import BackendName
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where a back end leaves the logs and configs of its runs."""
+
+    logs: Path
+    configs: Path
+    stage: str = "sweep"  # part of each file's name
+    errors: Path | None = None  # the pipelines' stderr, if not among the logs
+
+    @property
+    def error_log(self) -> Path:
+        return self.errors or self.logs / f"ds_{self.stage}_gst_errors.log"
+
+    def prepare(self) -> "Workplace":
+        for folder in (self.logs, self.configs, self.error_log.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        return self
+
+
+class Backend(Protocol):
+    """One model and one clip, on one kind of hardware."""
+
+    name: BackendName
+    suffix: str  # of an engine file
+    fps_allowance: float  # the defaults of these two settings
+    output_tolerance: float
+
+    model: Model
+    clip: Clip
+    precision: str  # of the engines that it builds
+    tools: dict[str, str]  # their versions
+    hardware: dict[str, str]
+    builder: dict[str, str]  # all that an engine depends on besides the model
+    pipeline: dict[str, str]  # all else that the measured rate depends on
+
+    def start(self, place: Workplace) -> list[str]:
+        """Get ready to run pipelines. Returns what a reader of their rates should know."""
+
+    def build(self, engine: Path, smallest: int, largest: int, caches: Path) -> None:
+        """Write an engine for batches from `smallest` to `largest`."""
+
+    def largest_batch(self, engine: Path) -> int:
+        """The limit of an engine that mtk did not build."""
+
+    def probe(self, engine: Path, batch: int, place: Workplace) -> float:
+        """Batches a second, of the engine alone."""
+
+    def run(self, engine: Path, streams: int, place: Workplace) -> Run:
+        """Run the pipeline. A crash or a hang is a fault in the result, and a wrong set-up is raised."""
+
+    def infer(self, engine: Path, inputs: np.ndarray) -> Outputs: ...
+
+
+def processor(cores: int) -> dict[str, str]:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return {"cpu": name, "cores": str(cores), "system": f"{platform.system()} {platform.machine()}"}

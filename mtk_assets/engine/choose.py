@@ -1,0 +1,84 @@
+"""From settings and tools to a model and a back end."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mtk_assets.checkpoints.find import ModelHub, find_checkpoint
+from mtk_assets.demo.shufflenet import SHUFFLENET
+from mtk_assets.engine.backend import Backend, processor
+from mtk_assets.engine.clip import open_clip
+from mtk_assets.engine.cpu import CpuBackend
+from mtk_assets.engine.model import Model, UnknownOperator, read_model, require_any_batch
+from mtk_assets.engine.nvidia import NvidiaBackend
+from mtk_assets.engine.settings import BackendName, EngineSettings
+from mtk_assets.engine.trtexec import Trtexec
+from mtk_assets.errors import InputError
+from mtk_assets.settings import STAND_IN
+
+if TYPE_CHECKING:
+    from mtk_resources import DeepStream, OnnxRuntime, TensorRT
+
+log = logging.getLogger(__name__)
+
+NVIDIA_ONLY = ("dynamic_engine", "template", "parser", "labels")
+
+
+@dataclass(frozen=True)
+class Tools:
+    tensorrt: "TensorRT"
+    deepstream: "DeepStream"
+    onnx_runtime: "OnnxRuntime"
+
+    def missing_for_nvidia(self) -> list[str]:
+        absent = {
+            self.tensorrt.trtexec or "trtexec": not self.tensorrt.program(),
+            self.deepstream.gst_launch or "gst-launch-1.0": not self.deepstream.program(),
+            "DeepStream's nvinfer plugin": self.deepstream.lacks("nvinfer"),
+        }
+        return [name for name, is_absent in absent.items() if is_absent]
+
+
+def backend_name(settings: EngineSettings, tools: Tools) -> BackendName:
+    """A setting that only the NVIDIA back end can honour asks for that back end."""
+    given = [name for name in NVIDIA_ONLY if getattr(settings, name)]
+    if settings.backend == "cpu":
+        if given:
+            raise InputError(f"engine.{given[0]}", "is for the NVIDIA back end, but the back end is cpu.")
+        return "cpu"
+    if not (missing := " or ".join(tools.missing_for_nvidia())):
+        return "nvidia"
+    if settings.backend == "nvidia" or given or tools.tensorrt.trtexec or tools.deepstream.gst_launch:
+        raise InputError(
+            "the NVIDIA back end",
+            f"cannot find {missing}. Install TensorRT and DeepStream, or set engine.trtexec and engine.gst_launch. "
+            "`mtk engine profile --backend cpu` needs neither.",
+        )
+    log.info("Using the CPU back end: cannot find %s.", missing)
+    return "cpu"
+
+
+def find_model(settings: EngineSettings, hub: ModelHub) -> Model:
+    assert settings.model
+    if settings.model == STAND_IN:
+        return read_model(find_checkpoint(STAND_IN, None, SHUFFLENET, hub).files[0], settings)
+    return read_model(Path(settings.model), settings)
+
+
+def vet_model(model: Model, tools: Tools, backend: BackendName) -> None:
+    try:
+        require_any_batch(model, tools.onnx_runtime)
+    except UnknownOperator as error:
+        if backend == "cpu":
+            raise
+        log.warning("%s TensorRT may, but there will be no outputs to compare its own with.", error)
+
+
+def open_backend(model: Model, settings: EngineSettings, tools: Tools) -> Backend:
+    assert settings.video
+    clip = open_clip(settings.video)
+    if backend_name(settings, tools) == "cpu":
+        return CpuBackend(model, clip, tools.onnx_runtime, settings.hang_seconds)
+    trtexec, host = Trtexec(tools.tensorrt, settings.hang_seconds), processor(tools.onnx_runtime.cores())
+    return NvidiaBackend(model, clip, settings, trtexec, tools.deepstream, host)

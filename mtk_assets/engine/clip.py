@@ -1,0 +1,82 @@
+"""The video that every stream plays."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from mtk_assets.digests import file_digest
+from mtk_assets.errors import InputError, brief
+from mtk_assets.media.container import open_container
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Clip:
+    path: Path
+    digest: str
+    container: str  # FFmpeg's names, as is the codec's
+    codec: str
+    width: int
+    height: int
+    declared_frames: int  # 0 if the header does not say
+
+    @cached_property
+    def frames(self) -> int:
+        """Counted by decoding, since a file that was cut short keeps its header."""
+        count = sum(1 for _ in self._decode(threads=0))
+        if count < 0.99 * self.declared_frames:
+            log.warning("%s: only %d of its %d frames can be decoded.", self.path, count, self.declared_frames)
+        return count
+
+    def require_frames(self, count: int) -> None:
+        if (found := sum(1 for _ in islice(self._decode(threads=1), count))) < count:
+            raise InputError(self.path, f"has too few frames that can be decoded: {found}, and timing needs {count}.")
+
+    def images(self, height: int, width: int) -> Iterator[np.ndarray]:
+        """Each frame as uint8 (height, width, 3), decoded and scaled on the calling thread alone."""
+        scaler = VideoReformatter()
+        for frame in self._decode(threads=1):
+            yield scaler.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+
+    def different_images(self, count: int, height: int, width: int) -> np.ndarray:
+        """Frames from across the clip, each shifted and tinted in its own way, so that even a still clip varies."""
+        step = max(1, min(self.frames, 600) // count)
+        frames = list(islice(self.images(height, width), 0, step * count, step))
+        random = np.random.default_rng(0)
+        images = np.empty((count, height, width, 3), np.uint8)
+        for row in range(count):
+            shifted = np.roll(frames[row % len(frames)], random.integers((height, width)), axis=(0, 1))
+            images[row] = shifted * random.uniform(0.4, 0.8, 3) + random.uniform(0, 50, 3)
+        return images
+
+    def _decode(self, threads: int) -> Iterator[av.VideoFrame]:
+        with open_container(self.path) as container:
+            stream = container.streams.best("video")
+            assert isinstance(stream, av.VideoStream)
+            stream.thread_count = threads
+            for packet in container.demux(stream):
+                with contextlib.suppress(av.InvalidDataError):  # a player skips a damaged frame too
+                    yield from packet.decode()
+
+
+def open_clip(path: Path) -> Clip:
+    try:
+        with open_container(path) as container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise InputError(path, "has no video that can be decoded.")
+            kind, codec = container.format.name, stream.codec_context.codec.canonical_name
+            clip = Clip(path, file_digest(path), kind, codec, stream.width, stream.height, stream.frames)
+    except OSError as error:
+        raise InputError(path, f"cannot be read: {brief(error)}.") from None
+    clip.require_frames(2)
+    return clip

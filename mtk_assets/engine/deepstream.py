@@ -1,0 +1,84 @@
+"""The DeepStream pipeline's command line, and the judgement of its output."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mtk_assets.engine.clip import Clip
+from mtk_assets.engine.search import Run
+from mtk_assets.errors import InputError, MtkError
+
+if TYPE_CHECKING:
+    from mtk_resources import Finished
+
+DEMUXERS = {"mov": "qtdemux", "matroska": "matroskademux"}
+PARSERS = {"h264": "h264parse", "hevc": "h265parse"}
+MIN_FRAMES, GOOD_FRAMES = 30, 300  # some are already queued when the clock starts
+
+# Faults that no smaller number of streams would cure.
+_WRONG_SET_UP = {
+    r"erroneous pipeline": "Check that DeepStream's plugins are installed: gst-inspect-1.0 nvinfer.",
+    r"Backend has maxBatchSize|Trying to create engine from model files": (
+        "nvinfer refused the engine. It must come from DeepStream's own TensorRT version, and fit the config."
+    ),
+    r"Failed to parse config|Could not open custom lib": "Check the template and the parser library.",
+    r"Failed to parse bboxes": "The parser does not fit the model's outputs.",
+    r"Interrupt: Stopping pipeline": "The pipeline was interrupted.",
+}
+_ERROR_LINE = r"^(?:ERROR\b|\*\* ERROR\b|\S+ +\d+ +\S+ +ERROR +nvinfer\b).*"
+
+
+def muxer() -> list[str]:
+    if os.environ.get("USE_NEW_NVSTREAMMUX") == "yes":  # that one does not scale, and has no such properties
+        return ["batched-push-timeout=-1"]
+    return ["width=1280", "height=720", "batched-push-timeout=-1"]
+
+
+def source_elements(clip: Clip) -> tuple[str, str]:
+    demuxer, parser = DEMUXERS.get(clip.container.partition(",")[0]), PARSERS.get(clip.codec)
+    if not (demuxer and parser):
+        cause = f"is {clip.codec} in {clip.container}, but the pipeline takes H.264 or H.265 in MP4, MOV or Matroska."
+        raise InputError(clip.path, cause)
+    return demuxer, parser
+
+
+def command(clip: Clip, streams: int, config: Path) -> list[str]:
+    """gst-launch's arguments. -f lets a segmentation fault end the process, which would otherwise spin."""
+    demuxer, parser = source_elements(clip)
+    arguments = ["-e", "-f", "-v"]
+    for index in range(streams):
+        arguments += ["filesrc", f"location={_quoted(clip.path)}"]
+        arguments += f"! {demuxer} ! queue ! {parser} ! queue ! nvv4l2decoder ! queue ! mux.sink_{index}".split()
+    arguments += ["nvstreammux", "name=mux", f"batch-size={streams}", *muxer(), "!", "queue", "!"]
+    arguments += ["nvinfer", f"config-file-path={_quoted(config)}"]
+    return arguments + "! queue ! fakesink name=out sync=false silent=false".split()
+
+
+def _quoted(path: Path) -> str:
+    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", str(path)))
+
+
+def judge(done: "Finished", streams: int, frames: int) -> Run:
+    """A rate, only for a run that took the whole clip to its end. The tool's own clock leaves start-up out."""
+    for pattern, advice in _WRONG_SET_UP.items():
+        if line := re.search(f"^.*?(?:{pattern}).*", done.log, re.MULTILINE):
+            raise MtkError(f"The pipeline cannot be measured: {_message(line[0])}. {advice}")
+
+    batches = done.out.count("last-message = chain")
+    clock = re.search(r"^Execution ended after (\d+):(\d+):(\d+\.\d+)", done.out, re.MULTILINE)
+    seconds = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3]) if clock else 0
+    if error := re.search(_ERROR_LINE, done.log, re.MULTILINE):
+        return Run(streams, fault=_message(error[0]))
+    if done.code != 0:
+        return Run(streams, fault=done.ending)
+    if "Got EOS from element" not in done.out or not seconds:
+        return Run(streams, fault="it stopped before the end of the clip")
+    if batches < 0.99 * frames:
+        return Run(streams, fault=f"only {batches} of {frames} batches came out")
+    return Run(streams, min(batches, frames) / seconds)
+
+
+def _message(line: str) -> str:
+    """A log line without nvinfer's long prefix."""
+    return re.sub(r"^.*\[UID = \d+\]: ", "", line).strip(". \r")

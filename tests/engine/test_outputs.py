@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from mtk_assets.engine.clip import open_clip
+from mtk_assets.engine.outputs import compare
+
+WANTED = np.array([[1.0, -10.0], [2.0, 4.0], [3.0, 5.0]])
+
+
+def compared(outputs, wanted=WANTED):
+    return compare(outputs, [{"out": row[None]} for row in wanted], tolerance=0.02)
+
+
+@pytest.mark.parametrize(("change", "passed"), [(0.19, True), (0.21, False)])
+def test_the_error_is_a_share_of_the_largest_value_and_names_its_row(change, passed):
+    got = WANTED.copy()
+    got[2, 0] += change
+
+    check = compared({"out": got})
+
+    assert (check.passed, check.error) == (passed, pytest.approx(change / 10))
+    assert "row 2" in check.summary
+
+
+@pytest.mark.parametrize(
+    "outputs", [{"other": WANTED}, {"out": WANTED[:1]}, {"out": WANTED[:, :1]}, {"out": WANTED * np.inf}]
+)
+def test_outputs_that_cannot_be_compared_fail(outputs):
+    assert not compared(outputs).passed
+
+
+def test_it_says_when_the_model_ignores_its_input():
+    check = compared({"out": np.ones((3, 2))}, np.ones((3, 2)))
+
+    assert check.passed
+    assert "mixed rows would not show" in check.summary
+
+
+def test_there_can_be_more_different_images_than_frames(clip):
+    images = open_clip(clip).different_images(400, 16, 16)
+
+    assert len({image.tobytes() for image in images}) == 400
