@@ -5,6 +5,7 @@ import dagster as dg
 from mtk_assets.config import Config
 from mtk_assets.cosmos.assets import video_assets
 from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.engine.assets import engine_assets, engine_resources
 from mtk_assets.whispervq.assets import speech_assets
 from mtk_resources import Gpu, Hub, Storage
 
@@ -15,11 +16,13 @@ def build_definitions(config: Config) -> dg.Definitions:
         assets=[
             *video_assets(config.video),
             *speech_assets(config.speech),
+            *engine_assets(config.engine),
         ],
         resources={
             "storage": Storage(**config.storage.model_dump()),
             "gpu": Gpu(**config.gpu.model_dump()),
             "hub": Hub(**config.hub.model_dump()),
+            **engine_resources(config.engine),
         },
         # A process for each step would import Dagster and torch again each time.
         executor=dg.in_process_executor,

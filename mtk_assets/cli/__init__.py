@@ -18,6 +18,8 @@ COMMANDS = [
     "status",
     "cosmos",
     "whispervq",
+    "engine",
+    "doctor",
 ]
 
 
