@@ -1,0 +1,65 @@
+"""mtk dataset export | preview"""
+
+import argparse
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+from mtk_assets.config import KEYS, load_config
+from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def register(commands: Any) -> None:
+    dataset = commands.add_parser("dataset", help="pack token tables for training, and look at the result")
+    actions = dataset.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    export = actions.add_parser("export", help="write token tables as a checked Megatron-Energon dataset")
+    export.add_argument("--video", metavar="TABLE", help="made by `mtk cosmos tokenize`")
+    export.add_argument("--speech", metavar="TABLE", help="made by `mtk whispervq tokenize`")
+    export.add_argument("--out", required=True, metavar="DIR", help="becomes a link to a version in DIR.versions")
+    export.add_argument("--val-share", type=float, metavar="SHARE", help="of the sources (default: 0.02)")
+    export.add_argument("--max-tokens", type=int, metavar="N", help="in a sample, without its text (default: 1920)")
+    export.add_argument("--text", action=argparse.BooleanOptionalAction, help="read .txt and metadata (default: on)")
+    export.add_argument("--text-column", metavar="NAME", help="the metadata's column of text")
+    export.add_argument("--media", action=argparse.BooleanOptionalAction, help="store the sources too (default: off)")
+    export.set_defaults(run=_export)
+
+    preview = actions.add_parser("preview", help="show the first samples, as AVLMDataModule loads them")
+    preview.add_argument("dataset", nargs="?", type=Path, metavar="DIR", help="default: the energon_dataset asset")
+    preview.add_argument("--split", default="train", help="default: train")
+    preview.add_argument("-n", "--samples", type=int, default=3, metavar="N", help="default: 3")
+    preview.add_argument("--full", action="store_true", help="show every id")
+    preview.set_defaults(run=_preview)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from mtk_assets.dataset.export import export
+    from mtk_assets.dataset.format import STREAMS
+    from mtk_assets.tables.table import Table
+
+    tables = {stream: Table(location) for stream in STREAMS if (location := getattr(args, stream))}
+    if not tables:
+        raise InputError("dataset export", "needs --video TABLE, --speech TABLE or both.")
+    settings = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS}).training
+    assert settings.out
+    made = export(tables, settings.out, settings)
+    print(json.dumps({**made.summary, "digest": made.info.digest, "folder": str(made.folder)}))
+
+
+def _preview(args: argparse.Namespace) -> None:
+    if args.samples < 0:
+        raise InputError("--samples", "cannot be negative.")
+    if args.dataset is None:
+        config = config_or_demo()
+        args.dataset = config.training.out or Path(config.storage.root, "energon_dataset")
+    from mtk_assets.dataset.preview import preview
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: log.warning("%s", message)
+        for text in preview(args.dataset, args.split, args.samples, args.full):
+            print(text)

@@ -1,0 +1,25 @@
+"""From token tables to training batches: export to Megatron-Energon's format, and load from it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mtk_assets.dataset.module import AVLMDataModule
+    from mtk_assets.dataset.raw_encoder import AVLMSampleConfig
+    from mtk_assets.dataset.vocabulary import Vocabulary, add_media_tokens
+
+__all__ = ["AVLMDataModule", "AVLMSampleConfig", "Vocabulary", "add_media_tokens"]
+
+_HOMES = {
+    "AVLMDataModule": "module",
+    "AVLMSampleConfig": "raw_encoder",
+    "Vocabulary": "vocabulary",
+    "add_media_tokens": "vocabulary",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that reading the settings imports no torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

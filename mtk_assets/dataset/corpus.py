@@ -1,0 +1,165 @@
+"""Decide what goes into a dataset: which video belongs with which speech, with what text, in which split."""
+
+import hashlib
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from mtk_assets.dataset.format import STREAMS, Spelling, Stream
+from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.texts import NO_TEXT, Texts, without_suffix
+from mtk_assets.errors import InputError
+from mtk_assets.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+RECIPE_NAMES: dict[Stream, str] = {"video": "cosmos", "speech": "whispervq"}
+
+
+@dataclass(frozen=True)
+class Track:
+    """One source's rows in one table."""
+
+    ids: np.ndarray  # video: (chunks, t, h, w). speech: (ids,)
+    starts: np.ndarray  # seconds, for each chunk or id
+    end: float
+
+
+class Tokens:
+    """The version of a token table that was newest when this was made."""
+
+    def __init__(self, stream: Stream, table: Table) -> None:
+        self.stream, self.table, self.manifest = stream, table, table.manifest()
+        self.recipe, self.root = self.manifest.recipe, Path(self.manifest.source_root)
+        if self.recipe.name != RECIPE_NAMES[stream]:
+            cause = f"is a {self.recipe.name} table, but {stream} needs a {RECIPE_NAMES[stream]} table."
+            raise InputError(table.store.location, cause)
+        self.size = self.recipe.codebook_size or 0
+        if not 0 < self.size <= 2**16:
+            raise InputError(table.store.location, f"has {self.size} codes, but a dataset stores ids in 16 bits.")
+        self.names: dict[str, list[str]] = defaultdict(list)  # by digest, sorted
+        self.lengths: dict[str, int] = {}  # in ids, by digest
+        for row in table.sources(self.manifest).select(["source", "digest", "ids"]).to_pylist():
+            if row["ids"]:
+                self.names[row["digest"]].append(row["source"])
+                self.lengths[row["digest"]] = row["ids"]
+
+    def tracks(self) -> Iterator[tuple[str, Track]]:
+        """Each digest's track, holding one part of the table at a time."""
+        for part in self.table.parts(self.manifest):
+            first = 0
+            keys = zip(part["digest"].to_pylist(), part["source"].to_pylist(), strict=True)
+            for (digest, source), run in groupby(keys):
+                rows = part.slice(first, len(list(run)))
+                first += len(rows)
+                if digest in self.lengths and source == self.names[digest][0]:
+                    each, starts = rows["ids"].to_numpy(), rows["start"].to_numpy()
+                    ids, end = np.concatenate(each), float(starts[-1]) + rows["duration"][-1].as_py()
+                    if not 0 <= ids.min() <= ids.max() < self.size:
+                        raise InputError(self.table.store.location, f"{source} has ids outside its codebook.")
+                    if self.stream == "video":
+                        ids = ids.reshape(len(rows), *rows["grid"][0].as_py())
+                    else:
+                        rates = self.recipe.preprocessing
+                        step = int(rates["samples_per_id"]) / int(rates["sample_rate"])
+                        starts = np.concatenate(
+                            [t + step * np.arange(len(row)) for t, row in zip(starts, each, strict=True)]
+                        )
+                    yield digest, Track(ids.astype(np.uint16), starts, end)
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A video, a recording, or the two together."""
+
+    digests: dict[Stream, str]
+    names: dict[Stream, str]
+    text: str
+
+    @property
+    def lead(self) -> Stream:
+        return "video" if "video" in self.digests else "speech"
+
+    @property
+    def digest(self) -> str:
+        return self.digests[self.lead]
+
+    @property
+    def separate_sound(self) -> bool:
+        return len(set(self.digests.values())) > 1
+
+    def key(self, window: int) -> str:
+        return f"{self.digest[:32]}-{window:05d}"
+
+
+def hashed(purpose: str, name: str) -> int:
+    """A number below 2**64 that depends on nothing else, so no other file can move it."""
+    return int.from_bytes(hashlib.sha256(f"{purpose} {name}".encode()).digest()[:8])
+
+
+class Corpus:
+    def __init__(self, tables: Mapping[Stream, Table], settings: TrainingSettings) -> None:
+        self.settings = settings
+        self.tokens = {stream: Tokens(stream, tables[stream]) for stream in STREAMS if stream in tables}
+        self.spelling = spelling_for({stream: tokens.size for stream, tokens in self.tokens.items()}, settings)
+        for tokens in self.tokens.values():
+            if (settings.text or settings.media) and not tokens.root.is_dir():
+                cause = f"is where {tokens.table.store.location} was made from, and is gone. Is it mounted?"
+                raise InputError(tokens.root, cause if settings.media else f"{cause} {NO_TEXT}")
+
+        self.counts: Counter[str] = Counter()
+        texts = Texts(settings.text_column)
+        self.clips = [self._clip(digests, texts) for digests in self._pairs()]
+        if not self.clips:
+            raise InputError(" and ".join(t.table.store.location for t in self.tokens.values()), "no ids to export.")
+        if unused := texts.unused():
+            self.counts["metadata_rows_unused"] = len(unused)
+            log.warning("%d metadata rows name a file that has no tokens, such as %s.", len(unused), unused[0])
+
+    def split(self, clip: Clip) -> str:
+        return "val" if hashed("split", clip.digest) < self.settings.val_share * 2**64 else "train"
+
+    def _clip(self, digests: dict[Stream, str], texts: Texts) -> Clip:
+        names = {stream: self.tokens[stream].names[digest] for stream, digest in digests.items()}
+        places = [(self.tokens[stream].root, name) for stream in names for name in names[stream]]
+        found = [text for place in places if self.settings.text and (text := texts.find(*place))]
+        self.counts["duplicates"] += len({root / name for root, name in places}) - len(set(digests.values()))
+        self.counts["texts_in_conflict"] += len(set(found)) > 1
+        return Clip(digests, {stream: names[stream][0] for stream in names}, found[0] if found else "")
+
+    def _pairs(self) -> Iterator[dict[Stream, str]]:
+        """A video takes its own sound track, or else a sound file of its name. Each digest is used once."""
+        videos, sounds = (self.tokens[stream].lengths if stream in self.tokens else {} for stream in STREAMS)
+        free = set(sounds) - set(videos)
+        by_stem = defaultdict(list)
+        for digest in sorted(free):
+            for stem in self._stems("speech", digest):
+                by_stem[stem].append(digest)
+        for digest in sorted(videos):
+            named = (sound for stem in self._stems("video", digest) for sound in by_stem.get(stem, ()) if sound in free)
+            sound = digest if digest in sounds else next(named, "")
+            free.discard(sound)
+            yield {"video": digest, "speech": sound} if sound else {"video": digest}
+        for digest in sorted(free):
+            yield {"speech": digest}
+
+    def _stems(self, stream: Stream, digest: str) -> list[Path]:
+        """Side by side on the disk, or at the same place under each table's own folder."""
+        tokens = self.tokens[stream]
+        return [without_suffix(root / name) for root in (tokens.root, Path()) for name in tokens.names[digest]]
+
+
+def spelling_for(sizes: Mapping[Stream, int], settings: TrainingSettings) -> Spelling:
+    return Spelling(
+        sizes={stream: sizes.get(stream, 0) for stream in STREAMS},
+        markers={
+            "video": (settings.video_begin, settings.video_end),
+            "speech": (settings.speech_begin, settings.speech_end),
+        },
+        separator=settings.separator,
+    )

@@ -1,0 +1,81 @@
+"""The default task encoder, for token datasets, raw-media datasets and blends of the two."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+from megatron.energon import Cooker, TaskEncoder, stateless
+
+from mtk_assets.dataset.batches import IGNORE, Piece, Row, SampleError, collate, first_fit
+from mtk_assets.dataset.format import Window
+from mtk_assets.dataset.raw_encoder import RawEncoder
+from mtk_assets.dataset.raw_samples import from_crude
+from mtk_assets.dataset.vocabulary import Vocabulary
+from mtk_assets.errors import InputError, brief
+
+LossOn = Literal["all", "text", "media"]
+PIECE_MARK = "#"  # the second piece of the sample KEY is KEY#2
+
+
+@stateless
+def _as_it_is(sample: Any) -> Any:
+    return sample
+
+
+class AVLMTaskEncoder(TaskEncoder):
+    decoder = None  # every part arrives as bytes
+    cookers = (Cooker(_as_it_is, has_subflavors={"mtk_format": 1}), Cooker(from_crude))
+
+    def __init__(self, vocabulary: Vocabulary, raw: RawEncoder, seq_length: int, loss_on: LossOn, packed: bool) -> None:
+        self.vocabulary, self.raw = vocabulary, raw
+        self.seq_length, self.loss_on, self.packed = seq_length, loss_on, packed
+
+    @stateless
+    def encode_sample(self, sample: Any) -> Iterator[Row]:
+        is_window = isinstance(sample, dict)
+        fields = sample if is_window else {"__key__": sample.__key__, "__restore_key__": sample.__restore_key__}
+        key = fields["__key__"]
+        try:
+            pieces = self._pieces(key, Window.from_parts(sample)) if is_window else [self.raw.encode(sample)]
+        except InputError as error:
+            raise SampleError(f"sample {key}: {error}") from None
+        except (ValueError, KeyError, IndexError, TypeError, EOFError) as error:
+            raise SampleError(f"sample {key}: cannot be encoded: {brief(error)}.") from error
+        for piece in pieces:
+            yield Row([piece], fields["__restore_key__"])
+
+    def _pieces(self, key: str, window: Window) -> list[Piece]:
+        """Shift first and cut afterwards, so that no label is lost at a cut."""
+        text = np.array(self.vocabulary.text(window.text), np.int64)
+        blocks = [text, *(self.vocabulary.block(stream, ids) for stream, ids in window.blocks())]
+        sequence = np.concatenate([*blocks, [self.vocabulary.end]])
+        labels = sequence.copy()
+        if self.loss_on != "all":
+            labels[slice(len(text), None) if self.loss_on == "text" else slice(len(text))] = IGNORE
+
+        cuts, place = [0], 0
+        for block in blocks:
+            if len(block) > self.seq_length:
+                what, advice = ("text", "") if block is text else ("block", ", or export with a lower max_tokens")
+                cause = f"has a {what} of {len(block)} tokens, but seq_length is {self.seq_length}. Raise it{advice}."
+                raise InputError(window.source, cause)
+            if place + len(block) - cuts[-1] > self.seq_length:
+                cuts.append(place)
+            place += len(block)
+        return [
+            Piece(f"{key}{PIECE_MARK}{number}" if start else key, sequence[start:stop], labels[start + 1 : stop + 1])
+            for number, (start, stop) in enumerate(zip(cuts, [*cuts[1:], place], strict=True), 1)
+        ]
+
+    def select_samples_to_pack(self, samples: list[Row]) -> list[list[Row]]:
+        bins = first_fit([len(row.pieces[0].tokens) for row in samples], self.seq_length)
+        # In the order in which they came, or lengths would fall from each batch to the next.
+        return [[samples[index] for index in indices] for indices in sorted(bins)]
+
+    @stateless
+    def pack_selected_samples(self, samples: list[Row]) -> Row:
+        return Row([piece for row in samples for piece in row.pieces])
+
+    @stateless
+    def batch(self, samples: list[Row]) -> dict[str, Any]:
+        return collate(samples, self.vocabulary.pad, self.packed)

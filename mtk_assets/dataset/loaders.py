@@ -1,0 +1,130 @@
+"""Thin iterables round Energon's loader, and its state in a form that a checkpoint can hold.
+
+They are no DataLoaders: Lightning would stop a DataLoader's workers after `fit`, and asking for its state would hang.
+"""
+
+import dataclasses
+import io
+import pickle
+import sys
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from megatron.energon import SavableDataLoader, SavableDataset, get_savable_loader
+
+from mtk_assets.dataset.encoder import PIECE_MARK
+from mtk_assets.errors import InputError, brief
+
+
+def open_loader(dataset: SavableDataset, pin_memory: bool) -> SavableDataLoader:
+    # Energon's watchdog leaves a thread behind after each pass, and with no workers it would freeze the trainer's heap.
+    collect = {} if dataset.worker_config.num_workers else {"gc_collect_every_n_steps": 0}
+    loader = get_savable_loader(dataset, watchdog_timeout_seconds=None, **collect)
+    loader.pin_memory = pin_memory and torch.cuda.is_available()
+    return loader
+
+
+class Loader:
+    split_samples = 0  # how many of those yielded on this rank were longer than seq_length
+
+    def _count(self, batch: Any) -> None:
+        keys = batch.get("__keys__", ()) if isinstance(batch, dict) else ()
+        if count := sum(str(key).endswith(f"{PIECE_MARK}2") for key in keys):
+            if not self.split_samples:
+                cause = "Samples over seq_length are split between blocks. The loader's split_samples counts them."
+                warnings.warn(cause, stacklevel=3)
+            self.split_samples += count
+
+
+class OnePass(Loader):
+    """Each sample once, in order, from the start every time.
+
+    It has no length: splitting and packing change the number of batches, and Lightning would stop at a wrong one.
+    """
+
+    def __init__(self, start: Callable[[], SavableDataLoader] | None) -> None:
+        self._start = start
+
+    def __iter__(self) -> Iterator[Any]:
+        self.split_samples = 0
+        if self._start:
+            with closing(iter(self._start())) as batches:
+                for batch in batches:
+                    self._count(batch)
+                    yield batch
+
+
+class Resumable(Loader):
+    """Goes on from where it was. Without a length, Lightning would read one batch ahead and a resume would skip it."""
+
+    def __init__(self, loader: SavableDataLoader, length: int) -> None:
+        self._stop: weakref.finalize | None = None
+        self.restart(loader, length)
+
+    def restart(self, loader: SavableDataLoader, length: int) -> None:
+        if self._stop:
+            self._stop()
+        self.loader, self.length, self.batches = loader, length, 0
+        self._running: Generator[Any, None, None] | None = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:
+            if self._running is None:
+                self._running = iter(self.loader)
+                # Left to the garbage collector, its queues would close first, and each worker take 5 s to stop.
+                self._stop = weakref.finalize(self, self._running.close)
+            try:
+                batch = next(self._running)
+            except StopIteration:
+                self._running = None
+                return
+            self.batches += 1
+            self._count(batch)
+            yield batch
+
+    def save(self) -> torch.Tensor:
+        """As bytes, since `torch.load` with `weights_only` refuses Energon's classes."""
+        _Pickler(buffer := io.BytesIO(), protocol=4).dump(self.loader.save_state_rank())
+        return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
+
+    def restore(self, saved: torch.Tensor, batches: int) -> None:
+        try:
+            state = _Unpickler(io.BytesIO(saved.cpu().numpy().tobytes())).load()
+        except (pickle.UnpicklingError, EOFError, ValueError) as error:
+            raise InputError("the saved loader state", f"cannot be read: {brief(error)}.") from None
+        self.loader.restore_state_rank(state)
+        self.batches = batches
+        if state and self.loader.num_workers:
+            # Energon forgets the batches that a worker is to skip, so a state saved before it yields would repeat them.
+            self.loader._worker_sample_counters = [
+                (worker.state.sample_index if worker.state else 0) + worker.offset - 1 for worker in state.worker_states
+            ]
+
+
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, value: Any) -> np.ndarray | None:
+        return value.numpy() if isinstance(value, torch.Tensor) else None  # torch's own way nests a second pickle
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds only Energon's records and NumPy's arrays, so a checkpoint cannot run code."""
+
+    def persistent_load(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array)
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = getattr(sys.modules.get(module), name, None)
+        if module.startswith("numpy") and name in ("_reconstruct", "ndarray", "dtype", "scalar") and found:
+            return found
+        is_record = isinstance(found, type) and (dataclasses.is_dataclass(found) or issubclass(found, dict))
+        if is_record and found.__module__.startswith("megatron.energon.") and name.endswith(("State", "Checkpoint")):
+            return found
+        raise pickle.UnpicklingError(f"it names {module}.{name}, which is no part of a loader's state")

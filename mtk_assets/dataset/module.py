@@ -1,0 +1,247 @@
+"""The data module: Energon loaders for this rank, and the state from which they resume."""
+
+import logging
+import math
+import sys
+import warnings
+from functools import cached_property
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch.distributed as dist
+from megatron import energon
+from megatron.energon.flavors.webdataset.empty_dataset_error import EmptyDatasetError
+
+from mtk_assets.dataset.arguments import ENERGON_OPTIONS, TRAINING_ONLY, refuse_bad, warn_of_idle
+from mtk_assets.dataset.encoder import AVLMTaskEncoder, LossOn
+from mtk_assets.dataset.loaders import OnePass, Resumable, open_loader
+from mtk_assets.dataset.prepared import Prepared
+from mtk_assets.dataset.raw_encoder import AVLMSampleConfig, RawEncoder
+from mtk_assets.dataset.vocabulary import Vocabulary
+from mtk_assets.errors import InputError, brief
+
+if TYPE_CHECKING or find_spec("lightning"):
+    from lightning.pytorch import LightningDataModule as Base
+else:
+    Base = object
+
+log = logging.getLogger(__name__)
+
+STATE_VERSION = 1
+
+
+class AVLMDataModule(Base):
+    """Batches from a token dataset, a raw-media dataset or a metadataset. docs/training.md describes the arguments."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        tokenizer: Any = None,
+        audio_processor: Any = None,
+        image_processor: Any = None,
+        seq_length: int = 2048,
+        micro_batch_size: int = 1,
+        global_batch_size: int = 1,
+        num_workers: int = 1,
+        num_val_workers: int | None = None,
+        pin_memory: bool = True,
+        shuffle_buffer_size: int = 100,
+        max_samples_per_sequence: int | None = None,
+        multimodal_sample_config: AVLMSampleConfig | None = None,
+        task_encoder: energon.TaskEncoder | None = None,
+        decoder_seq_length: int | None = None,
+        packing_buffer_size: int | None = None,
+        validation_task_encoder: energon.TaskEncoder | None = None,
+        *,
+        loss_on: LossOn = "all",
+        skip_bad_samples: bool = False,
+        seed: int = 0,
+        data_parallel_group: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        self.path, self.tokenizer = path, tokenizer
+        self.audio_processor, self.image_processor = audio_processor, image_processor
+        self.seq_length, self.decoder_seq_length = seq_length, decoder_seq_length
+        self.micro_batch_size, self.global_batch_size = micro_batch_size, global_batch_size
+        self.num_workers = num_workers
+        self.num_val_workers = num_workers if num_val_workers is None else num_val_workers
+        self.pin_memory, self.packing_buffer_size = pin_memory, packing_buffer_size
+        self.shuffle_buffer_size, self.max_samples_per_sequence = shuffle_buffer_size, max_samples_per_sequence
+        self.multimodal_sample_config = multimodal_sample_config or AVLMSampleConfig()
+        self.loss_on, self.skip_bad_samples = loss_on, skip_bad_samples
+        self.seed, self.data_parallel_group = seed, data_parallel_group
+        self.kwargs = kwargs
+        self._prepared = Prepared(path)
+        refuse_bad(self, own_encoder=task_encoder is None)
+        warn_of_idle(self, self._prepared, own_encoder=task_encoder is None)
+        self.kwargs["auto_decode"] = False
+        self.task_encoder = task_encoder or self._default_encoder()
+        self.validation_task_encoder = validation_task_encoder or self.task_encoder
+        self._train: Resumable | None = None
+        self._val: OnePass | None = None
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """Its `size` is the number of embeddings that a model needs."""
+        return Vocabulary(self.tokenizer, self._prepared.spelling)
+
+    def datasets_provider(self, worker_config: energon.WorkerConfig, split: str = "val") -> energon.SavableDataset:
+        """Energon's dataset: endless and shuffled for "train", and one pass in order for any other split."""
+        if split != "train":
+            return self._one_pass(worker_config, split)
+        return energon.get_train_dataset(
+            **self._arguments(self.task_encoder, worker_config, training=True),
+            shuffle_buffer_size=self.shuffle_buffer_size,
+            max_samples_per_sequence=self.max_samples_per_sequence,
+        )
+
+    def train_dataloader(self) -> Resumable:
+        """It never ends. Its length is the batches that all ranks need for one pass, before packing or splitting."""
+        if self._train is None:
+            self._train = Resumable(*self._open_train())
+        return self._train
+
+    def val_dataloader(self) -> OnePass:
+        self._val = self._val or self.read_split("val")
+        return self._val
+
+    def test_dataloader(self) -> None:
+        return None
+
+    def read_split(self, split: str) -> OnePass:
+        """This rank's share of any split, read as validation is."""
+        if not sum(self._sizes(split)):
+            warnings.warn(f"{self.path}: the {split} split is empty, so its loader yields nothing.", stacklevel=2)
+            return OnePass(None)
+        workers = self._worker_config(self.num_val_workers)
+        return OnePass(lambda: open_loader(self._one_pass(workers, split), self.pin_memory))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every rank must call this, and each gets the state of all."""
+        train = self.train_dataloader()
+        workers = train.loader.worker_config
+        states = [train.save()] * workers.world_size
+        if workers.world_size > 1:
+            dist.all_gather_object(states, states[0], group=workers.data_parallel_group)
+        return {
+            "format_version": STATE_VERSION,
+            "dataloader_state": states,
+            "consumed_samples": train.batches * self.micro_batch_size * workers.world_size,
+            "dataset_versions": dict(self._prepared.versions),
+            "made_with": self._identity(self._prepared),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on from a saved state. If `path` has since been exported again, go back to the version that was read."""
+        trainer = getattr(self, "trainer", None)
+        if trainer is not None and trainer.state.fn not in (None, "fit"):
+            return  # Lightning restores it to validate too, which needs no place in the training data
+        if trainer is not None:  # it does not see that this module resumes the loader
+            warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
+        if state_dict.get("format_version") != STATE_VERSION:
+            raise InputError(self.path, "cannot resume: the state was not saved by this version of AVLMDataModule.")
+        then, prepared = state_dict["made_with"], self._prepared
+        if then["dataset digest"] != prepared.digest[:16]:
+            pins = {link: folder for link, folder in state_dict["dataset_versions"].items() if Path(folder).exists()}
+            prepared = Prepared(self.path, pins)
+        now = self._identity(prepared)
+        if changes := [
+            f"{name} was {then.get(name)} and is {now[name]}" for name in now if then.get(name) != now[name]
+        ]:
+            raise InputError(self.path, f"cannot resume exactly, because {'; '.join(changes)}.")
+        if prepared.digest != self._prepared.digest:
+            if prepared.spelling != self._prepared.spelling:
+                earlier = ", ".join(map(str, prepared.exports))
+                raise InputError(
+                    self.path, f"cannot resume: it now has other tokens. Give the earlier version, {earlier}."
+                )
+            warnings.warn(
+                f"{self.path} has changed. Resuming on the version that the state was saved with.", stacklevel=2
+            )
+            self._prepared = prepared
+
+        if self._train is not None:
+            self._train.restart(*self._open_train())
+        train = self.train_dataloader()
+        workers = train.loader.worker_config
+        batches = state_dict["consumed_samples"] // (self.micro_batch_size * workers.world_size)
+        train.restore(state_dict["dataloader_state"][workers.rank], batches)
+
+    def _identity(self, prepared: Prepared) -> dict[str, Any]:
+        """All that decides which batch comes next."""
+        names = "num_workers micro_batch_size seq_length shuffle_buffer_size max_samples_per_sequence".split()
+        return {
+            "dataset digest": prepared.digest[:16],
+            "world size": self._worker_config(0).world_size,
+            "Energon version": version("megatron-energon"),
+            **{name: getattr(self, name) for name in (*names, "packing_buffer_size", "seed")},
+            **{name: repr(self.kwargs.get(name)) for name in sorted(ENERGON_OPTIONS - {"part_filter"})},
+        }
+
+    def _default_encoder(self) -> AVLMTaskEncoder:
+        raw = RawEncoder(self.vocabulary, self.image_processor, self.multimodal_sample_config, self.seq_length)
+        return AVLMTaskEncoder(self.vocabulary, raw, self.seq_length, self.loss_on, bool(self.packing_buffer_size))
+
+    def _worker_config(self, workers: int) -> energon.WorkerConfig:
+        group, megatron = self.data_parallel_group, sys.modules.get("megatron.core.parallel_state")
+        if group is None and megatron and megatron.is_initialized():
+            group = megatron.get_data_parallel_group()
+        config = energon.WorkerConfig.default_worker_config(workers, group)
+        config.seed_offset = self.seed
+        config.global_error_handler = _log_skipped if self.skip_bad_samples else energon.reraise_exception
+        return config
+
+    def _arguments(self, encoder: Any, workers: energon.WorkerConfig, training: bool) -> dict[str, Any]:
+        return {
+            **{name: value for name, value in self.kwargs.items() if training or name not in TRAINING_ONLY},
+            **self._prepared.arguments(encoder, self.kwargs.get("dataset_config")),
+            "task_encoder": encoder,
+            "worker_config": workers,
+            "batch_size": self.micro_batch_size,
+            "packing_buffer_size": self.packing_buffer_size,
+        }
+
+    def _one_pass(self, workers: energon.WorkerConfig, split: str) -> energon.SavableDataset:
+        arguments = self._arguments(self.validation_task_encoder, workers, training=False)
+        return energon.get_val_dataset(**arguments, split_part=split)
+
+    def _sizes(self, split: str) -> list[int]:
+        """The samples that each blended dataset has in a split."""
+        workers = self._worker_config(0)
+        arguments = self._arguments(self.task_encoder, workers, training=False)
+        where = {name: arguments[name] for name in ("path", "dataset_config", "split_config") if name in arguments}
+        try:
+            loaded = energon.load_dataset(**where).get_datasets(training=False, split_part=split, worker_config=workers)
+        except EmptyDatasetError:
+            if len(self._prepared.versions) > 2:
+                raise InputError(self.path, f"blends a dataset whose {split} split is empty. Take it out.") from None
+            return [0]
+        except (AssertionError, KeyError, ValueError, OSError, ImportError) as error:
+            if f"{split!r}" in str(error):  # the split is not even declared
+                return [0]
+            raise InputError(self.path, f"Energon cannot open it: {brief(error)}.") from error
+        return [len(each.dataset) for each in loaded.datasets]
+
+    def _open_train(self) -> tuple[energon.SavableDataLoader, int]:
+        sizes, ranks = self._sizes(self.kwargs.get("split_part", "train")), self._worker_config(0).world_size
+        if not sum(sizes):
+            raise InputError(self.path, "has no samples in its train split.")
+        if min(sizes) < ranks:
+            raise InputError(self.path, f"has {min(sizes)} training samples, too few for {ranks} ranks.")
+        if self.global_batch_size > 1 and self.global_batch_size % (self.micro_batch_size * ranks):
+            cause = f"is not a multiple of micro_batch_size {self.micro_batch_size} times {ranks} ranks."
+            raise InputError(f"global_batch_size {self.global_batch_size}", cause)
+        if (workers := min(self.num_workers, min(sizes) // ranks)) < self.num_workers:
+            cause = f"has only {min(sizes)} training samples, so each rank uses {workers} workers"
+            warnings.warn(f"{self.path}: {cause}, not {self.num_workers}.", stacklevel=3)
+        loader = open_loader(self.datasets_provider(self._worker_config(workers), "train"), self.pin_memory)
+        # The same on every rank, or their epochs would end at different steps.
+        length = self.kwargs.get("virtual_epoch_length") or math.ceil(sum(sizes) / (self.micro_batch_size * ranks))
+        return loader, length
+
+
+def _log_skipped(error: Exception, *_: Any) -> None:
+    log.warning("Skipped %s", error)

@@ -1,0 +1,132 @@
+"""Look at a prepared dataset, and tell Energon how to read it. Nothing is written into it."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from megatron.energon import TaskEncoder
+
+from mtk_assets.dataset.corpus import spelling_for
+from mtk_assets.dataset.encoder import AVLMTaskEncoder
+from mtk_assets.dataset.format import ARRAYS, INFO, META, STREAMS, Info, Spelling, read_info
+from mtk_assets.dataset.raw_samples import FIELDS, MediaFactory
+from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.digests import digest_of
+from mtk_assets.errors import InputError, brief
+from mtk_assets.store import Store
+
+
+class Prepared:
+    """A folder, or a metadataset's folders, with each link resolved once. `pins` holds links to earlier versions."""
+
+    def __init__(self, path: str | Path, pins: Mapping[str, str] | None = None) -> None:
+        self.given = str(path)
+        self.versions = dict(pins or {})  # the folder that each path led to
+        self.exports: dict[Path, Info] = {}
+        self.raw = False
+        self._identities: list[Any] = []
+        self._scratch = tempfile.TemporaryDirectory(prefix="mtk-")
+        self._look(self.given)
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self._identities)
+
+    @property
+    def spelling(self) -> Spelling:
+        spellings = [info.spelling for info in self.exports.values()]
+        if not spellings:
+            return spelling_for({}, TrainingSettings())
+        if any(spelling.markers != spellings[0].markers for spelling in spellings):
+            raise InputError(self.given, "blends exports that have different markers. Export them with the same.")
+        sizes = {stream: max(spelling.sizes[stream] for spelling in spellings) for stream in STREAMS}
+        return spellings[0].model_copy(update={"sizes": sizes})
+
+    def arguments(self, encoder: TaskEncoder, dataset_config: str | None) -> dict[str, str]:
+        """Energon's `path` and `dataset_config`, for mtk's own task encoder or for a user's."""
+        return self._entry({"path": self.given, "dataset_config": dataset_config}, Path(), encoder)
+
+    def _locate(self, path: str, base: Path) -> Path:
+        link = os.path.abspath(base / Path(path).expanduser())
+        return Path(self.versions.setdefault(link, os.path.realpath(link)))
+
+    def _look(self, path: str, base: Path = Path()) -> None:
+        if "://" in path:
+            self.raw = True
+            self._identities.append(path)
+        elif (place := self._locate(path, base)).suffix == ".yaml" and place.is_file():
+            self._identities.append(place.read_bytes().hex())
+            for entry in _entries(_read_yaml(place)):
+                self._look(entry["path"], place.parent)
+        elif (place / INFO).exists():
+            self.exports[place] = read_info(place)
+            self._identities.append(self.exports[place].digest)
+        elif any((place / META / name).exists() for name in (".info.json", ".info.yaml")):
+            self.raw = True
+            names = ("index.uuid", "split.yaml", "dataset.yaml", "sample_loader.py", ".info.yaml")
+            self._identities += [file.read_bytes().hex() for name in names if (file := place / META / name).exists()]
+        elif place.suffix != ".jsonl" or not place.is_file():
+            cause = f"has no {META} with an index" if place.exists() else "does not exist"
+            raise InputError(base / path, f"{cause}. Give a dataset made by `mtk dataset export` or `energon prepare`.")
+
+    def _entry(self, entry: dict[str, Any], base: Path, encoder: TaskEncoder) -> dict[str, Any]:
+        """A reference to a dataset, changed to name its resolved folder and a config that can be loaded."""
+        entry = {key: value for key, value in entry.items() if value is not None}
+        if "://" in entry["path"]:
+            return entry
+        place = self._locate(entry["path"], base)
+        if place.is_dir():
+            config = self._config(place, entry.get("dataset_config"), encoder)
+            return entry | {"path": str(place)} | ({"dataset_config": self._write(config)} if config else {})
+        if place.suffix == ".yaml" and not {"aux", "join"} & _keys(blend := _read_yaml(place)):  # those stay in place
+            for inner in _entries(blend):
+                inner.update(self._entry(inner, place.parent, encoder))
+            return entry | {"path": self._write(blend)}
+        return entry | {"path": str(place)}
+
+    def _config(self, folder: Path, name: str | None, encoder: TaskEncoder) -> dict[str, Any] | None:
+        """What to read in place of the dataset's own config, if anything."""
+        own = isinstance(encoder, AVLMTaskEncoder)
+        if folder in self.exports and (own or (encoder.cookers and not name)):
+            crude = _read_yaml(folder / META / "crude.yaml")
+            # mtk's encoder would read the text and the stored media only to throw them away.
+            return crude | {"part_filter": ["json", *ARRAYS.values()]} if own else crude
+        config = _read_yaml(file := folder / META / (name or "dataset.yaml"))
+        sample_type = config.pop("sample_type", None)
+        if not isinstance(sample_type, dict) or not (own or sample_type.get("__module__", "").startswith("nemo.")):
+            return None
+        if unknown := [name for name in config.get("field_map", ()) if name not in FIELDS]:
+            raise InputError(file, f"field_map has {unknown[0]}, which is not one of {', '.join(FIELDS)}.")
+        return config | {"__module__": MediaFactory.__module__, "__class__": MediaFactory.__name__}
+
+    def _write(self, config: dict[str, Any]) -> str:
+        text, store = yaml.safe_dump(config, sort_keys=False), Store(self._scratch.name)
+        store.write(name := f"{digest_of(text)}.yaml", text.encode())
+        return store.path(name)
+
+
+def _read_yaml(file: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(file.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(file, f"cannot be read: {brief(error)}.") from None
+    if not isinstance(content, dict):
+        raise InputError(file, "is not a YAML mapping.")
+    return content
+
+
+def _mappings(node: Any) -> list[dict[str, Any]]:
+    if isinstance(node, dict):
+        return [node, *_mappings([value for key, value in node.items() if key not in ("aux", "subflavors")])]
+    return [mapping for child in node for mapping in _mappings(child)] if isinstance(node, list) else []
+
+
+def _entries(metadataset: dict[str, Any]) -> list[dict[str, Any]]:
+    return [mapping for mapping in _mappings(metadataset) if isinstance(mapping.get("path"), str)]
+
+
+def _keys(metadataset: dict[str, Any]) -> set[str]:
+    return {key for mapping in _mappings(metadataset) for key in mapping}

@@ -1,0 +1,63 @@
+"""Show a dataset's first samples as a model would get them."""
+
+import json
+import tarfile
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+
+from mtk_assets.dataset.check import WHOLE, samples
+from mtk_assets.dataset.format import INFO, Info, read_info
+from mtk_assets.dataset.module import AVLMDataModule
+from mtk_assets.dataset.raw_encoder import AUDIO_ID, IMAGE_ID
+from mtk_assets.dataset.vocabulary import BYTES, Vocabulary
+
+PLACEHOLDERS = {IMAGE_ID: "<image>", AUDIO_ID: "<audio>"}
+SHOWN_BLOCKS, SHOWN_IDS = 6, 3
+RAW_LENGTH = 10_000  # each of a raw video's frames is a token, and is held in memory
+
+
+def preview(path: Path, split: str, count: int, full: bool) -> Iterator[str]:
+    info = read_info(path) if (path / INFO).exists() else None
+    module = AVLMDataModule(path, seq_length=WHOLE if info else RAW_LENGTH, num_workers=0, pin_memory=False)
+    if info:
+        splits = " and ".join(f"{samples:,} {name}" for name, samples in info.samples.items())
+        weights = " The ids come from stand-in weights." if info.stand_in else ""
+        yield f"{path}: {splits} samples, from {info.counts['sources']:,} sources.{weights}"
+    places = dict(islice(_places(path, info, split), count)) if info else {}
+    for key, tokens in islice(samples(module, split), count):
+        lines = list(_lines(tokens.tolist(), module.vocabulary, full))
+        if not full and len(lines) > SHOWN_BLOCKS:
+            lines[SHOWN_BLOCKS:] = [f"... and {len(lines) - SHOWN_BLOCKS} more blocks"]
+        yield "\n  ".join([f"\n{key}: {places.get(key, '')}{len(tokens):,} tokens", *lines])
+
+
+def _places(folder: Path, info: Info, split: str) -> Iterator[tuple[str, str]]:
+    """Where each sample comes from, in the order in which they are read."""
+    for shard in (name for name in info.shards if name.startswith(f"{split}-")):
+        with tarfile.open(folder / shard) as tar:
+            for member in tar:
+                if member.name.endswith(".json") and (part := tar.extractfile(member)):
+                    facts = json.load(part)
+                    place = f"{facts['source']!r} from {facts['start']:.2f} to {facts['end']:.2f} s, "
+                    yield member.name.removesuffix(".json"), place
+
+
+def _lines(tokens: list[int], vocabulary: Vocabulary, full: bool) -> Iterator[str]:
+    """A line for each text, block and run of placeholders. Text is quoted, so it cannot pass for a token."""
+    ends = {end for _, end in vocabulary.markers.values()}
+    for kind, grouped in groupby(tokens, lambda token: PLACEHOLDERS.get(token, "text" if token < BYTES else "ids")):
+        run = list(grouped)
+        if kind == "text":
+            yield repr(vocabulary.decode(run))
+        elif kind != "ids":
+            yield f"{kind} x {len(run)}"
+        else:
+            start = 0
+            for stop in (place for place, token in enumerate(run, 1) if token in ends):
+                block, start = run[start:stop], stop
+                if full or len(block) <= SHOWN_IDS + 2:
+                    yield vocabulary.decode(block)
+                else:
+                    rest = f" ... {len(block) - 2 - SHOWN_IDS} more "
+                    yield vocabulary.decode(block[: SHOWN_IDS + 1]) + rest + vocabulary.decode(block[-1:])

@@ -1,0 +1,32 @@
+"""The [training] section of mtk.toml."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from mtk_assets.settings import LocalPath, Section
+
+CODE_VERSION = 1  # raised when the same tables would give other shards
+
+# Angle brackets set a token apart from ordinary text, and from the token before it.
+Marker = Annotated[str, Field(pattern=r"^<[^<>\s]+>$")]
+
+
+class TrainingSettings(Section):
+    out: LocalPath | None = Field(default=None, description="Where the dataset goes, if not under storage.root.")
+    val_share: float = Field(default=0.02, ge=0, lt=1, description="The share of sources held out for validation.")
+    max_tokens: int = Field(default=1920, ge=3, description="Ids and markers in one sample, without its text.")
+    text: bool = Field(default=True, description="Read text from .txt files, metadata.csv and metadata.jsonl.")
+    text_column: str | None = Field(default=None, description="The metadata's column of text, if it is not clear.")
+    media: bool = Field(default=False, description="Also store each source's own bytes.")
+    video_begin: Marker = Field(default="<cosmos>", description="The token before a chunk's ids.")
+    video_end: Marker = Field(default="</cosmos>", description="The token after them.")
+    speech_begin: Marker = Field(default="<|begin_of_audio|>", description="The token before a run of speech ids.")
+    speech_end: Marker = Field(default="<|end_of_audio|>", description="The token after it.")
+    separator: str = Field(default="", pattern=r"^\s*$", description="White space between spelled-out tokens.")
+
+    @model_validator(mode="after")
+    def _markers_differ(self) -> Self:
+        if len({self.video_begin, self.video_end, self.speech_begin, self.speech_end}) < 4:
+            raise ValueError("video_begin, video_end, speech_begin and speech_end must all differ")
+        return self

@@ -1,0 +1,120 @@
+"""Write a corpus as WebDataset shards whose bytes depend on nothing but their samples."""
+
+import hashlib
+import io
+import tarfile
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from tqdm import tqdm
+
+from mtk_assets.dataset.corpus import Clip, Corpus, Track, hashed
+from mtk_assets.dataset.format import Shard, Stream, Window
+from mtk_assets.dataset.windows import windows
+from mtk_assets.digests import digest_of
+from mtk_assets.errors import InputError
+from mtk_assets.media.sources import list_sources
+
+SHARD_BYTES = 256 * 2**20  # the most that a shard holds on average
+BYTES_PER_ID = 8
+
+
+class Spool:
+    """Tracks on disk. They arrive in the tables' order, and are needed in the shards'."""
+
+    def __init__(self, corpus: Corpus, file: IO[bytes]) -> None:
+        self.file = file
+        self.places: dict[tuple[Stream, str], tuple[int, float]] = {}
+        for stream, tokens in corpus.tokens.items():
+            for digest, track in tokens.tracks():
+                self.places[stream, digest] = file.tell(), track.end
+                np.save(file, track.ids)
+                np.save(file, track.starts)
+
+    def track(self, stream: Stream, digest: str) -> Track:
+        offset, end = self.places[stream, digest]
+        self.file.seek(offset)
+        return Track(np.load(self.file), np.load(self.file), end)
+
+
+def write_shards(corpus: Corpus, folder: Path) -> tuple[dict[str, Shard], Counter[str]]:
+    """Holds the ids of one shard in memory at a time. Returns the shards by name, and counts of what they hold."""
+    shards, counts, settings = {}, Counter[str](), corpus.settings
+    with tempfile.TemporaryFile(dir=folder) as file:
+        spool = Spool(corpus, file)
+        for name, clips in tqdm(_assign(corpus), desc="writing", unit=" shards", disable=None, delay=1, leave=False):
+            samples = []
+            for clip in clips:
+                tracks = {stream: spool.track(stream, digest) for stream, digest in clip.digests.items()}
+                made = windows(clip, tracks, settings.max_tokens, settings.media)
+                samples += [(clip.key(number), clip, window) for number, window in enumerate(made)]
+                counts.update({f"{stream}_ids": track.ids.size for stream, track in tracks.items()})
+                counts.update(
+                    sources=1,
+                    with_text=int(bool(made[0].text)),
+                    transcripts_left_out=int(clip.text != made[0].text),
+                    texts_like_tokens=int(bool(corpus.spelling.lookalike.search(made[0].text))),
+                )
+            samples.sort(key=lambda sample: hashed("order", sample[0]))
+            shards[name] = _write(folder / name, samples, corpus)
+    return shards, counts
+
+
+def _assign(corpus: Corpus) -> list[tuple[str, list[Clip]]]:
+    """A split's number of shards is a power of two, so until the split doubles a new source changes one shard."""
+    sizes = Counter[str]()
+    for clip in corpus.clips:
+        size = BYTES_PER_ID * sum(corpus.tokens[stream].lengths[digest] for stream, digest in clip.digests.items())
+        size += sum(file.stat().st_size for _, files, _ in _media(corpus, clip) for file in files)
+        sizes[corpus.split(clip)] += size
+    assigned = defaultdict(list)
+    for clip in corpus.clips:
+        split = corpus.split(clip)
+        count = 1 << (sizes[split] // SHARD_BYTES).bit_length()
+        assigned[f"{split}-{hashed('shard', clip.digest) % count:05d}.tar"].append(clip)
+    return sorted(assigned.items())
+
+
+def _media(corpus: Corpus, clip: Clip) -> Iterator[tuple[Path, dict[Path, str], str]]:
+    """Each source to store: its path, the part name for each of its files, and the digest that it must have."""
+    streams: dict[str, Stream] = (
+        {"media": clip.lead, "sound": "speech"} if clip.separate_sound else {"media": clip.lead}
+    )
+    for part, stream in streams.items() if corpus.settings.media else ():
+        path = corpus.tokens[stream].root / clip.names[stream]
+        if path.is_dir():
+            frames = [frame for source in list_sources(path, "video") if source.name == "." for frame in source.frames]
+            files = {frame: f"{part}.{number:06d}{frame.suffix.lower()}" for number, frame in enumerate(frames)}
+        else:
+            files = {path: part + path.suffix.lower()}
+        yield path, files, clip.digests[stream]
+
+
+def _write(path: Path, samples: list[tuple[str, Clip, Window]], corpus: Corpus) -> Shard:
+    with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as tar:
+        for key, clip, window in samples:
+            for part, data in window.to_parts(corpus.spelling).items():
+                _add(tar, f"{key}.{part}", io.BytesIO(data))
+            for source, files, expected in _media(corpus, clip) if key == window.media_key else ():
+                digests = []
+                for file, part in files.items():
+                    with file.open("rb") as content:
+                        _add(tar, f"{key}.{part}", content)
+                        content.seek(0)
+                        digests.append(hashlib.file_digest(content, "sha256").hexdigest())
+                if expected != (digest_of(digests) if source.is_dir() else digests[0]):
+                    raise InputError(source, "has changed since it was tokenized. Tokenize again, then export.")
+    with path.open("rb") as written:
+        sha256 = hashlib.file_digest(written, "sha256").hexdigest()
+    return Shard(samples=len(samples), bytes=path.stat().st_size, sha256=sha256)
+
+
+def _add(tar: tarfile.TarFile, name: str, content: IO[bytes]) -> None:
+    member = tarfile.TarInfo(name)  # its time and owner are zero
+    member.size = content.seek(0, io.SEEK_END)
+    content.seek(0)
+    tar.addfile(member, content)

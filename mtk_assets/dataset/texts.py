@@ -1,0 +1,151 @@
+"""Find each source's text: in a .txt beside it, or in a metadata file as in Hugging Face's media folders."""
+
+import csv
+import io
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mtk_assets.errors import InputError, brief
+from mtk_assets.media.sources import AUDIO, VIDEO
+
+TEXT_COLUMNS = ("text", "transcription", "transcript", "caption", "sentence")
+MAX_TEXT_BYTES = 100_000
+HEADER_WITHIN = 20  # rows, since a spreadsheet may have a title above it
+NO_TEXT = "To export without text, pass --no-text or set training.text = false."
+
+Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line number
+
+
+def without_suffix(path: Path) -> Path:
+    """A folder of frames keeps its whole name, dots and all."""
+    return path.with_suffix("") if path.suffix.lower() in VIDEO | AUDIO else path
+
+
+class Texts:
+    """A .txt wins over metadata, and a nearer metadata file over one further up."""
+
+    def __init__(self, column: str | None = None) -> None:
+        self.column = column
+        self._listed: dict[Path, dict[str, str]] = {}
+        self._asked: set[str] = set()
+
+    def find(self, root: Path, source: str) -> str:
+        path = root / source
+        self._asked.add(key := _key(path))
+        folders = [root / parent for parent in Path(source).parents]
+        listed = [text for folder in folders if (text := self._metadata(folder).get(key))]
+        for sidecar in (Path(f"{without_suffix(path)}{suffix}") for suffix in (".txt", ".TXT")):
+            if os.path.isfile(sidecar):
+                _require_short(sidecar, "", sidecar.stat().st_size)
+                return _read(sidecar).strip()
+        return listed[0] if listed else ""
+
+    def unused(self) -> list[str]:
+        """The files that some metadata names, but that were not asked for."""
+        return sorted({key for listed in self._listed.values() for key in listed} - self._asked)
+
+    def _metadata(self, folder: Path) -> dict[str, str]:
+        if folder not in self._listed:
+            listed = self._listed[folder] = {}
+            for file, records in ((folder / "metadata.csv", _csv), (folder / "metadata.jsonl", _jsonl)):
+                for line, name, text in self._rows(file, records(file)) if file.is_file() else ():
+                    if listed.setdefault(_key(folder / name.replace("\\", "/")), text) != text:
+                        raise InputError(file, f"line {line} gives {name} a second, different text. Keep one.")
+        return self._listed[folder]
+
+    def _rows(self, file: Path, records: Records) -> Iterator[tuple[int, str, str]]:
+        rows = list(records)
+        if not rows:
+            return
+        column = self._text_column(file, list(dict.fromkeys(name for _, row in rows for name in row)))
+        for line, row in rows:
+            name, text = row.get("file_name"), row.get(column)
+            if not isinstance(name, str) or not name.strip():
+                raise InputError(file, f"line {line} has no file_name.")
+            if not isinstance(text, str | None) or re.search("[\ud800-\udfff]", text or ""):
+                raise InputError(file, f"line {line} has a {column} that is not text: {text!r:.60}.")
+            _require_short(file, f"line {line} ", len((text or "").encode()))
+            yield line, name.strip(), (text or "").strip()
+
+    def _text_column(self, file: Path, columns: list[str]) -> str:
+        wanted = [_column(self.column)] if self.column else TEXT_COLUMNS
+        found = [column for column in columns if column in wanted]
+        if len(found) != 1:
+            cause = "several columns that could be the text" if found else f"no column named {' or '.join(wanted)}"
+            choose = f"Choose one of {', '.join(filter(None, columns))} with --text-column or training.text_column."
+            raise InputError(file, f"has {cause}. {choose} {NO_TEXT}")
+        return found[0]
+
+
+def _key(path: Path) -> str:
+    return unicodedata.normalize("NFC", os.path.normpath(path))  # macOS keeps the accents of a name apart
+
+
+def _column(name: str) -> str:
+    name = re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return "file_name" if name == "filename" else name
+
+
+def _require_short(file: Path, place: str, size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise InputError(file, f"{place}has {size:,} bytes of text, over the limit of {MAX_TEXT_BYTES:,}. {NO_TEXT}")
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(file, "is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _jsonl(file: Path) -> Records:
+    for line, text in enumerate(_read(file).split("\n"), 1):
+        if text.strip():
+            try:
+                record = json.loads(text, parse_int=str, parse_float=str)  # a transcript may be a bare number
+            except (ValueError, RecursionError) as error:
+                raise InputError(file, f"line {line} is not JSON: {getattr(error, 'msg', brief(error))}.") from None
+            if not isinstance(record, dict):
+                raise InputError(file, f"line {line} is not a JSON object.")
+            yield line, {_column(name): value for name, value in record.items()}
+
+
+def _csv(file: Path) -> Records:
+    text = _read(file)
+    if not text.strip():
+        return
+    separator, above = _find_header(file, text)
+    lines = islice(io.StringIO(text), above, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        header = [_column(cell) for cell in next(reader)]
+        if twice := [name for name in header if name and header.count(name) > 1]:
+            raise InputError(file, f"has two columns named {twice[0]}.")
+        width = max(place for place, name in enumerate(header, 1) if name)
+        line += 1
+        for cells in reader:
+            if "".join(cells[width:]).strip():
+                raise InputError(
+                    file, f"line {line} has more cells than the header. Quote text that has {separator!r}."
+                )
+            if "".join(cells).strip() and [_column(cell) for cell in cells] != header:
+                yield line, dict(zip(header, cells, strict=False))
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(file, f"line {line} is not valid CSV: {brief(error)}. Check its quotes.") from None
+
+
+def _find_header(file: Path, text: str) -> tuple[str, int]:
+    """The separator is the one that sets file_name apart. Returns it, and the number of lines above the header."""
+    for above, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN)):
+        for separator in ",;\t|":
+            if "file_name" in (_column(cell.strip().strip('"')) for cell in line.split(separator)):
+                return separator, above
+    raise InputError(file, f"has no header row with a file_name column. {NO_TEXT}")

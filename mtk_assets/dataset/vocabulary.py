@@ -1,0 +1,103 @@
+"""Map text and media ids to a language model's token ids."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mtk_assets.dataset.corpus import spelling_for
+from mtk_assets.dataset.format import STREAMS, Spelling, Stream, read_info
+from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.errors import InputError
+
+PUBLISHED = spelling_for({"video": 64_000, "speech": 32_768}, TrainingSettings())
+BYTES = 256
+
+
+def media_tokens(spelling: Spelling) -> list[str]:
+    """Markers, then video, then speech, for the streams in use."""
+    streams = [stream for stream in STREAMS if spelling.sizes[stream]]
+    markers = [marker for stream in streams for marker in spelling.markers[stream]]
+    return markers + [token for stream in streams for token in spelling.tokens(stream)]
+
+
+def add_media_tokens(tokenizer: Any, dataset: str | Path | None = None) -> int:
+    """Add the media tokens that a Hugging Face tokenizer lacks, and return how many. Resize the embeddings afterwards.
+
+    They are those of the export at `dataset`, or else those of the published Cosmos and WhisperVQ codebooks.
+    """
+    spelling = read_info(dataset).spelling if dataset else PUBLISHED
+    known = tokenizer.get_vocab()
+    return tokenizer.add_tokens([token for token in media_tokens(spelling) if token not in known], special_tokens=True)
+
+
+class Vocabulary:
+    """With no tokenizer, the ids are 256 bytes, padding, the end token, and then `media_tokens` in order."""
+
+    def __init__(self, tokenizer: Any = None, spelling: Spelling = PUBLISHED) -> None:
+        self.tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # as a processor or NeMo's wrapper holds it
+        self.spelling, self._lookalike = spelling, spelling.lookalike
+        wanted = media_tokens(spelling)
+        if tokenizer is None:
+            self.pad, self.end = BYTES, BYTES + 1
+            ids = {token: place for place, token in enumerate(["<pad>", "<end>", *wanted], BYTES)}
+        else:
+            self.pad, self.end = self.tokenizer.pad_token_id or 0, self.tokenizer.eos_token_id
+            ids = self.tokenizer.get_vocab()
+        if self.end is None:
+            raise InputError("tokenizer", "has no end token. Set its eos_token.")
+        if missing := [token for token in wanted if token not in ids]:
+            raise InputError(
+                "tokenizer",
+                f"lacks {len(missing):,} of the dataset's tokens, such as {missing[0]}. Call "
+                "mtk_assets.dataset.add_media_tokens(tokenizer, path), then resize the model's embeddings.",
+            )
+        self.size: int = max(ids.values()) + 1
+        self.lookup = {s: np.array([ids[token] for token in spelling.tokens(s)], np.int64) for s in STREAMS}
+        self.markers = {s: [ids[marker] for marker in spelling.markers[s]] for s in STREAMS if spelling.sizes[s]}
+        self._names = {ids[token]: token for token in wanted}
+
+    @cached_property
+    def special(self) -> set[int]:
+        """A tokenizer's end token, and those that were added to it, such as the one that closes a turn."""
+        return {self.end, *self.tokenizer.get_added_vocab().values()}
+
+    def block(self, stream: Stream, codes: np.ndarray) -> np.ndarray:
+        """A run of a codebook's ids, between its markers."""
+        block = np.empty(len(codes) + 2, np.int64)
+        block[0], block[-1] = self.markers[stream]
+        block[1:-1] = self.lookup[stream][codes]
+        return block
+
+    def text(self, text: str) -> list[int]:
+        """The ids of a user's text. Whatever it says, they are no media token and no special one."""
+        if self.tokenizer is None or not text:
+            return list(text.encode())
+        ids = self._plain(text)
+        if self._names.keys().isdisjoint(ids):
+            return ids
+        # This tokenizer holds the media tokens as ordinary words, so each is cut in two.
+        cuts = [0, *(match.start() + 1 for match in self._lookalike.finditer(text)), len(text)]
+        ids = [token for start, stop in pairwise(cuts) for token in self._plain(text[start:stop])]
+        if not self._names.keys().isdisjoint(ids):
+            raise InputError("tokenizer", f"turns the text {text!r:.80} into a media token.")
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Token ids as text, with the media tokens spelled out, and without padding or the end token."""
+        words = []
+        kept = (token for token in map(int, ids) if token != self.end and (self.tokenizer or token != self.pad))
+        for is_media, run in groupby(kept, self._names.__contains__):
+            if is_media:
+                words += [self._names[token] for token in run]
+            elif self.tokenizer is None:
+                words.append(bytes(run).decode(errors="replace"))
+            else:
+                words.append(self.tokenizer.decode(list(run)))
+        return self.spelling.separator.join(words)
+
+    def _plain(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)

@@ -1,0 +1,234 @@
+import gzip
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mtk_assets.dataset import AVLMDataModule, shards
+from mtk_assets.dataset.export import export
+from mtk_assets.dataset.format import Window, read_info
+from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.errors import CheckFailed, InputError
+from mtk_assets.tables.table import read_table
+from tests.dataset.corpora import put, stored, stored_windows, tokenize
+
+STOCK = """
+import json, sys
+sys.modules["mtk_assets"] = sys.modules["mtk_resources"] = None
+from megatron.energon import WorkerConfig, get_loader, get_val_dataset
+from megatron.energon.cli.main import main
+
+main(["lint", sys.argv[1]], standalone_mode=False)
+workers, texts = WorkerConfig(rank=0, world_size=1, num_workers=0), []
+for split in ("train", "val"):
+    for batch in get_loader(get_val_dataset(sys.argv[1], split_part=split, worker_config=workers, batch_size=4)):
+        texts += zip(batch.__key__, batch.text)
+print(json.dumps(texts))
+"""
+
+
+def run(root="media", out="out", streams=("video", "speech"), **settings):
+    return export(tokenize(root, streams), out, TrainingSettings(**{"val_share": 0} | settings))
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_stock_energon_lints_it_and_finds_every_id_once(dataset, tables):
+    done = subprocess.run([sys.executable, "-c", STOCK, dataset], capture_output=True, text=True, check=True)
+    texts = sorted(json.loads(done.stdout.splitlines()[-1]))
+
+    assert "Traceback" not in done.stderr
+    assert len(texts) == sum(read_info(dataset).samples.values())
+    for stream, pattern in (("video", r"<cosmos_(\d+)>"), ("speech", r"<\|audio_(\d+)\|>")):
+        rows = read_table(tables[stream].store.location).sort_values(["digest", "index"])
+        assert [int(n) for _, text in texts for n in re.findall(pattern, text)] == np.concatenate(
+            list(rows.ids)
+        ).tolist()
+
+
+def test_a_sample_is_text_then_each_chunk_with_the_speech_that_starts_in_it():
+    put("media/a.mp4", chunks=4, speech=26, video_start=1.4, speech_start=1.4)
+    Path("media/a.txt").write_text("a caption")
+    run(separator=" ", speech_begin="<speech>")
+
+    (parts,) = stored("out").values()
+    window = Window.from_parts(parts)
+    assert (window.start, window.end, window.speech_per_chunk) == (1.4, 2.466667, [7, 7, 6, 6])
+    assert (window.video.shape, window.video.dtype, window.speech.dtype) == ((4, 2, 2, 2), np.uint16, np.uint16)
+    chunk = r" <cosmos>( <cosmos_\d+>){8} </cosmos> <speech>( <\|audio_\d+\|>){6,7} <\|end_of_audio\|>"
+    assert re.fullmatch(f"a caption({chunk}){{4}}", gzip.decompress(parts["txt.gz"]).decode())
+
+
+def test_sound_files_join_their_videos_and_copies_count_once():
+    put("media/a.mp4", chunks=3, video_start=1.4)
+    put("media/a.wav", speech=20)
+    put("media/z/copy.wav", speech=20, seed="a.wav")
+    put("media/b.mp4", chunks=3, speech=5)
+    put("media/b.wav", speech=9)  # b.mp4 has sound of its own
+    for frame in range(3):
+        put(f"media/take.1/{frame}.png", chunks=1)
+    put("media/take.1.flac", speech=4)
+
+    made = run(media=True)
+
+    samples = {json.loads(parts["json"])["source"]: parts for parts in stored("out").values()}
+    windows = {name: Window.from_parts(parts) for name, parts in samples.items()}
+    assert {name: (w.sound, w.speech_per_chunk, len(w.speech)) for name, w in windows.items()} == {
+        "a.mp4": ("a.wav", [7, 7, 6], 20),
+        "b.mp4": (None, [5, 0, 0], 5),
+        "b.wav": (None, [], 9),
+        "take.1": ("take.1.flac", [4], 4),
+    }
+    assert made.summary["duplicates"] == 1
+    for name, part, file in [("a.mp4", "media.mp4", "a.mp4"), ("a.mp4", "sound.wav", "a.wav")]:
+        assert samples[name][part] == Path("media", file).read_bytes()
+    assert samples["take.1"]["media.000002.png"] == Path("media/take.1/2.png").read_bytes()
+
+
+def test_text_that_cannot_go_everywhere_is_counted(caplog):
+    put("media/film.mp4", chunks=2, speech=900)
+    put("media/long.wav", speech=900)
+    put("media/odd.wav", speech=5)
+    Path("media/metadata.csv").write_text(
+        "file_name,text\nfilm.mp4,a caption\nlong.wav,a transcript\nodd.wav,say <cosmos_5>\ngone.wav,x\n"
+    )
+
+    made = run(max_tokens=500, media=True)
+
+    texts = sorted((window.source, window.text) for window in stored_windows("out"))
+    assert texts == [("film.mp4", "a caption")] * 3 + [("long.wav", "")] * 2 + [("odd.wav", "say <cosmos_5>")]
+    assert not any(b"say" in gzip.decompress(parts["txt.gz"]) for parts in stored("out").values())
+    assert sum(part.startswith("media.") for parts in stored("out").values() for part in parts) == 3
+    assert [made.summary[name] for name in ("transcripts_left_out", "texts_like_tokens", "metadata_rows_unused")] == [
+        1
+    ] * 3
+    assert all(words in caplog.text for words in ("transcripts are left out", "looks like a media token", "gone.wav"))
+
+
+def test_equal_input_gives_equal_bytes_even_from_a_spreadsheet():
+    for root in ("media", "other"):
+        put(f"{root}/a.wav", speech=9)
+        put(f"{root}/b.mp4", chunks=2)
+    Path("media/metadata.csv").write_text('file_name,text\na.wav,"yes, no"\nb.mp4,film\n')
+    Path("other/metadata.csv").write_bytes(b"\xef\xbb\xbfFile_Name;TEXT\r\n;\r\nb.mp4;film\r\n\r\na.wav;yes, no\r\n")
+
+    first, second = run("media", "one"), run("other", "two")
+
+    assert files(first.folder) == files(second.folder)
+    assert sorted(window.text for window in stored_windows("two")) == ["film", "yes, no"]
+
+
+def test_growth_moves_no_sample_changes_one_shard_and_leaves_readers_alone(monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 500)
+    for n in range(30):
+        put(f"media/{n}.wav", speech=10)
+    first = run(streams=["speech"], val_share=0.3)
+    before, reader = files(first.folder), AVLMDataModule("out", num_workers=0)
+    assert run(streams=["speech"], val_share=0.3).reused
+
+    put("media/new.wav", speech=10)
+    second = run(streams=["speech"], val_share=0.3)
+
+    assert Path("out").resolve() == second.folder != first.folder
+    assert files(first.folder) == before
+    assert len(stored("out")) == 31
+    assert all(stored("out")[key] == parts for key, parts in stored(first.folder).items())
+    shared = [name for name in second.info.shards if (second.folder / name).stat().st_nlink == 2]
+    assert len(shared) == len(second.info.shards) - 1 > 3
+    assert sum(1 for split in ("train", "val") for _ in reader.read_split(split)) == 30
+
+
+def reversed_ids(windows):
+    return [replace(window, speech=window.speech[::-1]) for window in windows]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (reversed_ids, "does not have the speech ids of a.wav"),
+        (lambda windows: windows[:-1], "2 speech ids of a.wav are in no sample"),
+        (lambda windows: windows + windows[-1:], "does not have the speech ids"),
+        (None, "is not what its txt.gz spells"),
+    ],
+)
+def test_a_faulty_export_is_not_published(monkeypatch, fault, cause):
+    put("media/a.wav", speech=10)
+    os.makedirs("out.versions/good")
+    os.symlink("out.versions/good", "out")
+    if fault:
+        monkeypatch.setattr(shards, "windows", lambda *args, cut=shards.windows: fault(cut(*args)))
+    else:
+        monkeypatch.setattr(Window, "spelled", lambda *_: "other")
+
+    with pytest.raises(CheckFailed, match=cause):
+        run(streams=["speech"], max_tokens=6)
+
+    assert os.readlink("out") == "out.versions/good"
+    assert sorted(os.listdir("out.versions")) == [".lock", "good"]
+
+
+def test_changed_media_is_not_stored_under_old_ids():
+    put("media/a.wav", speech=10)
+    tables = tokenize("media", ["speech"])
+    put("media/a.wav", speech=11)
+
+    with pytest.raises(InputError, match=r"a\.wav: has changed since it was tokenized"):
+        export(tables, "out", TrainingSettings(media=True))
+
+
+def test_the_commands_export_and_preview(mtk, corpus, tables):
+    os.mkdir("out")
+    os.makedirs("out.versions/.draft/left by a killed export")
+    result = mtk("dataset", "export", "--video", tables["video"].store.location, "--out", "out", "--val-share", 1e-6)
+
+    summary = json.loads(result.out)
+    assert (summary["train"], summary["val"], summary["video_ids"], summary["stand_in"]) == (8, 0, 80 * 8, True)
+    assert "that split is empty" in result.err
+
+    shown = mtk("dataset", "preview", "out", "-n", 8).out
+    assert "8 train and 0 val samples, from 8 sources. The ids come from stand-in weights." in shown
+    assert "'film1.mp4' from 0.00 to 1.33 s, 63 tokens\n  'film number 1'\n  <cosmos><cosmos_" in shown
+    assert mtk("dataset", "preview", "out", "-n", 8, "--full").out.count("<cosmos_") == 80 * 8
+    assert "the val split is empty" in mtk("dataset", "preview", "out", "--split", "val").err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--out out", "needs --video TABLE, --speech TABLE or both"),
+        ("--video media-speech --out out", "is a whispervq table, but video needs a cosmos table"),
+        ("--video nowhere --out out", "holds no published table"),
+        ("--video media-video --out media", "is in use"),
+        ("--video media-video --out memory://x", "must be a path on this machine"),
+        ("--video media-video --out out --max-tokens 9", "a.mp4: one chunk is 10 tokens"),
+        ("--video media-video --out out --val-share 0.999999", "train would be empty"),
+        ("--speech media-speech --out out", "no ids to export"),
+    ],
+)
+def test_bad_input_gets_one_message(mtk, flags, cause):
+    put("media/a.mp4", chunks=1)
+    tokenize("media")
+
+    result = mtk("dataset", "export", *flags.split())
+
+    assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
+    assert cause in result.err
+    assert not os.path.lexists("out")
+
+
+def test_text_is_not_lost_in_silence_when_the_media_folder_is_gone(mtk):
+    put("media/a.wav", speech=3)
+    tokenize("media", ["speech"])
+    shutil.rmtree("media")
+
+    assert "Is it mounted?" in mtk("dataset", "export", "--speech", "media-speech", "--out", "out").err
+    assert mtk("dataset", "export", "--speech", "media-speech", "--out", "out", "--no-text").code == 0
