@@ -63,16 +63,16 @@ def _sound(item: Item, sample_rate: int) -> Iterator[np.ndarray]:
     blocks, read = [], 0
     with open_container(item.data) as container:
         stream = container.streams.audio[0]
-        to_floats, rate = av.AudioResampler(format="fltp"), 0
+        to_floats, rate = av.AudioResampler(format="flt"), 0
         for frame in (frame for packet in packets(item.data, container, stream) for frame in packet.decode()):
             assert isinstance(frame, av.AudioFrame)
             rate = frame.sample_rate
             first, last = (max(round(min(time * rate, 2**62)) - read, 0) for time in (item.start, item.stop))
             if not last:
                 break
-            block = np.concatenate([floats.to_ndarray() for floats in to_floats.resample(frame)], axis=1)
-            blocks.append(block[:, first:last].mean(axis=0))
-            read += block.shape[1]
+            (floats,) = to_floats.resample(frame)  # the rate stays, so nothing is held back
+            blocks.append(floats.to_ndarray().reshape(floats.samples, -1)[first:last].mean(axis=1))
+            read += floats.samples
     if sum(map(len, blocks)):
         require_finite(item.kind, samples := np.concatenate(blocks))
         yield resample(samples, rate, sample_rate)

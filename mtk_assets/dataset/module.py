@@ -146,7 +146,7 @@ class AVLMDataModule(Base):
         then, prepared = state_dict["made_with"], self._prepared
         if then["dataset digest"] != prepared.digest[:16]:
             pins = {link: folder for link, folder in state_dict["dataset_versions"].items() if Path(folder).exists()}
-            prepared = Prepared(self.path, pins)
+            prepared = Prepared(prepared.given, pins)
         now = self._identity(prepared)
         if changes := [
             f"{name} was {then.get(name)} and is {now[name]}" for name in now if then.get(name) != now[name]

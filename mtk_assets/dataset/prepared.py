@@ -23,7 +23,7 @@ class Prepared:
     """A folder, or a metadataset's folders, with each link resolved once. `pins` holds links to earlier versions."""
 
     def __init__(self, path: str | Path, pins: Mapping[str, str] | None = None) -> None:
-        self.given = str(path)
+        self.given = str(path) if "://" in str(path) else os.path.abspath(os.path.expanduser(path))
         self.versions = dict(pins or {})  # the folder that each path led to
         self.exports: dict[Path, Info] = {}
         self.raw = False

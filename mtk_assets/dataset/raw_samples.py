@@ -37,7 +37,6 @@ class MediaSample(Sample):
 
 
 FIELDS = [field.name for field in dataclasses.fields(MediaSample) if not field.name.startswith("__")]
-MAY_BE_ABSENT = {*KINDS, "offset", "duration"}
 
 
 def _kind(part: str) -> str | None:
@@ -82,13 +81,15 @@ class MediaFactory(DefaultGenericWebdatasetFactory):
         named = {option[0] for options in self._fields.values() for option in options}
         decoded = _with_text_decoded({part: parts[part] for part in {"__key__", *named} & set(parts)})
         unnamed = {_kind(part) for part in parts if part not in named}
+        # Samples may differ in which media they have. But a slip in the map must not lose any, or their times.
+        timed = any(_kind(part) in ("audio", "video") for part in parts)
+        optional = set(KINDS) - unnamed | (set() if timed else {"offset", "duration"})
         found = {}
         for name, options in self._fields.items():
             try:
                 found[name] = field_access(decoded, options)
             except (ValueError, IndexError):
-                # Samples may differ in which media they have. But one whose media the map misses must not lose it.
-                if name not in MAY_BE_ABSENT or name in unnamed:
+                if name not in optional:
                     has = ", ".join(sorted(part for part in parts if not part.startswith("__")))
                     cause = f"has nothing where field_map looks for {name}. Its parts are {has}."
                     raise SampleError(f"sample {parts['__key__']}: {cause}") from None

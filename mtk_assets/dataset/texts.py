@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import os
 import re
 import unicodedata
@@ -13,6 +14,8 @@ from typing import Any
 
 from mtk_assets.errors import InputError, brief
 from mtk_assets.media.sources import AUDIO, VIDEO
+
+log = logging.getLogger(__name__)
 
 TEXT_COLUMNS = ("text", "transcription", "transcript", "caption", "sentence")
 MAX_TEXT_BYTES = 100_000
@@ -61,9 +64,9 @@ class Texts:
 
     def _rows(self, file: Path, records: Records) -> Iterator[tuple[int, str, str]]:
         rows = list(records)
-        if not rows:
-            return
-        column = self._text_column(file, list(dict.fromkeys(name for _, row in rows for name in row)))
+        column = self._text_column(file, list(dict.fromkeys(name for _, row in rows for name in row))) if rows else ""
+        if not any(row.get(column) for _, row in rows):
+            log.warning("%s holds no text.", file)
         for line, row in rows:
             name, text = row.get("file_name"), row.get(column)
             if not isinstance(name, str) or not name.strip():

@@ -10,7 +10,7 @@ def corpus(tmp_path_factory):
     """Films with and without sound, and recordings, most with text. Its tables are beside it."""
     root = tmp_path_factory.mktemp("corpus") / "media"
     for n in range(8):
-        put(root / f"film{n}.mp4", chunks=3 + 2 * n, speech=(20 + 13 * n) * (n % 4 > 0))
+        put(root / f"film{n}.mp4", chunks=3 + 2 * n, speech=(20 + 13 * n) * (n % 4 > 0), seed=f"film {n}")
         put(root / f"talks/talk{n}.wav", speech=10 + 7 * n)
         if n % 3:
             (root / f"film{n}.txt").write_text(f"film number {n}\n")
@@ -25,5 +25,5 @@ def tables(corpus):
 
 @pytest.fixture(scope="session")
 def dataset(corpus, tables):
-    export(tables, corpus.with_name("dataset"), TrainingSettings(val_share=0.55, max_tokens=64))
+    export(tables, corpus.with_name("dataset"), TrainingSettings(val_share=0.4, max_tokens=64))
     return corpus.with_name("dataset")

@@ -14,6 +14,7 @@ from megatron.energon.cli.main import main as energon_command
 from PIL import Image
 
 from mtk_assets.dataset import AVLMDataModule, AVLMSampleConfig
+from mtk_assets.dataset.decode import Item, decode
 from mtk_assets.demo.settings import SAMPLES
 from mtk_assets.errors import MtkError
 from mtk_assets.media.video import read_video
@@ -145,6 +146,19 @@ def test_a_crude_dataset_is_read_by_suffix_and_can_be_previewed(load, mtk):
     assert "film: 15 tokens\n  <image> x 5\n  <audio> x 1\n  '\\na rabbit'" in mtk("dataset", "preview", "raw").out
 
 
+@pytest.mark.parametrize(("channels", "kind"), [(1, "wav"), (2, "flac"), (8, "flac"), (12, "wav")])
+def test_sound_is_mixed_down_resampled_and_cut(channels, kind):
+    levels = np.linspace(0.5, 0.1, channels)
+    soundfile.write(file := io.BytesIO(), np.tile(levels, (44100, 1)), 44100, format=kind)
+
+    (sound,) = decode(Item("audio", file.getvalue(), 0.5, 0.75), 16000, None, "sequential")
+
+    assert sound.shape == (4000,)
+    assert sound[50:-50] == pytest.approx(levels.mean(), abs=1e-3)
+    with pytest.raises(MtkError, match="holds nothing in the stretch that starts at 2 s"):
+        list(decode(Item("audio", file.getvalue(), 2), 16000, None, "sequential"))
+
+
 class Untouched(energon.TaskEncoder):
     def batch(self, samples):
         return {"__keys__": [samples[0].__key__], "sample": samples[0]}
@@ -161,6 +175,7 @@ def test_a_users_encoder_gets_the_media_as_bytes(load):
     [
         ({"image": "jpg"}, {}, "sample talk: has nothing where field_map looks for image. Its parts are json, png"),
         ({"text": "json[words]"}, {}, "looks for text"),
+        ({"offset": "json[start]"}, {}, "looks for offset"),
         ({"picture": "png"}, {}, "field_map has picture"),
         ({"image": "png,txt", "text": "txt"}, {}, "sample film: image: must be the bytes of a file"),
         ({"image": "png,mp4"}, {}, "sample film: image: is not a picture"),

@@ -74,6 +74,14 @@ def test_a_sidecar_wins_and_then_the_nearest_metadata(tmp_path):
     assert texts.unused() == [str(tmp_path / "sub/gone.wav")]
 
 
+@pytest.mark.parametrize("content", ["", "file_name,text\n", "file_name,text\na.wav,\n"])
+def test_metadata_with_no_text_gets_a_warning(tmp_path, caplog, content):
+    write(tmp_path, "csv", content)
+
+    assert Texts().find(tmp_path, "a.wav") == ""
+    assert "metadata.csv holds no text" in caplog.text
+
+
 def test_the_column_can_be_named(tmp_path):
     write(tmp_path, "csv", "file_name,text,Raw Words\na.wav,one,1\n")
 
