@@ -89,7 +89,8 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> str:
         """Token ids as text, with the media tokens spelled out, and without padding or the end token."""
         words = []
-        kept = (token for token in map(int, ids) if token != self.end and (self.tokenizer or token != self.pad))
+        unspoken = {self.end, self.pad if self.tokenizer is None else self.tokenizer.pad_token_id}
+        kept = (token for token in map(int, ids) if token not in unspoken)
         for is_media, run in groupby(kept, self._names.__contains__):
             if is_media:
                 words += [self._names[token] for token in run]

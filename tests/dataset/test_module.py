@@ -123,7 +123,11 @@ def test_training_is_shuffled_by_the_seed_and_covers_the_split(dataset):
     "arguments",
     [
         {"num_workers": 0, "micro_batch_size": 3, "seq_length": 64, "max_samples_per_sequence": 2},
-        {"num_workers": 2, "seq_length": 64, "packing_buffer_size": 7, "shuffle_buffer_size": 5},
+        pytest.param(
+            {"num_workers": 2, "seq_length": 64, "packing_buffer_size": 7, "shuffle_buffer_size": 5},
+            marks=pytest.mark.slow,
+        ),
+        {"num_workers": 0, "seq_length": 64, "packing_buffer_size": 7},
     ],
 )
 def test_a_run_that_is_restored_again_and_again_yields_the_same_batches(dataset, arguments):

@@ -33,6 +33,7 @@ def test_look_up_gives_what_tokenizing_the_text_does_whatever_the_order_of_ids(d
     for batch in batches:
         expected = tokenizer.encode(gzip.decompress(samples[batch["__keys__"][0]]["txt.gz"]).decode())
         assert batch["tokens"].tolist() == [expected]
+        assert module.vocabulary.decode([*expected, tokenizer.pad_token_id]) == tokenizer.decode(expected)
         assert batch["labels"].tolist() == [[*expected[1:], tokenizer.eos_token_id]]
 
 
