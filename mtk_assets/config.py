@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from mtk_assets.cosmos.settings import VideoSettings
+from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError, brief
 from mtk_assets.settings import GpuSettings, HubSettings, Section, StorageSettings
@@ -25,6 +26,7 @@ class Config(Section):
     hub: HubSettings = Field(default_factory=HubSettings)
     video: VideoSettings = Field(default_factory=VideoSettings)
     speech: SpeechSettings = Field(default_factory=SpeechSettings)
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
     engine: EngineSettings = Field(default_factory=EngineSettings)
 
 

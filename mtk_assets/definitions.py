@@ -4,6 +4,7 @@ import dagster as dg
 
 from mtk_assets.config import Config
 from mtk_assets.cosmos.assets import video_assets
+from mtk_assets.dataset.assets import training_assets
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.engine.assets import engine_assets, engine_resources
 from mtk_assets.whispervq.assets import speech_assets
@@ -16,6 +17,7 @@ def build_definitions(config: Config) -> dg.Definitions:
         assets=[
             *video_assets(config.video),
             *speech_assets(config.speech),
+            *training_assets(config.training, config.video, config.speech),
             *engine_assets(config.engine),
         ],
         resources={

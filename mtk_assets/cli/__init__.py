@@ -18,6 +18,7 @@ COMMANDS = [
     "status",
     "cosmos",
     "whispervq",
+    "dataset",
     "engine",
     "doctor",
 ]

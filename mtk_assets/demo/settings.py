@@ -12,6 +12,7 @@ DEMO: dict[str, dict[str, Any]] = {
     "storage": {"root": "mtk-data/demo"},
     "video": {"sources": SAMPLES / "video", "checkpoint": STAND_IN},
     "speech": {"sources": SAMPLES, "checkpoint": STAND_IN},
+    "training": {"val_share": 0.2},
     "engine": {"model": STAND_IN, "video": SAMPLES / "video/bunny_640x360_25fps_audio.mp4", "backend": "cpu"},
 }
 
