@@ -1,0 +1,1 @@
+"""The exact decoder of the Qwen3-TTS 12 Hz codec."""

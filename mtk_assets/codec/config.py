@@ -1,0 +1,69 @@
+"""The decoder's sizes, from a checkpoint's config.json."""
+
+import math
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+
+from mtk_assets.errors import InputError
+
+KERNEL = 7
+DILATIONS = (1, 3, 9)
+
+
+class DecoderConfig(BaseModel, frozen=True):
+    codebook_size: PositiveInt
+    codebook_dim: PositiveInt
+    num_quantizers: PositiveInt
+    latent_dim: PositiveInt
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    head_dim: PositiveInt
+    sliding_window: PositiveInt
+    upsampling_ratios: tuple[PositiveInt, ...]
+    upsample_rates: tuple[PositiveInt, ...]
+    decoder_dim: PositiveInt
+    rms_norm_eps: PositiveFloat = 1e-5
+    rope_theta: PositiveFloat = 10000.0
+    # Other values would load without complaint and give other audio.
+    hidden_act: Literal["silu"] = "silu"
+    attention_bias: Literal[False] = False
+
+
+class CodecConfig(BaseModel, frozen=True):
+    output_sample_rate: PositiveInt
+    decoder_config: DecoderConfig
+
+    @classmethod
+    def read(cls, file: Path) -> "CodecConfig":
+        try:
+            return cls.model_validate_json(file.read_text(encoding="utf-8-sig", errors="replace"))
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+            raise InputError(file, f"is not the config of a Qwen3-TTS 12 Hz speech tokenizer ({cause}).") from None
+
+    @property
+    def hop(self) -> int:
+        """Samples in a frame."""
+        return math.prod(self.decoder_config.upsampling_ratios + self.decoder_config.upsample_rates)
+
+    @property
+    def vocoder_reach(self) -> int:
+        """How many earlier frames of latents a frame's audio depends on."""
+        steps = KERNEL - 1  # followed from the output back to the latents, at each layer's own rate
+        for stride in reversed(self.decoder_config.upsample_rates):
+            steps = math.ceil((steps + (KERNEL - 1) * sum(DILATIONS)) / stride) + 1
+        steps += KERNEL - 1
+        for stride in reversed(self.decoder_config.upsampling_ratios):
+            steps = math.ceil((steps + KERNEL - 1) / stride)
+        return steps
+
+    @property
+    def reach(self) -> int:
+        """How many earlier frames of codes a frame's audio depends on."""
+        sizes = self.decoder_config
+        return 2 + (sizes.sliding_window - 1) * sizes.num_hidden_layers + self.vocoder_reach
