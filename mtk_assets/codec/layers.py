@@ -36,7 +36,9 @@ class Conv(nn.Module):
 
     def forward(self, x: Tensor, state: State) -> Tensor:
         x, conv = _as_image(_with_past(self, x, self.past, state)), self.conv
-        return F.conv2d(x, conv.weight[:, :, None], conv.bias, dilation=(1, self.dilation), groups=conv.groups)[0, :, 0].T
+        return F.conv2d(x, conv.weight[:, :, None], conv.bias, dilation=(1, self.dilation), groups=conv.groups)[
+            0, :, 0
+        ].T
 
 
 class Upsample(nn.Module):

@@ -1,0 +1,1 @@
+"""Compare audio with the exact decode, and ids with other ids, and say what differs."""

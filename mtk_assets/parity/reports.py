@@ -1,0 +1,53 @@
+"""What every report shares: it is stored as JSON, beside a page that needs no other file."""
+
+import base64
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel
+
+from mtk_assets.parity.chart import Chart
+from mtk_assets.store import Store
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+class Report(BaseModel, frozen=True):
+    stem: ClassVar[str]  # of its two files, and of its template
+
+    format_version: Literal[1] = 1
+    passed: bool
+    stand_in: bool
+
+    @classmethod
+    def stored(cls, store: Store) -> Self | None:
+        """The report of the last run. It only spares work, so one that cannot be read counts as none."""
+        try:
+            return cls.model_validate_json(store.read(f"{cls.stem}.json"))
+        except (OSError, ValueError):
+            return None
+
+    def write(self, store: Store, **extras: Any) -> None:
+        """`extras` are for the page alone."""
+        page = _templates().get_template(f"{self.stem}.html").render(report=self, **extras)
+        store.write(f"{self.stem}.html", page.encode(errors="backslashreplace"))
+        store.write(f"{self.stem}.json", self.model_dump_json().encode())
+
+
+@cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        extensions=["jinja2.ext.do"],
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["Chart"] = Chart
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["figure"] = lambda value, form: "\N{EN DASH}" if value is None else format(value, form)
+    return environment

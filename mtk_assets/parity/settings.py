@@ -1,0 +1,27 @@
+"""The [parity] section of mtk.toml."""
+
+from pydantic import Field
+
+from mtk_assets.settings import CheckpointName, LocalPath, Section
+
+CODE_VERSION = 1  # raised when a report's figures or diagnoses change
+
+
+class ParitySettings(Section):
+    captures: LocalPath | None = Field(
+        default=None, description="The folder of captured streams. Without it the codec's assets are off."
+    )
+    checkpoint: CheckpointName = Field(
+        default="Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice",
+        description='The codec: a local folder, a hub repo, or "stand-in", which has captures of its own.',
+    )
+    revision: str | None = Field(default=None, description="The hub repo's branch, tag or commit.")
+    min_snr_db: float = Field(default=40, description="The least SNR of a stream that passes.")
+    min_frame_snr_db: float = Field(default=30, description="The least SNR of its worst frame.")
+    min_equal_share: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="The least share of equal ids. Unset, it is 1 for a comparison and the tokenizer's own in a sweep.",
+    )
+    sample_rows: int = Field(default=8, ge=1, description="Rows of each table that a sweep encodes again.")
