@@ -45,10 +45,10 @@ def build_stand_in(folder: Path) -> str:
     hop = STAND_IN.hop
     for i, frames in enumerate((200, 110, 40)):
         codes = rng.integers(2048, size=(frames, 16))
-        client, server = _streamed(decoder, codes, context=125), decoder.decode(codes)
+        client, server = _streamed(decoder, codes, context=140), decoder.decode(codes)
         _write_capture(folder / "captures", i, codes, client, server)
         if i == 0:
-            client = _streamed(decoder, codes, context=50)
+            client = _streamed(decoder, codes, context=25)
         elif i == 1:
             server = np.delete(server, slice(60 * hop, 61 * hop))
         _write_capture(folder / "faulty", i, codes, client, server)

@@ -1,5 +1,6 @@
 """Read a folder of captures: for each stream, the codes that a client received and the audio made from them."""
 
+import hashlib
 import json
 import logging
 import re
@@ -12,8 +13,9 @@ import numpy as np
 import soundfile
 
 from mtk_assets.codec.config import CodecConfig
-from mtk_assets.digests import digest_of, file_digest
+from mtk_assets.digests import digest_of
 from mtk_assets.errors import InputError, brief
+from mtk_assets.media.sources import require_folder
 from mtk_assets.parity.faults import Diagnosis, Kind
 
 log = logging.getLogger(__name__)
@@ -63,15 +65,15 @@ class Capture:
 
 def _digest(file: Path) -> str | None:
     try:
-        return file_digest(file)
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
     except OSError:  # its stream will report that
         return None
 
 
 def list_captures(folder: Path) -> list[Capture]:
     """By number. A stream that has audio but no codes is listed too, so that it fails."""
-    if not folder.is_dir():
-        raise InputError(folder, "is a file. Give the folder that holds it." if folder.exists() else "no such folder.")
+    require_folder(folder)
     numbers = set()
     for file in folder.iterdir():
         if match := re.fullmatch(r"client_([0-9]+)\.(?:codes\.npy|wav)|full_([0-9]+)\.wav", file.name):

@@ -15,7 +15,7 @@ class Chart:
     y_min: float
     y_max: float
 
-    left, right, top, bottom = 52, 940, 12, 172
+    left, right, top, bottom = 60, 930, 12, 172
 
     def x(self, value: float) -> float:
         return round(self.left + (self.right - self.left) * min(value / self.x_max, 1), 1)

@@ -44,6 +44,7 @@ class ChunkingReport(Report, frozen=True):
     weights: str
     judge: Judge
     exact_context: int  # with this much, any stream is exact
+    required: bool  # whether the contexts had to pass, or were only measured
     sizes: list[ChunkSize]
 
     @property
@@ -55,7 +56,7 @@ class ChunkingReport(Report, frozen=True):
         words = [] if self.passed else ["Some chunk size is not shown to pass with any context given."]
         words += [f"The smallest context that passes is {', '.join(found)}."]
         if any(size.smallest_context is None for size in self.sizes):
-            words += [f"These {self.frames} frames are too few to tell: capture a longer stream."]
+            words += [f"Where it is unknown, {self.frames} frames are too few to tell: capture a longer stream."]
         return " ".join(words)
 
 
@@ -80,6 +81,7 @@ def report_chunking(
         weights=codec.checkpoint.label,
         judge=survey.judge,
         exact_context=codec.config.reach,
+        required=required,
         sizes=sizes,
     )
 

@@ -49,7 +49,7 @@ class Comparison(BaseModel, frozen=True):
             "Sources only in B": len(self.only_in_b),
         }
         low = self.equal_share is not None and self.equal_share < min_equal_share
-        share = [f"The share of equal ids is under {min_equal_share:g}."] if low else []
+        share = [f"That is under the {100 * min_equal_share:g}% required."] if low else []
         return share + [f"{what}: {count}." for what, count in counts.items() if count]
 
 

@@ -179,7 +179,7 @@ def _error_from_some_frame(judge: Judge, exact: np.ndarray, wav: np.ndarray) -> 
         return Diagnosis(fault="different_codes", detail=detail, frame=frame)
     # Rounding error grows with the signal, so a quiet opening looks clean. Only its own SNR shows that it is.
     if (snr_db(ref[:start], test[:start]) or 0) > max(snr_db(ref, test) or 0, 0) + 10:
-        detail = f"it is right up to {place}, where error starts: a chunk was decoded with too little left context."
+        detail = f"it is right up to {place}, where error starts, as at a chunk with too little left context."
         return Diagnosis(fault="seams", detail=detail, frame=frame)
     return Diagnosis(fault="noise", detail="it has error throughout, as from low precision or other weights.", frame=0)
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import BaseModel
 
-from mtk_assets.errors import InputError, brief
+from mtk_assets.errors import InputError, MtkError, brief
 from mtk_assets.media.sources import Source
 from mtk_assets.parity.comparison import Comparison, compare_tables
 from mtk_assets.parity.differences import Difference, compare_rows
@@ -119,11 +119,14 @@ def rotation(counts: dict[str, int], cursor: Key) -> Iterator[Key]:
 
 def _encode_again(ids: TableIds, source: Source, numbers: set[int], tokenizer: Tokenizer) -> Iterator[Sampled]:
     rows, left = ids.rows(source.name), set(numbers)
-    for row, item in zip(rows[: max(numbers) + 1], tokenizer.items(source), strict=False):
-        if row.number in numbers:
-            left.remove(row.number)
-            yield _judge(source.name, row, item.data, tokenizer)
-    source.require_unchanged()
+    try:
+        for row, item in zip(rows[: max(numbers) + 1], tokenizer.items(source), strict=False):
+            if row.number in numbers:
+                left.remove(row.number)
+                yield _judge(source.name, row, item.data, tokenizer)
+        source.require_unchanged()
+    except OSError as error:
+        raise MtkError(f"{source.path}: cannot be read: {brief(error)}. The next sweep tries again.") from None
     for number in sorted(left):  # the source no longer decodes to that many rows
         count = len(rows[number].ids)
         yield Sampled(source=source.name, row=number, ids=count, unequal=count, faults=count)
