@@ -43,7 +43,7 @@ def one_pass(codec: Codec) -> Callable[[np.ndarray], np.ndarray]:
     for module in whole.modules():
         if isinstance(module, omni.Qwen3OmniMoeCausalTransConvNet):
             module.left_pad = 0  # Qwen3-TTS trims only on the right
-    vocoder = torch.nn.Sequential(*(layer for pair in whole.upsample for layer in pair), *whole.decoder)
+    vocoder = torch.nn.Sequential(*(layer for pair in whole.upsample for layer in pair.children()), *whole.decoder)
 
     @torch.inference_mode()
     def decode(codes: np.ndarray) -> np.ndarray:

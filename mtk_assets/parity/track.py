@@ -29,11 +29,14 @@ def lag_track(exact: np.ndarray, wav: np.ndarray) -> list[Run]:
     scores, lags = _best_matches(blocks, energies, loud, wav, surplus=len(wav) - len(exact))
     runs: list[Run] = []
     for lag, group in groupby(loud[scores[loud] >= MATCH], key=lambda block: int(lags[block])):
-        members = list(group)
+        members = np.fromiter(group, int)
         if len(members) >= RUN or scores[members].max() >= SAME:
             if runs and runs[-1].lag == lag:
                 runs.pop()
-            runs.append(Run(lag, (int(members[-1]) + 1) * BLOCK))
+            # Hum can go on matching past the step, but not as well as the rest of the run did.
+            errors = 1 - scores[members]
+            last = members[errors <= 10 * np.median(errors) + 1e-3][-1]
+            runs.append(Run(lag, (int(last) + 1) * BLOCK))
     return runs
 
 
@@ -55,25 +58,25 @@ def _best_matches(
             scores[better], lags[better] = new[better - first], lag
 
     try_on_all(0)
-    resume = misses = 0
+    resume = misses = latest = 0
     for block in loud:
         if block < resume or scores[block] >= SAME:
             continue
-        lag = _search(blocks[block], wav, int(block) * BLOCK, reach)
-        if lag is None or lag in tried:
-            # Wide searches that find nothing are spaced out, or unrelated audio would take quadratic time.
-            misses += 1
-            resume = block + min(misses, 1 + reach // MAX_LAG)
-        else:
-            misses = 0
+        # Most steps are small. Wide searches come third and are spaced out, or they would take quadratic time.
+        around, width = (latest, MAX_LAG) if misses < 2 else (0, reach)
+        lag = _search(blocks[block], wav, int(block) * BLOCK + around, width)
+        if lag is not None and (lag := lag + around) not in tried:
             try_on_all(lag)
+            latest = lag
+        misses = 0 if scores[block] >= SAME else misses + 1
+        resume = block + min(misses, 1 + reach // MAX_LAG)
     return scores, lags
 
 
 def _search(block: np.ndarray, wav: np.ndarray, start: int, reach: int) -> int | None:
-    """The lag of a block's best match within `reach` of `start`, if it has one."""
+    """How far from `start` a block's best match within `reach` lies, if it has one."""
     first = max(start - reach, 0)
-    window = wav[first : start + reach + BLOCK]
+    window = wav[first : max(start + reach + BLOCK, 0)]
     if len(window) < BLOCK:
         return None
     size = 1 << (len(window) - 1).bit_length()

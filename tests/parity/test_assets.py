@@ -77,6 +77,9 @@ def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
     assert (checks, metadata["rounded/equal_share"], metadata["rounded/faults"]) == ([False], 0.995, 1)
     assert "one.wav, row 3" in Path(metadata["page"]).read_text()
 
+    shutil.rmtree("data/rounded/cache")
+    assert materialize(assets, "token_parity_report")[2] == [True]
+
 
 @pytest.mark.slow
 def test_the_demos_captures_pass_and_its_faulty_ones_are_diagnosed(mtk):

@@ -84,6 +84,11 @@ def test_dropped_and_repeated_audio(exact, place, size, repeat):
     assert [step.samples for step in found.steps] == [size if repeat else -size]
 
 
+def test_hum_that_goes_on_matching_does_not_move_a_drop():
+    speech = 0.93 * soundfile.read(SAMPLES / "speech/austen-0930.wav")[0][: 27 * HOP]
+    assert_found(diagnose(speech, np.delete(speech, slice(41_482, 41_482 + 2 * HOP))), "dropped", 21)
+
+
 @some
 @given(chunk=st.integers(2, 19))
 def test_a_hole_at_every_seam(decoded, chunk):
