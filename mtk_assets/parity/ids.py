@@ -101,8 +101,8 @@ def _from_json(file: Path, text: str) -> list[int]:
     if not isinstance(ids, list) or not ids:
         raise InputError(file, 'holds no ids. It should read {"count": N, "ids": [...]}.')
     for position, one in enumerate(ids):
-        if type(one) is not int or not 0 <= one < 2**31:
+        if type(one) not in (int, float) or not 0 <= one < 2**31 or one % 1:
             raise InputError(file, f"has {json.dumps(one)[:40]} at position {position}, which is not an id.")
     if fields.get("count", len(ids)) != len(ids):
         raise InputError(file, f"says that its count is {json.dumps(fields['count'])[:40]}, but holds {len(ids)} ids.")
-    return ids
+    return list(map(int, ids))

@@ -73,7 +73,7 @@ def test_two_versions_of_one_table(tokens, table):
     [
         json.dumps({"count": 100, "ids": TWO.tolist()}),
         "\ufeff" + json.dumps({"ids": TWO.tolist()}, indent=2).replace("\n", "\r\n"),
-        str(TWO.tolist()),
+        str(TWO.astype(float).tolist()),
         COMMAS,
         f"100 cosmos tokens:\r\n{COMMAS}\r\nSaved: out.txt\r\n",
         f"{to_text(TWO[:50])}\n{to_text(TWO[50:])}",
