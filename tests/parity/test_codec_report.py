@@ -164,3 +164,10 @@ def test_the_report_can_go_elsewhere(mtk, model, captures):
     folder = captures(1)
     assert mtk("parity", "codec", "--dir", folder, "--model", model, "--out", "report").code == 0
     assert len(list(Path("report").iterdir())) == len(list(folder.iterdir())) == 3
+
+
+def test_what_both_sides_say_together_points_at_the_cause(compare, captures):
+    folder = captures(11)
+    assert "sampled different tokens" in compare(folder)[0].err
+    np.save(folder / "client_11.codes.npy", 2047 - np.load(folder / "client_11.codes.npy"))
+    assert "is this the model that made the capture?" in compare(folder)[0].err
