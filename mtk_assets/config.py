@@ -13,6 +13,7 @@ from mtk_assets.cosmos.settings import VideoSettings
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError, brief
+from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.settings import GpuSettings, HubSettings, Section, StorageSettings
 from mtk_assets.whispervq.settings import SpeechSettings
 
@@ -28,6 +29,7 @@ class Config(Section):
     speech: SpeechSettings = Field(default_factory=SpeechSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     engine: EngineSettings = Field(default_factory=EngineSettings)
+    parity: ParitySettings = Field(default_factory=ParitySettings)
 
 
 KEYS = [f"{name}.{key}" for name, section in Config() for key in type(section).model_fields]

@@ -7,6 +7,7 @@ from mtk_assets.cosmos.assets import video_assets
 from mtk_assets.dataset.assets import training_assets
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.engine.assets import engine_assets, engine_resources
+from mtk_assets.parity.assets import parity_assets
 from mtk_assets.whispervq.assets import speech_assets
 from mtk_resources import Gpu, Hub, Storage
 
@@ -19,6 +20,13 @@ def build_definitions(config: Config) -> dg.Definitions:
             *speech_assets(config.speech),
             *training_assets(config.training, config.video, config.speech),
             *engine_assets(config.engine),
+            *parity_assets(
+                config.parity,
+                {
+                    "cosmos_tokens": (config.video, "mtk_assets.cosmos.tokenizer:cosmos_tokenizer"),
+                    "whispervq_tokens": (config.speech, "mtk_assets.whispervq.tokenizer:whispervq_tokenizer"),
+                },
+            ),
         ],
         resources={
             "storage": Storage(**config.storage.model_dump()),

@@ -21,6 +21,7 @@ COMMANDS = [
     "dataset",
     "engine",
     "doctor",
+    "parity",
 ]
 
 

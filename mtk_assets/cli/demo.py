@@ -35,6 +35,8 @@ def _demo(args: argparse.Namespace) -> None:
     for group, name in TABLES.items():
         if getattr(config, group).sources:
             print(f"\n{describe_table(f'{config.storage.root}/{name}')}")
+    for page in sorted(Path(config.storage.root).glob("*_parity_report/*.html")):
+        print(f"\n{page.parent.name} passed: {page}")
     print(f"\nAll assets are under {config.storage.root}. Read a table with pandas.read_parquet('TABLE/current').")
     if not args.media and config_file():
         print(f"The UI follows {config_file()}, so move that aside to see the demo's assets.")

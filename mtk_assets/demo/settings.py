@@ -14,6 +14,7 @@ DEMO: dict[str, dict[str, Any]] = {
     "speech": {"sources": SAMPLES, "checkpoint": STAND_IN},
     "training": {"val_share": 0.2},
     "engine": {"model": STAND_IN, "video": SAMPLES / "video/bunny_640x360_25fps_audio.mp4", "backend": "cpu"},
+    "parity": {"checkpoint": STAND_IN},
 }
 
 
