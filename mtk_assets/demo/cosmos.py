@@ -4,23 +4,22 @@ import warnings
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from mtk_assets.demo import cosmos_network
 
 WIDTH = 16
+WEIGHTS = Path(__file__).with_name("cosmos.safetensors")  # written by fit_cosmos.py
 
 
 def build_stand_in(folder: Path) -> str:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        for part in ("encoder", "decoder"):
-            network = getattr(cosmos_network, part)(WIDTH)
-            for layer in network.modules():
-                if isinstance(layer, nn.Conv3d):  # torch's own start shrinks the signal until few ids are used
-                    nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
-            save_trace(network, folder / f"{part}.jit")
-    return "a narrow Cosmos network with random weights. Its ids mean nothing to a real model, and it decodes to noise."
+    weights = load_file(WEIGHTS)
+    for part in ("encoder", "decoder"):
+        network = getattr(cosmos_network, part)(WIDTH)
+        network.load_state_dict({name: weights[name] for name in network.state_dict()})
+        save_trace(network, folder / f"{part}.jit")
+    return "a narrow Cosmos network, fitted to the sample clips. Its ids mean nothing to a real model."
 
 
 def save_trace(network: nn.Module, path: Path) -> None:

@@ -155,7 +155,7 @@ class Quantizer(nn.Module):
         return ids, (steps / centre).to(torch.bfloat16), torch.zeros_like(x).mean()
 
 
-def encoder(width: int) -> nn.Module:
+def encoder(width: int) -> nn.Sequential:
     """The published width is 128."""
     down = nn.Sequential(
         named(block=blocks(width, 2 * width, 2), downsample=Down(2 * width, in_time=True)),
@@ -174,7 +174,7 @@ def encoder(width: int) -> nn.Module:
     return named(encoder=body, quant_conv=Conv(16, 6, POINT), quantizer=Quantizer(inverse=False))
 
 
-def decoder(width: int, legacy: bool = False) -> nn.Module:
+def decoder(width: int, legacy: bool = False) -> nn.Sequential:
     levels = {
         "2": named(block=blocks(4 * width, 4 * width, 3), upsample=Up(4 * width, in_time=legacy)),
         "1": named(block=blocks(4 * width, 4 * width, 3), upsample=Up(4 * width, in_time=not legacy)),
