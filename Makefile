@@ -30,17 +30,20 @@ run: $(READY)
 ui: $(READY)
 	$(IN_VENV) dagster dev -w workspace.yaml
 
+# A thread for each worker: torch's would fight over the cores.
+PYTEST := OMP_NUM_THREADS=1 pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
 test: $(READY)
-	$(IN_VENV) pytest -q
+	$(IN_VENV) $(PYTEST)
 
 test-slow: $(READY)
-	$(IN_VENV) pytest -q -m slow
+	$(IN_VENV) $(PYTEST) -m slow
 
 lint: $(READY)
 	$(IN_VENV) ruff check . && ruff format --check . && mypy && lint-imports
 
 bench: $(READY)
-	$(IN_VENV) python -m benchmarks.tokenizers
+	$(IN_VENV) for topic in tokenizers codec dataset engine_search; do python -m benchmarks.$$topic || exit; done
 
 # torch chooses its own GPU libraries, which differ by platform.
 pin:

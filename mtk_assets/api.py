@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +11,12 @@ from numpy.typing import ArrayLike
 from mtk_assets.config import load_config
 from mtk_assets.cosmos.checkpoint import find_cosmos
 from mtk_assets.cosmos.chunks import frame_size, resize
+from mtk_assets.cosmos.decoder import Decoder
 from mtk_assets.cosmos.settings import ConventionName
-from mtk_assets.cosmos.shapes import SPACE, TIME, grid_of
-from mtk_assets.cosmos.text import checked_ids, from_text, to_text
+from mtk_assets.cosmos.shapes import SPACE, grid_of
+from mtk_assets.cosmos.text import from_text, to_text
 from mtk_assets.cosmos.tokenizer import CosmosTokenizer, cosmos_tokenizer
-from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.errors import InputError
 from mtk_assets.media.audio import Sound, read_audio, require_finite
 from mtk_assets.media.images import read_image_as_stored
 from mtk_assets.settings import CodePath, Precision
@@ -64,33 +64,16 @@ class Cosmos:
 
     def decode(self, ids: ArrayLike) -> np.ndarray:
         """uint8 (time, height, width, 3) from one chunk's grid of ids. For 8 frames in, a ninth comes out."""
-        ids = checked_ids(ids)
-        if ids.ndim != 3:
-            raise InputError("ids", f"have shape {ids.shape}. Reshape them to their grid: steps, rows, columns.")
-        decoder, weights = self._decoder
-        try:
-            video = decoder.decode(ids)
-        except RuntimeError as error:
-            raise MtkError(f"{weights}: decoding failed: {brief(error)}.") from None
-        steps, rows, columns = ids.shape
-        if video.shape != (TIME * (steps - 1) + 1, SPACE * rows, SPACE * columns, 3) or not np.isfinite(video).all():
-            raise InputError(weights, "gave frames of the wrong size, or not finite. Use DV8x16x16's decoder, in fp32.")
-        return ((video + 1) * 127.5).round().clip(0, 255).astype(np.uint8)
+        return self._decoder.decode(ids)
 
     @cached_property
     def _tokenizer(self) -> CosmosTokenizer:
         return cosmos_tokenizer(self._config.video, self._config.gpu, self._hub)
 
     @cached_property
-    def _decoder(self) -> tuple[Any, str]:
-        from mtk_assets.cosmos.model import FastDecoder
-        from mtk_assets.cosmos.reference import ReferenceDecoder
-        from mtk_assets.devices import DTYPES, resolve_device
-
-        video, gpu = self._config.video, self._config.gpu
-        checkpoint = find_cosmos(video, self._hub, "decoder")
-        kind = FastDecoder if video.path == "fast" else ReferenceDecoder
-        return kind(checkpoint.files[0], resolve_device(gpu.device), DTYPES[gpu.precision]), checkpoint.label
+    def _decoder(self) -> Decoder:
+        video = self._config.video
+        return Decoder(find_cosmos(video, self._hub, "decoder"), self._config.gpu, video.path)
 
 
 class WhisperVQ:

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from mtk_assets.errors import MtkError
+from mtk_assets.errors import MtkError, from_os_error
+
+RETRY_DELAYS = (10, 60)  # seconds
 
 
 @contextmanager
 def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
-    """Send mtk's log to the run's, and turn an MtkError into a failure that shows only its message."""
+    """Send mtk's log to the run's, retry what may pass, and show any other MtkError as its message alone."""
 
     class ToRun(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -22,7 +24,12 @@ def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
     logger.addHandler(handler)
     try:
         yield
-    except MtkError as error:
+    except (MtkError, OSError) as raised:
+        error = raised if isinstance(raised, MtkError) else from_os_error(raised)
+        if error.transient and context.retry_number < len(RETRY_DELAYS):
+            delay = RETRY_DELAYS[context.retry_number]
+            logger.warning("%s Trying again in %d s.", error, delay)
+            raise dg.RetryRequested(max_retries=len(RETRY_DELAYS), seconds_to_wait=delay) from None
         raise dg.Failure(str(error), {"exit_code": error.exit_code}, allow_retries=False) from None
     finally:
         logger.removeHandler(handler)

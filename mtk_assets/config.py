@@ -14,17 +14,20 @@ from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError, brief
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.settings import GpuSettings, HubSettings, Section, StorageSettings
+from mtk_assets.settings import AutomationSettings, GpuSettings, HubSettings, Section, StorageSettings
 from mtk_assets.whispervq.settings import SpeechSettings
 
 Sections = Mapping[str, Mapping[str, Any]]
 Given = dict[str, tuple[Any, str]]  # "section.key": its value, and where that came from
+
+OTHER_VARIABLES = ("MTK_CONFIG", "MTK_WEBHOOK_URL")  # the second is a secret, and settings are stored with each run
 
 
 class Config(Section):
     storage: StorageSettings = Field(default_factory=StorageSettings)
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     hub: HubSettings = Field(default_factory=HubSettings)
+    automation: AutomationSettings = Field(default_factory=AutomationSettings)
     video: VideoSettings = Field(default_factory=VideoSettings)
     speech: SpeechSettings = Field(default_factory=SpeechSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
@@ -104,9 +107,9 @@ def _from_variables() -> Given:
     variables = {f"MTK_{key.replace('.', '_').upper()}": key for key in KEYS}
     given = {}
     for name, value in os.environ.items():
-        if name.startswith("MTK_") and name != "MTK_CONFIG" and value:
+        if name.startswith("MTK_") and name not in OTHER_VARIABLES and value:
             if name not in variables:
-                raise InputError(name, f"is not a setting.{_suggest(name, [*variables, 'MTK_CONFIG'])}")
+                raise InputError(name, f"is not a setting.{_suggest(name, [*variables, *OTHER_VARIABLES])}")
             given[variables[name]] = (value, name)
     return given
 

@@ -1,42 +1,88 @@
-"""The one place where assets and resources meet."""
+"""The one place where assets, resources and schedules meet."""
+
+from collections.abc import Callable
+from functools import partial
 
 import dagster as dg
 
 from mtk_assets.config import Config
-from mtk_assets.cosmos.assets import video_assets
-from mtk_assets.dataset.assets import training_assets
+from mtk_assets.cosmos.assets import video_assets, video_inputs, video_table
+from mtk_assets.dataset.assets import training_assets, training_inputs
 from mtk_assets.demo.settings import config_or_demo
-from mtk_assets.engine.assets import engine_assets, engine_resources
-from mtk_assets.parity.assets import parity_assets
-from mtk_assets.whispervq.assets import speech_assets
+from mtk_assets.digests import digest_of
+from mtk_assets.engine.assets import engine_assets, engine_inputs, engine_resources
+from mtk_assets.errors import MtkError
+from mtk_assets.parity.assets import parity_assets, parity_inputs
+from mtk_assets.settings import AutomationSettings
+from mtk_assets.tables.assets import TokenTable
+from mtk_assets.watch import Watch
+from mtk_assets.whispervq.assets import speech_assets, speech_inputs, speech_table
 from mtk_resources import Gpu, Hub, Storage
+from mtk_schedules import Look, change_sensor, scheduled, webhook_sensors
 
 
-def build_definitions(config: Config) -> dg.Definitions:
-    """A group that is not configured is left out."""
+def build_definitions(read_config: Callable[[], Config]) -> dg.Definitions:
+    """A group that is not configured is left out. The settings are read again at each tick, as they are by each run."""
+    config = read_config()
+    assets = [
+        *video_assets(config.video),
+        *speech_assets(config.speech),
+        *parity_assets(config.parity, _tables(config)),
+        *training_assets(config.training, _tables(config)),
+        *engine_assets(config.engine),
+    ]
+    look, automation = partial(_look, read_config), config.automation
+    sensors = [change_sensor(look, automation.interval_seconds, automation.running), *webhook_sensors()]
     return dg.Definitions(
-        assets=[
-            *video_assets(config.video),
-            *speech_assets(config.speech),
-            *training_assets(config.training, config.video, config.speech),
-            *engine_assets(config.engine),
-            *parity_assets(
-                config.parity,
-                {
-                    "cosmos_tokens": (config.video, "mtk_assets.cosmos.tokenizer:cosmos_tokenizer"),
-                    "whispervq_tokens": (config.speech, "mtk_assets.whispervq.tokenizer:whispervq_tokenizer"),
-                },
-            ),
-        ],
+        assets=assets,
         resources={
             "storage": Storage(**config.storage.model_dump()),
             "gpu": Gpu(**config.gpu.model_dump()),
             "hub": Hub(**config.hub.model_dump()),
             **engine_resources(config.engine),
         },
+        sensors=sensors if assets else [],
+        schedules=_schedules(automation, {asset.key.to_user_string() for asset in assets}, look),
         # A process for each step would import Dagster and torch again each time.
         executor=dg.in_process_executor,
     )
 
 
-defs = build_definitions(config_or_demo())
+def _tables(config: Config) -> list[TokenTable]:
+    return list(filter(None, [video_table(config.video), speech_table(config.speech)]))
+
+
+def _look(read_config: Callable[[], Config]) -> dict[str, str] | str:
+    try:
+        config = read_config()
+        watch = Watch(Hub(**config.hub.model_dump()), config.automation.settle_seconds)
+        inputs = {
+            **video_inputs(config.video, config.gpu, watch),
+            **speech_inputs(config.speech, config.gpu, watch),
+            **parity_inputs(config.parity, watch),
+            **training_inputs(config.training, _tables(config), watch),
+            **engine_inputs(config.engine, config.storage.root, watch),
+        }
+    except MtkError as error:
+        return str(error)
+    return {asset: digest_of([config.storage.root, seen]) for asset, seen in inputs.items()}
+
+
+def _schedules(settings: AutomationSettings, present: set[str], look: Look) -> list[dg.ScheduleDefinition]:
+    schedule = partial(scheduled, timezone=settings.timezone, running=settings.running, look=look)
+    sweep, measured = {"token_parity_report"}, {"bs_opt", "production_engine"}
+    schedules = [
+        schedule("refresh", "Picks up changes, and retries what failed.", present - sweep, settings.refresh_cron),
+        schedule("parity_sweep", "Checks the next sample of each token table.", present & sweep, settings.parity_cron),
+        schedule(
+            "confirm_bs_opt",
+            "Measures bs_opt again, though nothing has changed.",
+            present & measured,
+            settings.bs_opt_cron,
+            run_config={"ops": {"bs_opt": {"config": {"again": True}}}},
+        ),
+    ]
+    return list(filter(None, schedules))
+
+
+defs = build_definitions(config_or_demo)

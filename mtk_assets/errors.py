@@ -7,6 +7,7 @@ class MtkError(Exception):
     """A run that could not finish."""
 
     exit_code = 1
+    transient = False  # whether trying again may help
 
 
 class CheckFailed(MtkError):
@@ -18,7 +19,7 @@ class Mismatch(CheckFailed):
 
 
 class InputError(MtkError):
-    """A file, flag or setting that cannot be used. Trying again will not help."""
+    """A file, flag or setting that cannot be used."""
 
     exit_code = 2
 
@@ -30,8 +31,25 @@ class InputError(MtkError):
         return f"{self.subject}: {self.cause}"
 
 
+class Unreachable(InputError):
+    """An input that a server did not deliver. Unlike other bad input, it is worth asking for again."""
+
+    transient = True
+
+
 class Unsuitable(InputError):
     """An intact file with nothing in it for this tokenizer, such as a silent film for speech. Bulk runs skip it."""
+
+
+def from_os_error(error: OSError) -> MtkError:
+    subject, cause = error.filename2 or error.filename or "I/O error", f"{brief(error)}."
+    if isinstance(
+        error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
+    ):
+        return InputError(subject, cause)
+    fault = MtkError(f"{subject}: {cause}")
+    fault.transient = True
+    return fault
 
 
 def brief(error: BaseException) -> str:

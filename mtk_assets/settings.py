@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
@@ -38,6 +39,13 @@ def _text(value: object) -> object:
     return str(value) if isinstance(value, Path) else value
 
 
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError('must name a time zone, such as "Europe/Berlin"') from None
+
+
 # Relative paths start from the folder of mtk.toml.
 LocalPath = Annotated[Path, BeforeValidator(_local), AfterValidator(_anchor)]
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_text), AfterValidator(_anchor_location)]
@@ -63,6 +71,16 @@ class GpuSettings(Section):
 class HubSettings(Section):
     cache_dir: Location | None = Field(default=None, description="Where downloads are kept, if not the hub's cache.")
     offline: bool = Field(default=False, description="Use only what is already downloaded.")
+
+
+class AutomationSettings(Section):
+    running: bool = Field(default=False, description="Start the sensor and the schedules, without a click in the UI.")
+    interval_seconds: int = Field(default=60, ge=1, description="How often the sensor looks for changes.")
+    settle_seconds: float = Field(default=15, ge=0, description="A file changed this lately is still being copied.")
+    refresh_cron: str = Field(default="0 * * * *", description="When to pick up changes and retry failures.")
+    parity_cron: str = Field(default="30 2 * * *", description="When to sweep the token tables.")
+    bs_opt_cron: str = Field(default="30 4 * * 0", description="When to measure bs_opt again.")
+    timezone: Annotated[str, AfterValidator(_zone)] = Field(default="UTC", description='Such as "Europe/Berlin".')
 
 
 class TokenizerSettings(Section):

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from typing import NamedTuple
 
 import pytest
@@ -20,6 +21,8 @@ def _no_outside_world(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("MTK_", "DAGSTER_"))]:
             patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # so that no test waits for a real run's turn
+        patch.setattr(tempfile, "tempdir", None)
         patch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
         yield
 

@@ -9,7 +9,9 @@ import pytest
 
 from mtk_assets import read_table
 from mtk_assets.config import load_config
+from mtk_assets.cosmos.decoder import Decoder
 from mtk_assets.definitions import build_definitions
+from mtk_assets.demo.settings import DEMO
 from mtk_assets.tables.table import Table
 from mtk_assets.whispervq.model import FastEncoder
 from tests.clips import noise, tone, write_video, write_wav
@@ -29,7 +31,7 @@ def materialize(cosmos_checkpoint, whispervq_checkpoint):
             "speech": {"sources": "in", "checkpoint": whispervq_checkpoint, "reference_sample": 2},
         }
     )
-    defs = build_definitions(config)
+    defs = build_definitions(lambda: config)
     return lambda *keys: dg.materialize(defs.assets, resources=defs.resources, selection=keys, raise_on_error=False)
 
 
@@ -64,6 +66,31 @@ def test_frame_sets_describe_the_chunks_that_are_encoded(materialize):
     np.testing.assert_allclose(sets.frame_times[0] - sets.start[0], np.array([0, 1, 2, 2, 3, 4, 5, 6]) / 25)
 
 
+def test_a_table_shows_what_it_holds_and_a_rerun_loads_no_decoder(materialize, monkeypatch):
+    def shown(key):
+        (event,) = materialize(key).get_asset_materialization_events()
+        return {name: entry.value for name, entry in event.materialization.metadata.items()}
+
+    first = shown("cosmos_tokens")
+    monkeypatch.setattr(Decoder, "__init__", None)
+
+    rows = read_table("out/cosmos_tokens")
+    assert first["codebook_share"] == len(np.unique(np.concatenate(rows.ids.tolist()))) / 64_000
+    assert [column.name for column in first["dagster/column_schema"].columns] == list(rows.columns)
+    assert (first["dagster/row_count"], first["rows_per_second"] > 0) == (2, True)
+    assert shown("cosmos_tokens")["psnr_db"] == first["psnr_db"]
+    assert "data:image/jpeg" in shown("frame_sets")["contact_sheet"]
+
+
+def test_every_asset_describes_itself():
+    specs = build_definitions(lambda: load_config(DEMO)).resolve_all_asset_specs()
+
+    assert len(specs) == 17
+    assert [
+        s.key for s in specs if not (s.description and s.kinds and s.code_version and s.group_name != "default")
+    ] == []
+
+
 def test_reference_ids_are_the_tables_and_follow_the_sources(materialize):
     Path("in/broken.wav").write_text("not sound")
     materialize("whispervq_reference_ids")
@@ -96,7 +123,7 @@ def test_many_rejects_fail_their_own_check(materialize):
 
 
 def test_a_group_with_no_sources_is_left_out():
-    graph = build_definitions(load_config({"speech": {"sources": "in"}})).resolve_asset_graph()
+    graph = build_definitions(lambda: load_config({"speech": {"sources": "in"}})).resolve_asset_graph()
 
     keys = {key.to_user_string() for key in graph.get_all_asset_keys()}
     assert keys >= set(SPEECH)

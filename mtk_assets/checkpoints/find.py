@@ -10,14 +10,16 @@ from typing import Protocol
 
 from mtk_assets.checkpoints.checkpoint import STAND_IN_NOTE, Checkpoint
 from mtk_assets.digests import user_cache
-from mtk_assets.errors import InputError, brief
+from mtk_assets.errors import InputError, Unreachable, brief
 from mtk_assets.settings import STAND_IN
 
 log = logging.getLogger(__name__)
 
 
 class ModelHub(Protocol):
-    """Each method raises OSError when the hub cannot serve it."""
+    """Each method raises OSError when the hub cannot serve it, and ConnectionError if that may pass."""
+
+    def commit(self, repo: str, revision: str | None) -> str: ...
 
     def download(self, repo: str, revision: str | None, patterns: list[str]) -> Path: ...
 
@@ -38,24 +40,39 @@ def find_checkpoint(name: str, revision: str | None, layout: Layout, hub: ModelH
     if name == STAND_IN:
         folder = _stand_in(layout, hub)
         origin = str(folder)
-    elif (path := Path(name).expanduser().absolute()).exists():
-        folder = path.parent if path.is_file() and any(map(path.match, layout.files)) else path
-        origin = str(folder)
-    elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+    elif local := local_folder(name, layout):
+        folder, origin = local, str(local)
+    elif is_repo(name):
         folder = _download(name, revision, layout, hub)
         origin = f"{name}@{folder.name}"
     else:
         raise InputError(name, f"no such checkpoint. {_how_to_supply(layout)}")
 
-    if (folder / layout.subfolder).is_dir():
-        folder /= layout.subfolder
-    matches = {pattern: sorted(folder.glob(pattern)) for pattern in layout.files}
+    matches = files_in(folder, layout)
     if missing := [pattern for pattern, files in matches.items() if not files]:
         raise InputError(origin, f"holds no {' or '.join(missing)}. {_how_to_supply(layout)}")
     checkpoint = Checkpoint.of(origin, [file for files in matches.values() for file in files])
     if checkpoint.stand_in:
-        log.warning("Using stand-in weights: %s", (folder / STAND_IN_NOTE).read_text(errors="replace").strip())
+        note = (checkpoint.folder / STAND_IN_NOTE).read_text(errors="replace")
+        log.warning("Using stand-in weights: %s", note.strip())
     return checkpoint
+
+
+def local_folder(name: str, layout: Layout) -> Path | None:
+    """The name may also be that of one of the checkpoint's files."""
+    if name == STAND_IN or not (path := Path(name).expanduser().absolute()).exists():
+        return None
+    return path.parent if path.is_file() and any(map(path.match, layout.files)) else path
+
+
+def is_repo(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
+
+
+def files_in(folder: Path, layout: Layout) -> dict[str, list[Path]]:
+    if (folder / layout.subfolder).is_dir():
+        folder /= layout.subfolder
+    return {pattern: sorted(folder.glob(pattern)) for pattern in layout.files}
 
 
 def _download(repo: str, revision: str | None, layout: Layout, hub: ModelHub) -> Path:
@@ -67,7 +84,8 @@ def _download(repo: str, revision: str | None, layout: Layout, hub: ModelHub) ->
         return hub.download(repo, revision, list(layout.files))
     except OSError as error:
         cause = f"is no local folder, and the hub did not serve it ({brief(error)}). {_how_to_supply(layout)}"
-        raise InputError(repo, f"{cause} A gated repo needs HF_TOKEN.") from None
+        kind = Unreachable if isinstance(error, ConnectionError) else InputError
+        raise kind(repo, f"{cause} A gated repo needs HF_TOKEN.") from None
 
 
 def _stand_in(layout: Layout, hub: ModelHub) -> Path:

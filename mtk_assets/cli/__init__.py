@@ -11,7 +11,7 @@ from importlib import import_module
 
 from tqdm import tqdm
 
-from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.errors import MtkError, from_os_error
 
 COMMANDS = [
     "demo",
@@ -26,9 +26,17 @@ COMMANDS = [
 
 
 class _AboveProgressBars(logging.Handler):
+    """Says each thing once, since several assets of one run find the same checkpoint and the same rejects."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        line = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if line not in self.said:
+            self.said.add(line)
+            tqdm.write(line, file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,18 +52,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     try:
         args.run(args)
-    except MtkError as error:
+    except (MtkError, OSError) as raised:
+        error = raised if isinstance(raised, MtkError) else from_os_error(raised)
         print(f"mtk: {error}", file=sys.stderr)
         return error.exit_code
-    except OSError as error:
-        print(f"mtk: {error.filename2 or error.filename or 'I/O error'}: {brief(error)}.", file=sys.stderr)
-        return InputError.exit_code if isinstance(error, _BAD_PATH) else MtkError.exit_code
     except KeyboardInterrupt:
         print("mtk: interrupted.", file=sys.stderr)
         return 130
     finally:
         logger.removeHandler(handler)
     return 0
-
-
-_BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)

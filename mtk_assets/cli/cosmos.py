@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, tokenize
+from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, tokenize, turn_for
 from mtk_assets.cosmos.settings import ConventionName
 from mtk_assets.cosmos.shapes import CHUNK_FRAMES, Grid
 from mtk_assets.errors import InputError
@@ -54,7 +54,8 @@ def _encode(args: argparse.Namespace) -> None:
         cause = f"got {len(args.frames)} frames, but a chunk is exactly {CHUNK_FRAMES}. For a whole clip, use tokenize."
         raise InputError("--frames", cause)
     model = _model(args)
-    ids = model.encode(args.frames).ravel()
+    with turn_for(args):
+        ids = model.encode(args.frames).ravel()
     line = model.to_text(ids) if args.text else ",".join(map(str, ids))
     print(f"{len(ids)} cosmos tokens:\n{line}")
     if args.output:
@@ -72,7 +73,8 @@ def _decode(args: argparse.Namespace) -> None:
     chunks = _from_table(args) if is_table else _from_text(args)
     model, count = _model(args), 0
     for ids in tqdm(chunks, desc="decode", unit=" chunks", disable=None):
-        frames = model.decode(ids)
+        with turn_for(args):
+            frames = model.decode(ids)
         args.output.mkdir(parents=True, exist_ok=True)
         for frame in frames[:CHUNK_FRAMES] if len(ids) == 2 else frames:  # a chunk's ninth frame is padding
             Image.fromarray(frame).save(args.output / f"{count:06d}.png")

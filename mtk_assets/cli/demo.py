@@ -37,7 +37,13 @@ def _demo(args: argparse.Namespace) -> None:
             print(f"\n{describe_table(f'{config.storage.root}/{name}')}")
     for page in sorted(Path(config.storage.root).glob("*_parity_report/*.html")):
         print(f"\n{page.parent.name} passed: {page}")
-    print(f"\nAll assets are under {config.storage.root}. Read a table with pandas.read_parquet('TABLE/current').")
+    if config.engine.model:
+        from mtk_assets.engine.chain import PROFILE
+        from mtk_assets.engine.profile import Profile
+
+        print(f"\n{Profile.model_validate_json(Path(config.storage.root, PROFILE).read_bytes()).verdict}")
+    print(f"\nTo see training batches: mtk dataset preview {shlex.quote(f'{config.storage.root}/energon_dataset')}")
+    print(f"All assets are under {config.storage.root}. Read a table with pandas.read_parquet('TABLE/current').")
     if not args.media and config_file():
         print(f"The UI follows {config_file()}, so move that aside to see the demo's assets.")
     if Path("Makefile").exists() and home == Path(".dagster").absolute():
@@ -60,7 +66,7 @@ def _materialize(config: Config, home: Path) -> None:
 
     from mtk_assets.definitions import build_definitions
 
-    job = build_definitions(config).resolve_implicit_global_asset_job_def()
+    job = build_definitions(lambda: config).resolve_implicit_global_asset_job_def()
     # Dagster's console log is mostly its own bookkeeping. All of it is in the UI.
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     print("Running the assets through Dagster.", file=sys.stderr)

@@ -94,19 +94,23 @@ def _nvidia(config: Config, report: Report) -> None:
 
 
 def _checkpoints(config: Config, report: Report) -> None:
+    from mtk_assets.codec.checkpoint import codec_checkpoint
     from mtk_assets.cosmos.checkpoint import find_cosmos
     from mtk_assets.whispervq.checkpoint import find_whispervq
     from mtk_resources import Hub
 
     hub = Hub(cache_dir=config.hub.cache_dir, offline=True)
     report.heading("Checkpoints")
-    for group, name, find in (
-        ("video", config.video.checkpoint, partial(find_cosmos, config.video, hub)),
-        ("speech", config.speech.checkpoint, partial(find_whispervq, config.speech, hub)),
+    for group, switch, find in (
+        ("video", "sources", partial(find_cosmos, config.video, hub)),
+        ("speech", "sources", partial(find_whispervq, config.speech, hub)),
+        ("parity", "has_codec", partial(codec_checkpoint, config.parity.checkpoint, config.parity.revision, hub)),
     ):
-        report.finding(f"{group}.checkpoint", partial(_checkpoint, name, find))
-        if not getattr(config, group).sources:
-            report.fact(f"{group} group", f"off: set sources under [{group}]")
+        settings = getattr(config, group)
+        report.finding(f"{group}.checkpoint", partial(_checkpoint, settings.checkpoint, find))
+        if not getattr(settings, switch):
+            name, key = ("codec parity", "captures") if group == "parity" else (f"{group} group", switch)
+            report.fact(name, f"off: set {key} under [{group}]")
 
 
 def _checkpoint(name: str, find: Callable[[], "Checkpoint"]) -> str:

@@ -74,12 +74,14 @@ def open_tools(settings: "EngineSettings") -> "Tools":
 
 def _sweep(args: argparse.Namespace) -> None:
     from mtk_assets.engine.backend import Workplace
+    from mtk_assets.engine.choose import turn_for
     from mtk_assets.engine.sweep import closing_lines, sweep
 
     args.video, args.parser, args.labels = args.video or SAMPLE_VIDEO, args.parser or None, args.labels or None
     settings, errors = _settings(args), os.environ.get("DS_ERR_LOG")
     place = Workplace(args.engines_dir.absolute(), args.configs_dir.absolute(), errors=Path(errors) if errors else None)
-    profile = sweep(settings, open_tools(settings), place)
+    with turn_for(settings, tools := open_tools(settings)):
+        profile = sweep(settings, tools, place)
     _announce(profile)
     print(closing_lines(profile))
     if not profile.bs_opt:
@@ -88,13 +90,14 @@ def _sweep(args: argparse.Namespace) -> None:
 
 def _profile(args: argparse.Namespace) -> None:
     from mtk_assets.engine.chain import PLOT, PROFILE, Chain
-    from mtk_assets.engine.choose import find_model
+    from mtk_assets.engine.choose import find_model, turn_for
     from mtk_resources import Hub
 
     settings = _settings(args)
     root = (args.out or Path(f"{Path(args.model).stem}-profile")).absolute()
-    chain = Chain(find_model(settings, Hub(offline=True)), settings, open_tools(settings), root)
-    profile = chain.measure_profile()
+    with turn_for(settings, tools := open_tools(settings)):
+        chain = Chain(find_model(settings, Hub(offline=True)), settings, tools, root)
+        profile = chain.measure_profile()
     _announce(profile)
     result = profile.model_dump(include={"backend", "bs_opt", "fps_per_stream", "stopped_by"})
     result |= {"model": chain.backend.model.label, "profile": str(root / PROFILE), "plot": str(root / PLOT)}
@@ -102,7 +105,8 @@ def _profile(args: argparse.Namespace) -> None:
         print(json.dumps(result | {"engine": None, "passed": False}))
         raise CheckFailed(profile.verdict)
 
-    production = chain.production(profile)
+    with turn_for(settings, tools):
+        production = chain.production(profile)
     checks = (production.frame_rate, production.outputs)
     for check in checks:
         if check.passed:

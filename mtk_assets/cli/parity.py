@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtk_assets.errors import CheckFailed
+from mtk_assets.turns import take_turn
 
 if TYPE_CHECKING:
     from mtk_assets.codec.checkpoint import Codec
@@ -62,7 +63,8 @@ def _codec(args: argparse.Namespace) -> None:
     from mtk_assets.parity.codec_report import report_codec
 
     codec, settings, out = _open(args)
-    report = report_codec(args.dir, codec, settings, out, on_row=_print)
+    with take_turn(codec.device):
+        report = report_codec(args.dir, codec, settings, out, on_row=_print)
     _conclude(report, out, f"{args.dir}: {report.summary}")
 
 
@@ -71,9 +73,10 @@ def _chunking(args: argparse.Namespace) -> None:
     from mtk_assets.parity.chunking import report_chunking
 
     codec, settings, out = _open(args)
-    report = report_chunking(
-        args.dir, args.stream, codec, settings, args.chunks, args.contexts or CONTEXTS, required=bool(args.contexts)
-    )
+    with take_turn(codec.device):
+        report = report_chunking(
+            args.dir, args.stream, codec, settings, args.chunks, args.contexts or CONTEXTS, required=bool(args.contexts)
+        )
     report.write(out)
     for size in report.sizes:
         row = size.model_dump(exclude={"trials": {"__all__": {"frame_snr_db"}}})

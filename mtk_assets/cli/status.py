@@ -33,6 +33,10 @@ def _status(args: argparse.Namespace) -> None:
             print(f"\n{location}\n  not made yet: dagster asset materialize --select {name}")
         else:
             print(f"\n{describe_table(location)}")
+    if not config.parity.has_codec:
+        print("\nThe codec's parity assets are off. To turn them on, set captures under [parity].")
+    if not config.engine.model:
+        print("\nThe engine group is off. To turn it on, set model and video under [engine].")
 
 
 def describe_table(location: str) -> str:

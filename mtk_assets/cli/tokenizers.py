@@ -4,11 +4,13 @@ import argparse
 import json
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from mtk_assets.config import KEYS, load_config
 from mtk_assets.settings import CodePath, Precision
+from mtk_assets.turns import take_turn
 
 if TYPE_CHECKING:
     from mtk_assets.tables.tokenizer import Tokenizer
@@ -47,6 +49,10 @@ def build(args: argparse.Namespace, section: str, factory: Callable[..., "Tokeni
     return factory(settings, config.gpu, Hub(**config.hub.model_dump())), settings
 
 
+def turn_for(args: argparse.Namespace) -> AbstractContextManager[None]:
+    return take_turn(load_config(gpu={"device": args.device}).gpu.device)
+
+
 def tokenize(args: argparse.Namespace, section: str, factory: Callable[..., "Tokenizer"]) -> None:
     from mtk_assets.media.sources import require_folder
     from mtk_assets.tables.table import Table
@@ -55,7 +61,8 @@ def tokenize(args: argparse.Namespace, section: str, factory: Callable[..., "Tok
     require_folder(args.sources)  # before a checkpoint is downloaded for nothing
     table = Table(args.out)
     tokenizer, settings = build(args, section, factory)
-    run = update_table(table, settings.sources, tokenizer, settings.allow_shrink)
+    with turn_for(args):
+        run = update_table(table, settings.sources, tokenizer, settings.allow_shrink)
     manifest = run.manifest
     log.info("Version %d: %s.", manifest.version, manifest.evidence)
     summary = {

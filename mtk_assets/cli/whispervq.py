@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, build, tokenize
+from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, build, tokenize, turn_for
 from mtk_assets.errors import CheckFailed, Mismatch
 
 log = logging.getLogger(__name__)
@@ -42,13 +42,15 @@ def _ids(args: argparse.Namespace) -> None:
 
     windows = [item.data for item in window_items(read_audio(args.audio))]
     tokenizer, _ = build(args, "speech", whispervq_tokenizer)
-    ids = [tokenizer.encode([window])[0].ids for window in tqdm(windows, unit=" windows", disable=None, leave=False)]
+    with turn_for(args):
+        ids = [tokenizer.encode([part])[0].ids for part in tqdm(windows, unit=" windows", disable=None, leave=False)]
     if len(ids) > 1:
         log.info("%s: %d windows of 30 s are joined. The first gave %d ids.", args.audio, len(ids), len(ids[0]))
 
     if isinstance(upstream := tokenizer.witness, Upstream):
         try:
-            agreement = upstream.compare([(str(args.audio), *pair) for pair in zip(windows, ids, strict=True)])
+            with turn_for(args):
+                agreement = upstream.compare([(str(args.audio), *pair) for pair in zip(windows, ids, strict=True)])
             log.info("Against %s: %s.", upstream.folder, agreement)
         except Mismatch:
             raise

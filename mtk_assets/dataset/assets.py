@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from mtk_assets.assets import reported
-from mtk_assets.cosmos.settings import VideoSettings
 from mtk_assets.dataset.settings import CODE_VERSION, TrainingSettings
 from mtk_assets.errors import CheckFailed
-from mtk_assets.tables.assets import gpu_settings
-from mtk_assets.whispervq.settings import SpeechSettings
+from mtk_assets.tables.assets import TokenTable
+from mtk_assets.turns import take_turn
+from mtk_assets.watch import Watch
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
@@ -17,30 +17,15 @@ if TYPE_CHECKING:
     from mtk_assets.tables.table import Table
 
 
-def training_assets(
-    settings: TrainingSettings, video: VideoSettings, speech: SpeechSettings
-) -> list[dg.AssetsDefinition]:
-    deps = [name for name, group in (("cosmos_tokens", video), ("whispervq_tokens", speech)) if group.sources]
-    if not deps:
+def training_inputs(settings: TrainingSettings, tables: list[TokenTable], watch: Watch) -> dict[str, object]:
+    roots = sorted({tokens.root for tokens in tables}) if settings.text else []
+    texts = [watch.matching(root, r".*\.(txt|TXT)|metadata\.(csv|jsonl)") for root in roots]
+    return {"energon_dataset": [settings.model_dump(mode="json"), texts]}
+
+
+def training_assets(settings: TrainingSettings, tables: list[TokenTable]) -> list[dg.AssetsDefinition]:
+    if not tables:
         return []
-
-    def current_tables(storage: Storage, gpu: Gpu, hub: Hub) -> dict["Stream", "Table"]:
-        """Brought up to date as their own assets do it, so that this one can run alone."""
-        from mtk_assets.cosmos.tokenizer import cosmos_tokenizer
-        from mtk_assets.tables.table import Table
-        from mtk_assets.tables.update import update_table
-        from mtk_assets.whispervq.tokenizer import whispervq_tokenizer
-
-        tables: dict[Stream, Table] = {}
-        if video.sources:
-            tables["video"] = table = Table(storage.location("cosmos_tokens"))
-            update_table(table, video.sources, cosmos_tokenizer(video, gpu_settings(gpu), hub), video.allow_shrink)
-        if speech.sources:
-            tables["speech"] = table = Table(storage.location("whispervq_tokens"))
-            update_table(
-                table, speech.sources, whispervq_tokenizer(speech, gpu_settings(gpu), hub), speech.allow_shrink
-            )
-        return tables
 
     loads = dg.AssetCheckSpec(
         "loads_through_data_module",
@@ -51,7 +36,7 @@ def training_assets(
 
     @dg.asset(
         group_name="training",
-        deps=deps,
+        deps=[tokens.name for tokens in tables],
         kinds={"pytorch", "file"},
         code_version=str(CODE_VERSION),
         pool="gpu",
@@ -61,11 +46,14 @@ def training_assets(
         """WebDataset shards for Megatron-Energon: each source's text, then its video and speech ids by time."""
         from mtk_assets.dataset.export import export, usable_link
 
-        with reported(context):
+        with reported(context), take_turn(gpu.device):
             link = usable_link(settings.out or storage.location("energon_dataset"))  # before hours of tokenizing
-            tables = current_tables(storage, gpu, hub)
+            streams: dict[Stream, Table] = {}
+            for tokens in tables:
+                tokens.update(storage, tokens.tokenizer(gpu, hub))
+                streams["video" if tokens.kind == "video" else "speech"] = tokens.table(storage)
             try:
-                made = export(tables, link, settings)
+                made = export(streams, link, settings)
             except CheckFailed as error:
                 yield dg.AssetCheckResult(passed=False, description=str(error))
                 raise

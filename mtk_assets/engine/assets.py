@@ -1,6 +1,8 @@
 """The engine group: onnx_model, dynamic_engine, bs_opt and production_engine."""
 
 import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,7 @@ from mtk_assets.digests import digest_of, user_cache
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.settings import STAND_IN
 from mtk_assets.store import Store
+from mtk_assets.watch import Watch
 from mtk_resources import DeepStream, OnnxRuntime, TensorRT
 
 if TYPE_CHECKING:
@@ -46,6 +49,15 @@ def engine_resources(settings: EngineSettings) -> dict[str, Any]:
     }
 
 
+def engine_inputs(settings: EngineSettings, storage_root: str, watch: Watch) -> dict[str, object]:
+    if not settings.model:
+        return {}
+    from mtk_assets.engine.choose import Tools
+    from mtk_assets.engine.inputs import inputs
+
+    return inputs(settings, Tools(**engine_resources(settings)), _work_root(storage_root), watch)
+
+
 def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
     if not settings.model:
         return []
@@ -72,8 +84,7 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
     @dg.asset(**heavy, deps=[onnx_model])
     def dynamic_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         """An engine that takes any batch up to its largest, so that the search need not build one for each."""
-        with reported(context):
-            chain = _chain(context, settings)
+        with _chain(context, settings) as chain:
             engine = chain.dynamic_engine()
             metadata = _engine_metadata(context, chain, engine)
         # bs_opt may widen an engine that mtk built, which is no reason to measure again.
@@ -85,8 +96,7 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
         """The most streams, batched one frame from each, at which every stream holds the target frame rate."""
         from mtk_assets.engine.chain import PLOT, PROFILE
 
-        with reported(context):
-            chain = _chain(context, settings)
+        with _chain(context, settings) as chain:
             saved = None if config.again else chain.saved_profile()
             profile = saved if saved and saved.bs_opt else chain.measure_profile()  # a miss gets another chance
             files = {"profile": _kept(context, chain.root / PROFILE), "picture": _kept(context, chain.root / PLOT)}
@@ -116,8 +126,7 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
         """The engine to deploy, with its batch fixed at bs_opt."""
         from mtk_assets.engine.chain import REPORT
 
-        with reported(context):
-            chain = _chain(context, settings)
+        with _chain(context, settings) as chain:
             production = chain.production(chain.saved_profile() or chain.measure_profile(), reuse=True)
             metadata = _engine_metadata(context, chain, production.engine)
             metadata["report"] = _kept(context, chain.root / REPORT)
@@ -143,16 +152,21 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
     return [onnx_model, dynamic_engine, bs_opt, production_engine]
 
 
-def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> "Chain":
+@contextmanager
+def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> Iterator["Chain"]:
     from mtk_assets.engine.chain import Chain
-    from mtk_assets.engine.choose import Tools, find_model
+    from mtk_assets.engine.choose import Tools, find_model, turn_for
 
     resources = context.resources
     tools = Tools(resources.tensorrt, resources.deepstream, resources.onnx_runtime)
-    store = Store(resources.storage.root)
-    # The tools need files on this machine. With remote storage they work in the cache, and results are copied.
-    root = Path(store.root) if store.on_disk else user_cache() / "engines" / digest_of(store.location)[:16]
-    return Chain(find_model(settings, resources.hub), settings, tools, root)
+    with reported(context), turn_for(settings, tools):
+        yield Chain(find_model(settings, resources.hub), settings, tools, _work_root(resources.storage.root))
+
+
+def _work_root(storage_root: str) -> Path:
+    """The tools need files on this machine. With remote storage they work in the cache, and results are copied."""
+    store = Store(storage_root)
+    return Path(store.root) if store.on_disk else user_cache() / "engines" / digest_of(store.location)[:16]
 
 
 def _kept(context: dg.AssetExecutionContext, file: Path) -> dg.MetadataValue:

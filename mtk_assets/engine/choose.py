@@ -1,6 +1,7 @@
 """From settings and tools to a model and a back end."""
 
 import logging
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from mtk_assets.engine.settings import BackendName, EngineSettings
 from mtk_assets.engine.trtexec import Trtexec
 from mtk_assets.errors import InputError
 from mtk_assets.settings import STAND_IN
+from mtk_assets.turns import take_turn
 
 if TYPE_CHECKING:
     from mtk_resources import DeepStream, OnnxRuntime, TensorRT
@@ -57,6 +59,12 @@ def backend_name(settings: EngineSettings, tools: Tools) -> BackendName:
         )
     log.info("Using the CPU back end: cannot find %s.", missing)
     return "cpu"
+
+
+def turn_for(settings: EngineSettings, tools: Tools) -> AbstractContextManager[None]:
+    """NVIDIA's tools use the first GPU that they can see."""
+    on_cpu = settings.backend == "cpu" or tools.missing_for_nvidia()
+    return take_turn("cpu" if on_cpu else "cuda:0")
 
 
 def find_model(settings: EngineSettings, hub: ModelHub) -> Model:

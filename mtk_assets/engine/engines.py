@@ -68,6 +68,7 @@ class Engines:
                 record = {"format_version": 1, "digest": file_digest(draft), "recipe": self.recipe}
                 store.write(note, json.dumps(record, indent=2).encode())
                 draft.replace(path)
+                (self.folder / note).touch()  # so that an engine newer than its note is one that was replaced
         digest = file_digest(path)
         if store.exists(note) and digest.encode() in store.read(note):
             return Engine(path, digest, largest, self.backend.precision, supplied=False)

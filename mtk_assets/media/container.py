@@ -51,7 +51,7 @@ def require_whole(media: Media) -> None:
 @contextmanager
 def open_container(media: Media) -> Iterator[InputContainer]:
     """Also covers the decoding done inside it, since a damaged packet can come at any point."""
-    require_whole(media)
+    require_content(media)
     # A relative "take:1.mp4" would be read as a protocol, and a playlist under a video's name could reach the network.
     file = io.BytesIO(media) if isinstance(media, bytes) else str(media.absolute())
     try:
@@ -64,7 +64,8 @@ def open_container(media: Media) -> Iterator[InputContainer]:
 
 
 def packets(media: Media, container: InputContainer, stream: Stream) -> Iterator[av.Packet]:
-    """A stream's packets. After the last, raises if they fall short of the length that the file declares."""
+    """A stream's packets. Raises if the file is cut off, which may show only after the last."""
+    require_whole(media)
     if stream.codec_context is None:
         raise InputError(describe(media), f"has a {stream.type} codec that FFmpeg cannot decode.")
     file_end, stream_end, longest_step = Fraction(0), Fraction(0), Fraction(0)

@@ -44,6 +44,10 @@ class Source:
     def files(self) -> tuple[Path, ...]:
         return self.frames or (self.path,)
 
+    @property
+    def size(self) -> int:
+        return sum(size for size, _, _ in self.stamps)
+
     def require_unchanged(self) -> None:
         if tuple(map(stamp, self.files)) != self.stamps:
             raise OSError("changed while it was read")
@@ -87,6 +91,22 @@ def require_sources(root: Path, kind: Kind) -> list[Source]:
     wanted = "video files or folders of frames" if kind == "video" else "audio or video files"
     suffixes = VIDEO | (IMAGES if kind == "video" else AUDIO)
     raise InputError(root, f"holds no {wanted}. Give a folder with any of: {' '.join(sorted(suffixes))}")
+
+
+def files_under(root: Path) -> Iterator[Path]:
+    for _, files in _walk(root, ()):
+        yield from () if isinstance(files, OSError) else files
+
+
+def source_at(root: Path, name: str) -> Source:
+    """One source by its name, without listing the others."""
+    path = root / name
+    if not path.is_dir():
+        return Source(name, path)
+    _, files = next(_walk(path, ()))
+    if isinstance(files, OSError):
+        raise files
+    return _clip(name, path, _frames(files))
 
 
 def with_digest(source: Source, memo: DigestMemo) -> Source:

@@ -1,8 +1,6 @@
 """The parity group: the codec's report on a folder of captures, and a sweep of the token tables."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -12,10 +10,12 @@ from mtk_assets.checkpoints.assets import checkpoint_asset
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.find import ModelHub
 from mtk_assets.digests import digest_of
+from mtk_assets.errors import InputError
 from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
-from mtk_assets.settings import STAND_IN, TokenizerSettings
 from mtk_assets.store import Store
-from mtk_assets.tables.assets import gpu_settings
+from mtk_assets.tables.assets import TokenTable
+from mtk_assets.turns import take_turn
+from mtk_assets.watch import Watch
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
@@ -23,13 +23,21 @@ if TYPE_CHECKING:
     from mtk_assets.parity.sweep import Sweep
 
 GROUP = "parity"
-# By table asset: its settings, and the "module:function" that makes its tokenizer, which only a run imports.
-Tokenizers = Mapping[str, tuple[TokenizerSettings, str]]
 
 
-def parity_assets(settings: ParitySettings, tokenizers: Tokenizers) -> list[dg.AssetsDefinition]:
-    tables = {name: pair for name, pair in tokenizers.items() if pair[0].sources}
-    codec = _codec_assets(settings) if settings.captures or settings.checkpoint == STAND_IN else []
+def parity_inputs(settings: ParitySettings, watch: Watch) -> dict[str, object]:
+    seen: dict[str, object] = {"token_parity_report": [settings.min_equal_share, settings.sample_rows]}
+    if settings.has_codec:
+        from mtk_assets.codec.checkpoint import LAYOUT
+
+        seen["codec_checkpoint"] = watch.checkpoint(settings.checkpoint, settings.revision, LAYOUT)
+        seen["codec_captures"] = settings.captures and watch.matching(settings.captures, "(client|full)_.*")
+        seen["codec_parity_report"] = [settings.min_snr_db, settings.min_frame_snr_db]
+    return seen
+
+
+def parity_assets(settings: ParitySettings, tables: list[TokenTable]) -> list[dg.AssetsDefinition]:
+    codec = _codec_assets(settings) if settings.has_codec else []
     return codec + ([_token_report(settings, tables)] if tables else [])
 
 
@@ -73,7 +81,7 @@ def _codec_assets(settings: ParitySettings) -> list[dg.AssetsDefinition]:
         from mtk_assets.codec.checkpoint import Codec
         from mtk_assets.parity.codec_report import CodecReport, report_codec
 
-        with reported(context):
+        with reported(context), take_turn(gpu.device):
             codec, out = Codec(checkpoint(hub), gpu.device), Store(storage.location("codec_parity_report"))
             folder = settings.captures or _own_captures(codec.checkpoint)
             report = report_codec(folder, codec, settings, out, CodecReport.stored(out))
@@ -102,7 +110,7 @@ def _own_captures(stand_in: Checkpoint) -> Path:
     return stand_in.folder / "captures"
 
 
-def _token_report(settings: ParitySettings, tables: Tokenizers) -> dg.AssetsDefinition:
+def _token_report(settings: ParitySettings, tables: list[TokenTable]) -> dg.AssetsDefinition:
     agree = dg.AssetCheckSpec(
         "ids_agree",
         asset="token_parity_report",
@@ -111,7 +119,7 @@ def _token_report(settings: ParitySettings, tables: Tokenizers) -> dg.AssetsDefi
 
     @dg.asset(
         group_name=GROUP,
-        deps=list(tables),
+        deps=[tokens.name for tokens in tables],
         kinds={"pytorch", "json"},
         code_version=str(CODE_VERSION),
         pool="gpu",
@@ -123,20 +131,20 @@ def _token_report(settings: ParitySettings, tables: Tokenizers) -> dg.AssetsDefi
         """A rotating sample of each token table, encoded again on the reference path, and the drift between recipes."""
         from mtk_assets.parity.ids import TableIds
         from mtk_assets.parity.sweep import SweepReport, sweep_table
-        from mtk_assets.tables.table import Table
-        from mtk_assets.tables.update import scan, update_table
 
-        with reported(context):
+        with reported(context), take_turn(gpu.device):
             out = Store(storage.location("token_parity_report"))
             earlier = stored.sweeps if (stored := SweepReport.stored(out)) else {}
             sweeps, stand_in = {}, False
-            for name, (own, make) in tables.items():
-                assert own.sources
-                table, tokenizer = Table(storage.location(name)), resolve_name(make)(own, gpu_settings(gpu), hub)
-                ids = TableIds(table, update_table(table, own.sources, tokenizer, own.allow_shrink).manifest)
-                sources = scan(table, own.sources, tokenizer.kind)
-                sweeps[name] = sweep_table(ids, sources, tokenizer, settings, earlier.get(name))
+            for tokens in tables:
+                name, tokenizer = tokens.name, tokens.tokenizer(gpu, hub)
+                ids = TableIds(tokens.table(storage), tokens.update(storage, tokenizer).manifest)
+                if ids.manifest.rows:  # silent films leave a speech table rightly empty
+                    sweeps[name] = sweep_table(ids, tokens.sources(storage), tokenizer, settings, earlier.get(name))
                 stand_in |= tokenizer.checkpoint.stand_in
+            if not sweeps:
+                raise InputError(storage.root, "its token tables have no rows to compare. Add sources.")
+            del tokenizer  # its memory is given back with the turn
             report = SweepReport(passed=not any(s.fault for s in sweeps.values()), stand_in=stand_in, sweeps=sweeps)
             report.write(out)
         figures = {f"{name}/{key}": value for name, s in sweeps.items() for key, value in _sweep_figures(s).items()}

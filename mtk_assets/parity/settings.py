@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from mtk_assets.settings import CheckpointName, LocalPath, Section
+from mtk_assets.settings import STAND_IN, CheckpointName, LocalPath, Section
 
 CODE_VERSION = 1  # raised when a report's figures or diagnoses change
 
@@ -25,3 +25,7 @@ class ParitySettings(Section):
         description="The least share of equal ids. Unset, it is 1 for a comparison and the tokenizer's own in a sweep.",
     )
     sample_rows: int = Field(default=8, ge=1, description="Rows of each table that a sweep encodes again.")
+
+    @property
+    def has_codec(self) -> bool:
+        return bool(self.captures) or self.checkpoint == STAND_IN

@@ -1,7 +1,9 @@
 """The assets that every tokenizer has: its sources, and its token table with two checks."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -11,32 +13,61 @@ from mtk_assets.digests import digest_of
 from mtk_assets.errors import CheckFailed
 from mtk_assets.media.sources import Kind
 from mtk_assets.settings import GpuSettings, TokenizerSettings
+from mtk_assets.turns import take_turn
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
+    from mtk_assets.media.sources import Source
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.tokenizer import Tokenizer
     from mtk_assets.tables.update import Run
 
 
-def gpu_settings(gpu: Gpu) -> GpuSettings:
-    return GpuSettings(device=gpu.device, precision=gpu.precision, batch_size=gpu.batch_size)
+@dataclass(frozen=True)
+class TokenTable:
+    """A token table as every asset gets at it, so that each can run with nothing materialized."""
 
+    name: str
+    kind: Kind
+    root: Path
+    settings: TokenizerSettings
+    factory: str  # the "module:function" that makes its tokenizer, which only a run imports
 
-def sources_asset(name: str, group: str, description: str, root: Path, kind: Kind, table: str) -> dg.AssetsDefinition:
-    @dg.asset(name=name, group_name=group, description=description, kinds={"file"}, code_version="1")
-    def asset(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
+    def table(self, storage: Storage) -> "Table":
         from mtk_assets.tables.table import Table
+
+        return Table(storage.location(self.name))
+
+    def sources(self, storage: Storage) -> "list[Source]":
         from mtk_assets.tables.update import scan
 
+        return scan(self.table(storage), self.root, self.kind)
+
+    def tokenizer(self, gpu: Gpu, hub: Hub) -> "Tokenizer":
+        return resolve_name(self.factory)(self.settings, GpuSettings(**gpu.model_dump()), hub)
+
+    def update(self, storage: Storage, tokenizer: "Tokenizer") -> "Run":
+        from mtk_assets.tables.update import update_table
+
+        return update_table(self.table(storage), self.root, tokenizer, self.settings.allow_shrink)
+
+    def inputs(self, gpu: GpuSettings) -> list[object]:
+        """The settings that can change the table, or mend a run that failed. In fp32 the device cannot."""
+        own = self.settings.model_dump(mode="json", include={"path", "max_rejected_share", "allow_shrink"})
+        return [own, gpu.precision, gpu.precision != "fp32" and gpu.device]
+
+
+def sources_asset(name: str, group: str, description: str, tokens: TokenTable) -> dg.AssetsDefinition:
+    @dg.asset(name=name, group_name=group, description=description, kinds={"file"}, code_version="1")
+    def asset(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
         with reported(context):
-            sources = scan(Table(storage.location(table)), root, kind)
+            sources = tokens.sources(storage)
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([(source.name, source.digest) for source in sources])),
             metadata={
-                "folder": dg.MetadataValue.path(root),
+                "folder": dg.MetadataValue.path(tokens.root),
                 "dagster/row_count": len(sources),
-                "bytes": sum(size for source in sources for size, _, _ in source.stamps),
+                "bytes": sum(source.size for source in sources),
             },
         )
 
@@ -44,28 +75,26 @@ def sources_asset(name: str, group: str, description: str, root: Path, kind: Kin
 
 
 def tokens_asset(
-    name: str,
+    tokens: TokenTable,
     group: str,
     description: str,
     *,
     deps: list[str],
-    root: Path,
-    settings: TokenizerSettings,
-    tokenizer: Callable[[GpuSettings, Hub], "Tokenizer"],
     code_version: int,
+    illustrate: Callable[["Table", "Run", Gpu, Hub], dict[str, Any]] | None = None,
 ) -> dg.AssetsDefinition:
     matches = dg.AssetCheckSpec(
         "matches_reference",
-        asset=name,
+        asset=tokens.name,
         blocking=True,
         description="A sample of the ids and latents is what the reference path gives. If not, nothing is published.",
     )
     few_rejects = dg.AssetCheckSpec(
-        "rejected_share", asset=name, description="No more sources were rejected than max_rejected_share allows."
+        "rejected_share", asset=tokens.name, description="No more sources were rejected than max_rejected_share allows."
     )
 
     @dg.asset(
-        name=name,
+        name=tokens.name,
         group_name=group,
         description=description,
         deps=deps,
@@ -75,21 +104,21 @@ def tokens_asset(
         check_specs=[matches, few_rejects],
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
-        from mtk_assets.tables.table import Table
-        from mtk_assets.tables.update import update_table
-
-        with reported(context):
-            table = Table(storage.location(name))
+        with reported(context), take_turn(gpu.device):
             try:
-                run = update_table(table, root, tokenizer(gpu_settings(gpu), hub), settings.allow_shrink)
+                run = tokens.update(storage, tokens.tokenizer(gpu, hub))
             except CheckFailed as error:
                 # No materialization is recorded, since the table is as it was.
                 yield dg.AssetCheckResult(check_name=matches.name, passed=False, description=str(error))
                 raise
-        manifest = run.manifest
+            table, manifest = tokens.table(storage), run.manifest
+            metadata = {"weights": manifest.weights, "ids": manifest.ids, **table_metadata(table, run)}
+            metadata |= illustrate(table, run, gpu, hub) if illustrate else {}
+            first_rejects = table.rejects(manifest).slice(0, 20).to_pylist()
+        allowed = tokens.settings.max_rejected_share
         yield dg.MaterializeResult(
             data_version=dg.DataVersion(manifest.digest),
-            metadata=table_metadata(table, run) | {"ids": manifest.ids, "weights": manifest.weights},
+            metadata=metadata,
             check_results=[
                 dg.AssetCheckResult(
                     check_name=matches.name,
@@ -99,13 +128,9 @@ def tokens_asset(
                 ),
                 dg.AssetCheckResult(
                     check_name=few_rejects.name,
-                    passed=run.rejected_share <= settings.max_rejected_share,
-                    description=f"{run.rejected_share:.0%} of the sources were rejected. See rejects.parquet.",
-                    metadata={
-                        "share": run.rejected_share,
-                        "allowed": settings.max_rejected_share,
-                        "first_rejects": dg.MetadataValue.json(table.rejects(manifest).slice(0, 20).to_pylist()),
-                    },
+                    passed=run.rejected_share <= allowed,
+                    description=f"{run.rejected_share:.0%} of the sources were rejected, and {allowed:.0%} may be.",
+                    metadata={"share": run.rejected_share, "first_rejects": dg.MetadataValue.json(first_rejects)},
                 ),
             ],
         )
@@ -114,12 +139,24 @@ def tokens_asset(
 
 
 def table_metadata(table: "Table", run: "Run") -> dict[str, Any]:
+    from mtk_assets.tables.overview import overview
+
     manifest = run.manifest
+    seen = overview(table, manifest)
+    columns = [dg.TableColumn(c.name, str(c.type), c.metadata[b"description"].decode()) for c in seen.schema]
+    schema = dg.TableSchema(columns)
+    figures = {
+        "codebook_share": seen.codebook_share,
+        "rows_per_second": round(run.rows_encoded / run.seconds, 2) if run.encoded else None,
+    }
     return {
         "dagster/uri": table.store.where(f"{manifest.folder}/rows"),
         "dagster/row_count": manifest.rows,
+        "dagster/column_schema": schema,
+        # A table value, not Markdown, so that file names stay text.
+        "preview": dg.MetadataValue.table([dg.TableRecord(row) for row in seen.preview], schema),
         "version": manifest.version,
         "recipe": dg.MetadataValue.json(manifest.recipe.model_dump(exclude_none=True)),
         **run.counts,
-        "seconds": round(run.seconds, 2),
+        **{name: figure for name, figure in figures.items() if figure is not None},
     }

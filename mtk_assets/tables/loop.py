@@ -42,7 +42,8 @@ class _Batch:
 def tokenize(tokenizer: Tokenizer, sources: list[Source]) -> Iterator[tuple[Outcome, Rows]]:
     tokenizer.agreement, tokenizer.check_seconds = Agreement(), 0.0
     size = tokenizer.gpu.batch_size or DEFAULT_BATCH_SIZE[tokenizer.device.type]
-    check, rows, logged = Check(tokenizer), 0, time.monotonic()
+    check, rows = Check(tokenizer), 0
+    began = logged = time.monotonic()
     with (
         closing(_ahead(_batches(_decode(tokenizer, sources), size))) as batches,
         tqdm(total=len(sources), desc=tokenizer.name, unit=" sources", disable=None) as bar,
@@ -62,9 +63,17 @@ def tokenize(tokenizer: Tokenizer, sources: list[Source]) -> Iterator[tuple[Outc
             bar.set_postfix(rows=rows, refresh=False)
             if not bar.update(len(batch.finished)):
                 bar.refresh()
-            if bar.disable and time.monotonic() - logged > LOG_EVERY_SECONDS:
-                log.info("%s: %d of %d sources, %d rows.", tokenizer.name, done, len(sources), rows)
+            if batch.last or time.monotonic() - logged > LOG_EVERY_SECONDS:
+                log.info("%s", _progress(tokenizer.name, sources, done, rows, time.monotonic() - began))
                 logged = time.monotonic()
+
+
+def _progress(name: str, sources: list[Source], done: int, rows: int, seconds: float) -> str:
+    """The time left goes by bytes, which follow the work better than a count of files does."""
+    sizes = [source.size for source in sources]
+    behind, ahead = sum(sizes[:done]), sum(sizes[done:])
+    left = f", about {tqdm.format_interval(seconds * ahead / behind)} left" if behind and ahead else ""
+    return f"{name}: {done} of {len(sources)} sources, {rows} rows in {tqdm.format_interval(seconds)}{left}."
 
 
 def _decode(tokenizer: Tokenizer, sources: list[Source]) -> Iterator[tuple[_Work, Item | None]]:

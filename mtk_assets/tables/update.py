@@ -28,7 +28,8 @@ LOGGED_CAUSES = 10
 @dataclass(frozen=True)
 class Run:
     manifest: Manifest
-    encoded: int
+    encoded: int  # sources
+    rows_encoded: int
     seconds: float
 
     @property
@@ -73,8 +74,8 @@ def update_table(table: Table, root: Path, maker: RowMaker, allow_shrink: bool =
             continue
         point_at_newest(table)
         _log_outcomes(outcomes)
-        encoded = made & {outcome.digest for outcome in outcomes.values() if outcome.status == "ok"}
-        return Run(manifest, len(encoded), time.perf_counter() - began)
+        encoded = {o.digest: o.rows for o in outcomes.values() if o.status == "ok" and o.digest in made}
+        return Run(manifest, len(encoded), sum(encoded.values()), time.perf_counter() - began)
 
 
 def _attempt(

@@ -1,49 +1,57 @@
 """The `speech` group."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import dagster as dg
 
 from mtk_assets.assets import reported
 from mtk_assets.checkpoints.assets import checkpoint_asset
 from mtk_assets.settings import GpuSettings
-from mtk_assets.tables.assets import sources_asset, tokens_asset
-from mtk_assets.whispervq.checkpoint import find_whispervq
-from mtk_assets.whispervq.settings import CODE_VERSION, SpeechSettings
+from mtk_assets.store import Store
+from mtk_assets.tables.assets import TokenTable, sources_asset, tokens_asset
+from mtk_assets.turns import take_turn
+from mtk_assets.watch import Watch
+from mtk_assets.whispervq.checkpoint import LAYOUT, find_whispervq
+from mtk_assets.whispervq.settings import CODE_VERSION, MODEL_CODE, SpeechSettings
 from mtk_resources import Gpu, Hub, Storage
-
-if TYPE_CHECKING:
-    from mtk_assets.tables.tokenizer import Tokenizer
 
 GROUP = "speech"
 UPSTREAM = ["audio_sources", "whispervq_checkpoint"]
 
 
+def speech_table(settings: SpeechSettings) -> TokenTable | None:
+    factory = "mtk_assets.whispervq.tokenizer:whispervq_tokenizer"
+    return TokenTable("whispervq_tokens", "audio", settings.sources, settings, factory) if settings.sources else None
+
+
+def speech_inputs(settings: SpeechSettings, gpu: GpuSettings, watch: Watch) -> dict[str, object]:
+    if not (tokens := speech_table(settings)):
+        return {}
+    witness = [settings.reference_python, *(settings.reference_dir.glob(MODEL_CODE) if settings.reference_dir else ())]
+    return {
+        "whispervq_checkpoint": watch.checkpoint(settings.checkpoint, settings.revision, LAYOUT),
+        "audio_sources": watch.sources(tokens.root, tokens.kind),
+        "whispervq_tokens": [tokens.inputs(gpu), str(settings.reference_dir), watch.files(witness)],
+        "whispervq_reference_ids": settings.reference_sample,
+    }
+
+
 def speech_assets(settings: SpeechSettings) -> list[dg.AssetsDefinition]:
-    if (root := settings.sources) is None:
+    if not (tokens := speech_table(settings)):
         return []
-
-    def tokenizer(gpu: GpuSettings, hub: Hub) -> "Tokenizer":
-        from mtk_assets.whispervq.tokenizer import whispervq_tokenizer
-
-        return whispervq_tokenizer(settings, gpu, hub)
 
     @dg.asset(group_name=GROUP, deps=UPSTREAM, kinds={"pytorch", "json"}, code_version=str(CODE_VERSION), pool="gpu")
     def whispervq_reference_ids(
         context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
     ) -> dg.MaterializeResult:
         """The reference path's `{"count", "ids"}`, in fp32, for the first 30 s of a stable sample of the sources."""
-        from mtk_assets.store import Store
-        from mtk_assets.tables.table import Table
-        from mtk_assets.tables.update import scan
         from mtk_assets.whispervq.reference_ids import update_reference_ids
 
-        with reported(context):
+        with reported(context), take_turn(gpu.device):
             store = Store(storage.location("whispervq_reference_ids"))
-            sources = scan(Table(storage.location("whispervq_tokens")), root, "audio")
-            exact = tokenizer(GpuSettings(device=gpu.device), hub)
-            index = update_reference_ids(store, sources, exact, settings.reference_sample)
+            exact = tokens.tokenizer(Gpu(device=gpu.device, precision="fp32"), hub)
+            index = update_reference_ids(store, tokens.sources(storage), exact, settings.reference_sample)
+            del exact  # its memory is given back with the turn
         return dg.MaterializeResult(
             data_version=dg.DataVersion(index["digest"]),
             metadata={
@@ -57,17 +65,12 @@ def speech_assets(settings: SpeechSettings) -> list[dg.AssetsDefinition]:
         checkpoint_asset(
             "whispervq_checkpoint", GROUP, "The WhisperVQ encoder, by its digest.", partial(find_whispervq, settings)
         ),
-        sources_asset(
-            "audio_sources", GROUP, "The audio files, and videos for their sound.", root, "audio", "whispervq_tokens"
-        ),
+        sources_asset("audio_sources", GROUP, "The audio files, and videos for their sound.", tokens),
         tokens_asset(
-            "whispervq_tokens",
+            tokens,
             GROUP,
             "WhisperVQ ids, one row for each window of up to 30 s.",
             deps=UPSTREAM,
-            root=root,
-            settings=settings,
-            tokenizer=tokenizer,
             code_version=CODE_VERSION,
         ),
         whispervq_reference_ids,

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from mtk_assets.settings import CheckpointName, LocalPath, TokenizerSettings
 
 CODE_VERSION = 1  # raise it when the same settings give other ids
+MODEL_CODE = "utils/whisper_models/*.py"  # in a GLM-TTS checkout
 
 
 class SpeechSettings(TokenizerSettings):

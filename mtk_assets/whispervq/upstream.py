@@ -16,9 +16,9 @@ from mtk_assets.errors import CheckFailed, Mismatch, brief
 from mtk_assets.media.sources import Source
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.tokenizer import Tokenizer
+from mtk_assets.whispervq.settings import MODEL_CODE
 
 CHILD = Path(__file__).with_name("upstream_child.py")
-MODEL_CODE = Path("utils/whisper_models/modeling_whisper.py")
 START_SECONDS, WINDOW_SECONDS = 600, 120  # after which a child is taken to hang
 
 Case = tuple[str, np.ndarray, np.ndarray]  # a name, one window's samples, and mtk's ids for them
@@ -30,7 +30,7 @@ class Upstream:
 
     @property
     def name(self) -> str:
-        code = [file_digest(file) for file in sorted((self.folder / MODEL_CODE.parent).glob("*.py"))]
+        code = [file_digest(file) for file in sorted(self.folder.glob(MODEL_CODE))]
         return f"{self.folder} (code {digest_of(code)[:8]})"
 
     def verify(self, cases: list[tuple[Source, np.ndarray]]) -> Agreement:
@@ -55,7 +55,7 @@ class Upstream:
         return agreement
 
     def _run(self, windows: list[np.ndarray]) -> list[np.ndarray]:
-        if not (self.folder / MODEL_CODE).is_file():
+        if not any(self.folder.glob(MODEL_CODE)):
             raise self._cannot_run(f"it has no {MODEL_CODE}")
         with tempfile.TemporaryDirectory() as scratch:
             given, answer = Path(scratch, "windows.npz"), Path(scratch, "ids.json")

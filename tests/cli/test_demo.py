@@ -5,6 +5,7 @@ import dagster as dg
 
 from mtk_assets import read_table
 from mtk_assets.config import load_config
+from mtk_assets.demo.settings import SAMPLES
 from tests.clips import write_wav
 
 
@@ -34,6 +35,17 @@ def test_a_users_folder_takes_the_published_checkpoints_and_says_so_once(mtk):
     assert result.code == 2
     assert result.err.count("zai-org/GLM-TTS: is no local folder") == 1
     assert "Traceback" not in result.err
+
+
+def test_silent_films_alone_pass_and_the_stand_in_rebuilds_their_picture(mtk):
+    Path("films").mkdir()
+    Path("films/city.mp4").symlink_to(SAMPLES / "video/city_portrait_226x402_2997fps.mp4")
+
+    assert mtk("demo", "--media", "films", "--stand-ins").code == 0
+
+    with dg.DagsterInstance.from_config(".dagster") as instance:
+        event = instance.get_latest_materialization_event(dg.AssetKey("cosmos_tokens"))
+    assert event.asset_materialization.metadata["psnr_db"].value > 18
 
 
 def test_a_folder_with_no_media_is_refused(mtk):

@@ -19,13 +19,13 @@ KEY = dg.AssetKey("energon_dataset")
 
 
 def materialize(sections):
-    job = build_definitions(load_config(sections)).resolve_implicit_global_asset_job_def()
+    job = build_definitions(lambda: load_config(sections)).resolve_implicit_global_asset_job_def()
     return job.execute_in_process(asset_selection=[KEY], raise_on_error=False)
 
 
 @pytest.mark.parametrize("groups", [[], ["video"], ["speech"], ["video", "speech"]])
 def test_it_depends_on_the_groups_that_are_on(groups):
-    graph = build_definitions(load_config({group: DEMO[group] for group in groups})).resolve_asset_graph()
+    graph = build_definitions(lambda: load_config({group: DEMO[group] for group in groups})).resolve_asset_graph()
     tables = {"video": "cosmos_tokens", "speech": "whispervq_tokens"}
 
     assert graph.has(KEY) == bool(groups)

@@ -46,7 +46,7 @@ def versions(result):
 
 def test_the_group_is_left_out_until_it_has_a_model(clip):
     def keys(engine):
-        graph = build_definitions(load_config({"engine": engine})).resolve_asset_graph()
+        graph = build_definitions(lambda: load_config({"engine": engine})).resolve_asset_graph()
         return {key.path[0] for key in graph.get_all_asset_keys()}
 
     assert keys({}) == set()

@@ -12,6 +12,7 @@ from mtk_assets.demo.settings import DEMO, SAMPLES
 from mtk_assets.parity.assets import parity_assets
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.settings import TokenizerSettings
+from mtk_assets.tables.assets import TokenTable
 from mtk_resources import Gpu, Hub, Storage
 from tests.parity.rounding import Rounding, draw_ids, make_table
 
@@ -26,7 +27,7 @@ def materialize(assets, key):
 
 
 def parity_keys(**sections):
-    graph = build_definitions(load_config(sections)).resolve_asset_graph()
+    graph = build_definitions(lambda: load_config(sections)).resolve_asset_graph()
     assert not graph.external_asset_keys
     return {key.to_user_string() for key in graph.asset_keys_for_group("parity")}
 
@@ -40,7 +41,7 @@ def test_only_what_is_configured_is_defined():
 def test_the_codec_report_decodes_only_what_changed(model, captures, monkeypatch):
     decoded, decode = [], Codec.decode
     monkeypatch.setattr(Codec, "decode", lambda self, codes: decoded.append(len(codes)) or decode(self, codes))
-    assets = parity_assets(ParitySettings(captures=captures(0, 3, 5, 7, 8), checkpoint=model), {})
+    assets = parity_assets(ParitySettings(captures=captures(0, 3, 5, 7, 8), checkpoint=model), [])
 
     metadata, version, checks = materialize(assets, "codec_parity_report")
     assert (checks, metadata["failed_streams"], len(decoded)) == ([False], 4, 5)
@@ -59,7 +60,7 @@ def test_the_codec_report_decodes_only_what_changed(model, captures, monkeypatch
 
 def test_a_folder_with_no_captures_fails_the_step(model):
     with pytest.raises(dg.Failure, match="holds no captures"):
-        materialize(parity_assets(ParitySettings(captures=Path(), checkpoint=model), {}), "codec_parity_report")
+        materialize(parity_assets(ParitySettings(captures=Path(), checkpoint=model), []), "codec_parity_report")
 
 
 def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
@@ -67,9 +68,8 @@ def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
     values[350] += 0.4
     make_table("data/rounded", {"one.wav": values}, Rounding(offset=0.2))
     own = TokenizerSettings(sources="data/rounded-sources", checkpoint="none")
-    assets = parity_assets(
-        ParitySettings(sample_rows=2), {"rounded": (own, "tests.parity.rounding:rounding_tokenizer")}
-    )
+    tokens = TokenTable("rounded", "audio", own.sources, own, "tests.parity.rounding:rounding_tokenizer")
+    assets = parity_assets(ParitySettings(sample_rows=2), [tokens])
 
     metadata, _, checks = materialize(assets, "token_parity_report")
     assert (checks, metadata["rounded/equal_share"], metadata["rounded/coverage"]) == ([True], 1, 0.5)
@@ -83,7 +83,7 @@ def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
 
 @pytest.mark.slow
 def test_the_demos_captures_pass_and_its_faulty_ones_are_diagnosed(mtk):
-    assets = parity_assets(load_config(DEMO).parity, {})
+    assets = parity_assets(load_config(DEMO).parity, [])
     folder = Path(materialize(assets, "codec_captures")[0]["folder"])
     metadata, _, checks = materialize(assets, "codec_parity_report")
     assert checks == [True]
@@ -107,7 +107,7 @@ def test_both_tokenizers_are_swept_with_nothing_materialized_and_show_their_drif
     for precision in ("fp32", "fp16"):
         gpu = {"device": "cpu", "precision": precision}
         config = load_config({"video": own, "speech": own, "gpu": gpu, "parity": {"sample_rows": 3}})
-        job = build_definitions(config).resolve_implicit_global_asset_job_def()
+        job = build_definitions(lambda config=config: config).resolve_implicit_global_asset_job_def()
         result = job.execute_in_process(asset_selection=[dg.AssetKey("token_parity_report")])
         assert [check.passed for check in result.get_asset_check_evaluations()] == [True]
         figures[precision] = result.asset_materializations_for_node("token_parity_report")[0].metadata

@@ -1,0 +1,51 @@
+"""Heavy steps on one device take turns, across runs and commands on one host.
+
+The lock is the kernel's, so it ends with its process, however that ends. A Dagster pool would leak its slot.
+"""
+
+import fcntl
+import gc
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def take_turn(device: str) -> Iterator[None]:
+    """Wait until no other step holds `device`. Turns do not nest."""
+    name = _on_this_host(device)
+    lock = Path(tempfile.gettempdir(), f"mtk-turn-{quote(name, safe='')}")
+    lock.mkdir(exist_ok=True)  # a folder, since any user can open and lock one that another has made
+    descriptor = os.open(lock, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            log.info("Waiting for another mtk step to finish on %s.", name)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        if name != "cpu" and "torch" in sys.modules:  # the next step may need the memory that torch keeps
+            gc.collect()
+            sys.modules["torch"].cuda.empty_cache()
+        os.close(descriptor)
+
+
+def _on_this_host(device: str) -> str:
+    """Processes that each see one GPU all call it cuda:0, so go by the host's number for it."""
+    if device == "auto":
+        from mtk_assets.devices import resolve_device
+
+        device = str(resolve_device(device))
+    kind, _, index = device.partition(":")
+    if kind != "cuda":
+        return "cpu"
+    number, visible = int(index) if index.isdecimal() else 0, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return f"GPU {visible[number].strip() if visible[0] and number < len(visible) else number}"

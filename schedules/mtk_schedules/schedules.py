@@ -1,0 +1,38 @@
+"""Jobs that run by the clock."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from mtk_schedules.changes import Look
+
+
+def scheduled(
+    name: str,
+    description: str,
+    assets: set[str],
+    cron: str,
+    *,
+    timezone: str,
+    running: bool,
+    look: Look,
+    run_config: Mapping[str, Any] | None = None,
+) -> dg.ScheduleDefinition | None:
+    """None if there are no assets. A tick that finds a file still being copied is skipped."""
+    if not assets:
+        return None
+
+    def request(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        seen = look()
+        return dg.SkipReason(seen) if isinstance(seen, str) else dg.RunRequest(run_config=run_config)
+
+    return dg.ScheduleDefinition(
+        name=name,
+        description=description,
+        job=dg.define_asset_job(f"{name}_job", dg.AssetSelection.assets(*sorted(assets)), description=description),
+        cron_schedule=cron,
+        execution_timezone=timezone,
+        execution_fn=request,
+        default_status=dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED,
+    )

@@ -1,0 +1,55 @@
+"""Tell a webhook about a run that failed, or that failed a check.
+
+The URL is a secret. Dagster stores resource fields and the text of exceptions, so it goes in neither.
+"""
+
+import json
+import os
+import urllib.request
+from urllib.error import HTTPError
+
+import dagster as dg
+
+WEBHOOK_VARIABLE = "MTK_WEBHOOK_URL"
+
+
+def webhook_sensors() -> list[dg.SensorDefinition]:
+    if not os.environ.get(WEBHOOK_VARIABLE):
+        return []
+    # A check that blocks nothing leaves its run a success.
+    watched = {"report_failed_runs": dg.DagsterRunStatus.FAILURE, "report_failed_checks": dg.DagsterRunStatus.SUCCESS}
+    return [
+        dg.run_status_sensor(
+            name=name,
+            description=f"Posts failures to the URL in {WEBHOOK_VARIABLE}.",
+            run_status=status,
+            default_status=dg.DefaultSensorStatus.RUNNING,
+        )(_report)
+        for name, status in watched.items()
+    ]
+
+
+def _report(context: dg.RunStatusSensorContext) -> None:
+    run, kinds = context.dagster_run, dg.DagsterEventType
+    faults = []
+    for entry in context.instance.all_logs(run.run_id, of_type={kinds.STEP_FAILURE, kinds.ASSET_CHECK_EVALUATION}):
+        event = entry.get_dagster_event()
+        if event.is_step_failure:
+            faults.append(f"{event.step_key}: {event.step_failure_data.error_display_string.strip()}")
+        elif not (check := event.asset_check_evaluation_data).passed:
+            faults.append(f"{check.asset_key.to_user_string()} failed {check.check_name}: {check.description}")
+    if faults or run.is_failure:
+        text = f"mtk run {run.run_id} of {run.job_name}: {' '.join(faults) or 'it failed.'}"
+        _post({"text": text, "run_id": run.run_id, "job": run.job_name, "status": run.status.value, "faults": faults})
+
+
+def _post(body: dict[str, object]) -> None:
+    try:
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(os.environ[WEBHOOK_VARIABLE].strip(), json.dumps(body).encode(), headers)
+        urllib.request.urlopen(request, timeout=20).close()
+        return
+    except Exception as error:
+        cause = f"HTTP {error.code}" if isinstance(error, HTTPError) else type(error).__name__
+    # Raised out here, so that the first exception, which may quote the URL, is not kept as its context.
+    raise dg.Failure(f"The webhook in {WEBHOOK_VARIABLE} could not be called ({cause}).")
