@@ -13,6 +13,7 @@ CALLER = """
 import runpy, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job, or nohup, may have them ignored
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
 run = runpy.run_path(sys.argv[1])["run"]
 run([sys.argv[2], "--onnx=model.onnx", "--minShapes=a:1", "--maxShapes=a:1", "--saveEngine=out"], patience=300)
 """
@@ -44,6 +45,7 @@ def test_no_process_outlives_a_cancelled_run(nvidia, model, cancel):
         assert all(map(alive, pids))
 
         caller.send_signal(cancel)
+        assert caller.wait(60) == -cancel
 
     eventually(lambda: not any(map(alive, pids)))
 
