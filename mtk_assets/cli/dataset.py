@@ -10,6 +10,7 @@ from typing import Any
 from mtk_assets.config import KEYS, load_config
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import InputError
+from mtk_assets.turns import take_turn
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ def _export(args: argparse.Namespace) -> None:
         raise InputError("dataset export", "needs --video TABLE, --speech TABLE or both.")
     settings = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS}).training
     assert settings.out
-    made = export(tables, settings.out, settings)
+    with take_turn("cpu"):
+        made = export(tables, settings.out, settings)
     print(json.dumps({**made.summary, "digest": made.info.digest, "folder": str(made.folder)}))
 
 
