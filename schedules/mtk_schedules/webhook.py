@@ -35,7 +35,9 @@ def _report(context: dg.RunStatusSensorContext) -> None:
     for entry in context.instance.all_logs(run.run_id, of_type={kinds.STEP_FAILURE, kinds.ASSET_CHECK_EVALUATION}):
         event = entry.get_dagster_event()
         if event.is_step_failure:
-            faults.append(f"{event.step_key}: {event.step_failure_data.error_display_string.strip()}")
+            failure = event.step_failure_data
+            known = failure.user_failure_data
+            faults.append(f"{event.step_key}: {known.description if known else failure.error_display_string.strip()}")
         elif not (check := event.asset_check_evaluation_data).passed:
             faults.append(f"{check.asset_key.to_user_string()} failed {check.check_name}: {check.description}")
     if faults or run.is_failure:

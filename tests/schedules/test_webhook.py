@@ -53,7 +53,7 @@ def test_a_failed_run_or_check_is_posted_and_a_good_run_is_not(hook):
     check, crash = hook.posts
     assert (check["status"], check["faults"]) == ("SUCCESS", ["table failed sound: 3 rejects."])
     assert crash["status"] == "FAILURE"
-    assert "a.wav: is empty." in crash["text"]
+    assert crash["text"].endswith("table: a.wav: is empty.")
 
 
 @pytest.mark.parametrize("malformed", [False, True])
