@@ -21,9 +21,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from mtk_assets.codec.checkpoint import CONFIG, Codec
-from mtk_assets.parity.align import MAX_LAG, aligned_snr
-from tests.codec.checkpoints import open_codec, write_checkpoint
+from mtk_assets.models.qwen3_codec.checkpoint import CONFIG, Codec
+from mtk_assets.parity.audio.align import MAX_LAG, aligned_snr
+from tests.support.codec import open_codec, write_checkpoint
 
 RATE, HOP = 24000, 1920
 

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import measure
-from mtk_assets.cosmos.settings import VideoSettings
-from mtk_assets.cosmos.tokenizer import CosmosTokenizer
-from mtk_assets.encoding.tokenizer import Tokenizer
-from mtk_assets.media.sources import source_at
-from mtk_assets.settings import CodePath, GpuSettings
+from mtk_assets.core.settings import CodePath, GpuSettings
+from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.models.whispervq.settings import SpeechSettings
+from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
+from mtk_assets.pipeline.model import Tokenizer
+from mtk_assets.sources.listing import source_at
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
-from mtk_assets.whispervq.settings import SpeechSettings
-from mtk_assets.whispervq.tokenizer import WhisperVQTokenizer
 from mtk_resources import Hub
 
 

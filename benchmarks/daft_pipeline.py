@@ -16,12 +16,12 @@ import numpy as np
 from daft import DataType
 
 from benchmarks.contenders import Setup, Timing, tokenizer_for
-from mtk_assets.cosmos.chunks import chunk_pixels
-from mtk_assets.devices import exact_inference
+from mtk_assets.core.devices import exact_inference
 from mtk_assets.media.audio import read_audio
 from mtk_assets.media.limits import DEFAULT_LIMITS
-from mtk_assets.media.sources import source_at
-from mtk_assets.whispervq.tokenizer import window_items
+from mtk_assets.models.cosmos.chunks import chunk_pixels
+from mtk_assets.models.whispervq.tokenizer import window_items
+from mtk_assets.sources.listing import source_at
 
 daft.set_runner_native()
 

@@ -19,7 +19,7 @@ from mtk_assets.dataset import AVLMDataModule, add_media_tokens
 from mtk_assets.dataset.export import export
 from mtk_assets.dataset.loading.loaders import open_loader
 from mtk_assets.dataset.settings import TrainingSettings
-from tests.dataset.corpora import byte_tokenizer, put, tokenize
+from tests.support.corpora import byte_tokenizer, put, tokenize
 
 CAPTION = "A cyclist crosses a bridge at dusk while a narrator describes the history of the city."
 

@@ -15,13 +15,12 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-import mtk_assets
-from mtk_assets.devices import exact_inference
-from mtk_assets.kernels import Linear
-from mtk_assets.whispervq.config import SAMPLE_RATE
-from tests.checkpoints import write_cosmos, write_whispervq
+from mtk_assets.core.devices import exact_inference
+from mtk_assets.models.kernels import Linear
+from mtk_assets.models.whispervq.config import SAMPLE_RATE
+from mtk_assets.samples import SAMPLES
+from tests.support.checkpoints import write_cosmos, write_whispervq
 
-SAMPLES = Path(mtk_assets.__file__).parent / "demo/samples"
 SIZES = ("full", "narrow")
 
 

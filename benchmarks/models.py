@@ -22,15 +22,15 @@ import torch.nn.functional as F
 
 from benchmarks import measure
 from benchmarks.split_precision import has_matrix_units, split_encoder
-from mtk_assets.cosmos import fsq
-from mtk_assets.cosmos import model as cosmos
-from mtk_assets.cosmos import reference as cosmos_reference
-from mtk_assets.devices import DTYPES, resolve_device
-from mtk_assets.encoded import Encoded
+from mtk_assets.core.devices import DTYPES, resolve_device
 from mtk_assets.errors import MtkError
-from mtk_assets.whispervq import model as whispervq
-from mtk_assets.whispervq import reference as whispervq_reference
-from mtk_assets.whispervq.margins import margins
+from mtk_assets.models.cosmos import fsq
+from mtk_assets.models.cosmos import model as cosmos
+from mtk_assets.models.cosmos import reference as cosmos_reference
+from mtk_assets.models.whispervq import model as whispervq
+from mtk_assets.models.whispervq import reference as whispervq_reference
+from mtk_assets.models.whispervq.margins import margins
+from mtk_assets.pipeline.encoded import Encoded
 
 Load = list[np.ndarray]  # what fills one place in a batch: a chunk of video, or up to 30 s of speech
 

@@ -18,10 +18,10 @@ import numpy as np
 import psutil
 import torch
 
-from mtk_assets.demo import cosmos_network
-from mtk_assets.demo.cosmos import save_trace
-from tests.checkpoints import write_whispervq
-from tests.clips import noise, tone, write_audio, write_video
+from mtk_assets.models.cosmos.stand_in import network as cosmos_network
+from mtk_assets.models.cosmos.stand_in.build import save_trace
+from tests.support.checkpoints import write_whispervq
+from tests.support.clips import noise, tone, write_audio, write_video
 
 
 def tokenize(tokenizer: str, media: Path, checkpoint: Path) -> tuple[dict, float, float]:

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mtk_assets.cosmos import layers
-from mtk_assets.cosmos.model import FastEncoder
-from mtk_assets.kernels import Conv3x3
+from mtk_assets.models.cosmos import layers
+from mtk_assets.models.cosmos.model import FastEncoder
+from mtk_assets.models.kernels import Conv3x3
 
 
 def has_matrix_units(device: torch.device) -> bool:

@@ -25,11 +25,11 @@ import soundfile
 
 from benchmarks import measure
 from benchmarks.contenders import Setup, Timing, flops_per_id, run_daft, run_mtk
-from mtk_assets.child import Child
-from mtk_assets.devices import resolve_device
-from mtk_assets.digests import user_cache
+from mtk_assets.core.child import Child
+from mtk_assets.core.devices import resolve_device
+from mtk_assets.core.digests import user_cache
 from mtk_assets.errors import MtkError
-from mtk_assets.whispervq.config import SAMPLE_RATE
+from mtk_assets.models.whispervq.config import SAMPLE_RATE
 
 DAFT = "daft==0.7.26"
 VIDEO = measure.SAMPLES / "video/city_portrait_226x402_2997fps.mp4"

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mtk_assets.config import load_config
-from mtk_assets.cosmos.checkpoint import find_cosmos
-from mtk_assets.cosmos.chunks import frame_size, resize
-from mtk_assets.cosmos.decoder import Decoder
-from mtk_assets.cosmos.settings import ConventionName
-from mtk_assets.cosmos.shapes import SPACE, grid_of
-from mtk_assets.cosmos.text import from_text, to_text
-from mtk_assets.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.core.settings import CodePath, Precision
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import Sound, read_audio, require_finite
 from mtk_assets.media.images import read_image_as_stored
-from mtk_assets.settings import CodePath, Precision
-from mtk_assets.whispervq.tokenizer import WhisperVQTokenizer, window_items
+from mtk_assets.models.cosmos.checkpoint import find_cosmos
+from mtk_assets.models.cosmos.chunks import frame_size, resize
+from mtk_assets.models.cosmos.decoder import Decoder
+from mtk_assets.models.cosmos.settings import ConventionName
+from mtk_assets.models.cosmos.shapes import SPACE, grid_of
+from mtk_assets.models.cosmos.text import from_text, to_text
+from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer, window_items
 from mtk_resources import Hub
 
 File = str | PathLike[str]

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from mtk_assets.cosmos.settings import VideoSettings
+from mtk_assets.core.settings import AutomationSettings, GpuSettings, HubSettings, Section, StorageSettings
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError, brief
+from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.whispervq.settings import SpeechSettings
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.settings import AutomationSettings, GpuSettings, HubSettings, Section, StorageSettings
-from mtk_assets.whispervq.settings import SpeechSettings
 
 Sections = Mapping[str, Mapping[str, Any]]
 Given = dict[str, tuple[Any, str]]  # "section.key": its value, and where that came from

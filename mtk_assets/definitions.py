@@ -5,18 +5,19 @@ from functools import partial
 
 import dagster as dg
 
+from mtk_assets.assets.codec import codec_assets, codec_inputs
+from mtk_assets.assets.engine import engine_assets, engine_inputs, engine_resources
+from mtk_assets.assets.speech import speech_assets, speech_inputs, speech_table
+from mtk_assets.assets.sweep import sweep_assets, sweep_inputs
+from mtk_assets.assets.tokens import TokenTable
+from mtk_assets.assets.training import training_assets, training_inputs
+from mtk_assets.assets.video import video_assets, video_inputs, video_table
+from mtk_assets.assets.watch import Watch
 from mtk_assets.config import Config
-from mtk_assets.cosmos.assets import video_assets, video_inputs, video_table
-from mtk_assets.dataset.assets import training_assets, training_inputs
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.settings import AutomationSettings
 from mtk_assets.demo.settings import config_or_demo
-from mtk_assets.digests import digest_of
-from mtk_assets.engine.assets import engine_assets, engine_inputs, engine_resources
 from mtk_assets.errors import MtkError
-from mtk_assets.parity.assets import parity_assets, parity_inputs
-from mtk_assets.settings import AutomationSettings
-from mtk_assets.tables.assets import TokenTable
-from mtk_assets.watch import Watch
-from mtk_assets.whispervq.assets import speech_assets, speech_inputs, speech_table
 from mtk_resources import Gpu, Hub, Storage
 from mtk_schedules import change_sensor, scheduled, webhook_sensors
 
@@ -27,7 +28,8 @@ def build_definitions(read_config: Callable[[], Config]) -> dg.Definitions:
     assets = [
         *video_assets(config.video),
         *speech_assets(config.speech),
-        *parity_assets(config.parity, _tables(config)),
+        *codec_assets(config.parity),
+        *sweep_assets(config.parity, _tables(config)),
         *training_assets(config.training, _tables(config)),
         *engine_assets(config.engine),
     ]
@@ -59,7 +61,8 @@ def _look(read_config: Callable[[], Config]) -> dict[str, str] | str:
         inputs = {
             **video_inputs(config.video, config.gpu, watch),
             **speech_inputs(config.speech, config.gpu, watch),
-            **parity_inputs(config.parity, watch),
+            **codec_inputs(config.parity, watch),
+            **sweep_inputs(config.parity),
             **training_inputs(config.training, _tables(config), watch),
             **engine_inputs(config.engine, config.storage.root, watch),
         }

@@ -9,12 +9,12 @@ import pytest
 
 from mtk_assets import read_table
 from mtk_assets.config import load_config
-from mtk_assets.cosmos.decoder import Decoder
 from mtk_assets.definitions import build_definitions
 from mtk_assets.demo.settings import DEMO
+from mtk_assets.models.cosmos.decoder import Decoder
+from mtk_assets.models.whispervq.model import FastEncoder
 from mtk_assets.tables.table import Table
-from mtk_assets.whispervq.model import FastEncoder
-from tests.clips import noise, tone, write_video, write_wav
+from tests.support.clips import noise, tone, write_video, write_wav
 
 VIDEO = ["cosmos_checkpoint", "video_sources", "frame_sets", "cosmos_tokens"]
 SPEECH = ["whispervq_checkpoint", "audio_sources", "whispervq_tokens", "whispervq_reference_ids"]
@@ -138,7 +138,7 @@ def test_a_group_with_no_sources_is_left_out():
         ("import mtk_assets.definitions", {"torch", "transformers", "av", "pyarrow"}),
         ("from mtk_assets.cli import main\ntry: main(['--help'])\nexcept SystemExit: pass", {"torch", "dagster"}),
         (
-            "import mtk_assets.cosmos.model, mtk_assets.cosmos.reference, mtk_assets.whispervq.model",
+            "from mtk_assets.models.cosmos import model, reference\nfrom mtk_assets.models.whispervq import model",
             {"dagster", "av", "pyarrow", "pydantic", "soundfile", "PIL"},
         ),
     ],

@@ -13,9 +13,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mtk_assets.cli import build_parser
-from mtk_assets.demo.settings import DEMO, SAMPLES
-from tests.hub import put_stand_ins_in_hub_cache
-from tests.weights import GOLDENS
+from mtk_assets.demo.settings import DEMO
+from mtk_assets.samples import SAMPLES
+from tests.support.hub import put_stand_ins_in_hub_cache
+from tests.support.weights import GOLDENS
 
 ROOT = Path(__file__).parents[1]
 PATTERNS = ["*.md", "docs/*.md", "examples/**/*.md", "mtk_assets/**/*.md", "tests/**/*.md"]

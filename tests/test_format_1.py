@@ -11,9 +11,9 @@ import pytest
 from mtk_assets import read_rejects, read_table
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.dataset.export.check import samples
-from tests.clips import write_wav
-from tests.dataset.corpora import stored
-from tests.weights import GOLDENS
+from tests.support.clips import write_wav
+from tests.support.corpora import stored
+from tests.support.weights import GOLDENS
 
 
 @pytest.fixture(autouse=True)

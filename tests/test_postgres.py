@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg2
 import pytest
 
-from tests.clips import write_wav
+from tests.support.clips import write_wav
 
 pytestmark = pytest.mark.slow
 

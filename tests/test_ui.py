@@ -10,7 +10,7 @@ import dagster as dg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.servers import WORKSPACE, dagster_process, wait_for
+from tests.support.servers import WORKSPACE, dagster_process, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.slow

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mtk_assets.digests import digest_of, file_digest
+from mtk_assets.core.digests import digest_of, file_digest
+from mtk_assets.core.files import File, file_at
 from mtk_assets.errors import InputError, MtkError, brief
-from mtk_assets.files import File, file_at
 
 # A folder that holds this file is a stand-in, however it was named. Its text says what the weights are.
 STAND_IN_NOTE = "STAND-IN.txt"

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Protocol
 
 from mtk_assets.checkpoints.checkpoint import STAND_IN_NOTE, Checkpoint
-from mtk_assets.digests import user_cache
+from mtk_assets.core.digests import user_cache
+from mtk_assets.core.settings import STAND_IN
 from mtk_assets.errors import InputError, Unreachable, brief
-from mtk_assets.settings import STAND_IN
 
 log = logging.getLogger(__name__)
 

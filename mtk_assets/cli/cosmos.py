@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, tokenize, turn_for
-from mtk_assets.cosmos.settings import ConventionName
-from mtk_assets.cosmos.shapes import CHUNK_FRAMES, Grid
 from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos.settings import ConventionName
+from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, Grid
 
 if TYPE_CHECKING:
     import numpy as np
@@ -104,7 +104,7 @@ def _from_table(args: argparse.Namespace) -> "list[np.ndarray]":
 def _from_text(args: argparse.Namespace) -> "list[np.ndarray]":
     import math
 
-    from mtk_assets.cosmos.text import read_text
+    from mtk_assets.models.cosmos.text import read_text
 
     if args.source:
         raise InputError(args.ids, "is not a table, so --source does not apply.")
@@ -126,6 +126,6 @@ def _grid(text: str) -> Grid:
 
 
 def _tokenize(args: argparse.Namespace) -> None:
-    from mtk_assets.cosmos.tokenizer import CosmosTokenizer
+    from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
 
     tokenize(args, "video", CosmosTokenizer)

@@ -7,9 +7,9 @@ import warnings
 from typing import Any
 
 from mtk_assets.config import KEYS, load_config
+from mtk_assets.core.locks import take_turn
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import InputError
-from mtk_assets.turns import take_turn
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from mtk_assets.cli.engine import open_tools
 from mtk_assets.cli.fetch import finders, groups_on
 from mtk_assets.cli.report import Report
 from mtk_assets.config import Config, config_file
+from mtk_assets.core.settings import STAND_IN
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import CheckFailed
-from mtk_assets.settings import STAND_IN
 
 if TYPE_CHECKING:
     from mtk_assets.checkpoints.checkpoint import Checkpoint
@@ -59,8 +59,8 @@ def _versions(config: Config, report: Report) -> None:
 def _device(config: Config, report: Report) -> None:
     import torch
 
-    from mtk_assets.devices import resolve_device
-    from mtk_assets.engine.backend import processor
+    from mtk_assets.core.devices import resolve_device
+    from mtk_assets.engine.backends.base import processor
 
     report.heading("Hardware")
     for name, value in processor(open_tools(config.engine).onnx_runtime.cores()).items():
@@ -72,8 +72,8 @@ def _device(config: Config, report: Report) -> None:
 
 
 def _nvidia(config: Config, report: Report) -> None:
-    from mtk_assets.engine.nvidia import tool_versions
-    from mtk_assets.engine.trtexec import Trtexec
+    from mtk_assets.engine.backends.nvidia import tool_versions
+    from mtk_assets.engine.backends.trtexec import Trtexec
 
     tools = open_tools(config.engine)
     trtexec = Trtexec(tools.tensorrt, config.engine.hang_seconds)

@@ -66,14 +66,14 @@ def register(commands: Any) -> None:
 
 
 def open_tools(settings: "EngineSettings") -> "Tools":
-    from mtk_assets.engine.assets import engine_resources
+    from mtk_assets.assets.engine import engine_resources
     from mtk_assets.engine.choose import Tools
 
     return Tools(**engine_resources(settings))
 
 
 def _sweep(args: argparse.Namespace) -> None:
-    from mtk_assets.engine.backend import Workplace
+    from mtk_assets.engine.backends.base import Workplace
     from mtk_assets.engine.choose import turn_for
     from mtk_assets.engine.layout import local_root
     from mtk_assets.engine.sweep import closing_lines, sweep

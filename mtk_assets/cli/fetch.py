@@ -33,9 +33,9 @@ def groups_on(config: Config) -> list[str]:
 
 
 def finders(config: Config, hub: "ModelHub") -> dict[str, Callable[..., "Checkpoint"]]:
-    from mtk_assets.codec.checkpoint import codec_checkpoint
-    from mtk_assets.cosmos.checkpoint import find_cosmos
-    from mtk_assets.whispervq.checkpoint import find_whispervq
+    from mtk_assets.models.cosmos.checkpoint import find_cosmos
+    from mtk_assets.models.qwen3_codec.checkpoint import codec_checkpoint
+    from mtk_assets.models.whispervq.checkpoint import find_whispervq
 
     parity = config.parity
     return {
@@ -72,7 +72,7 @@ def _pins(config: Config, group: str, hub: "ModelHub") -> list[str]:
 
 def _decoder_digest(config: Config, encoder: "Checkpoint", hub: "ModelHub") -> str | None:
     from mtk_assets.checkpoints.find import find_checkpoint
-    from mtk_assets.cosmos.checkpoint import layout
+    from mtk_assets.models.cosmos.checkpoint import layout
 
     video = config.video
     try:

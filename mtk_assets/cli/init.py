@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mtk_assets.config import Config
+from mtk_assets.core.settings import Section
 from mtk_assets.demo.settings import DEMO, toml_line
-from mtk_assets.settings import Section
 
 DEFINITIONS = "mtk_assets.definitions"
 DAGSTER_YAML = "telemetry:\n  enabled: false\n"

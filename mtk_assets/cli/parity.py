@@ -7,14 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mtk_assets.core.locks import take_turn
 from mtk_assets.errors import CheckFailed
-from mtk_assets.turns import take_turn
 
 if TYPE_CHECKING:
-    from mtk_assets.codec.checkpoint import Codec
+    from mtk_assets.core.store import Store
+    from mtk_assets.models.qwen3_codec.checkpoint import Codec
     from mtk_assets.parity.reports import Report
     from mtk_assets.parity.settings import ParitySettings
-    from mtk_assets.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def register(commands: Any) -> None:
 
 def _codec(args: argparse.Namespace) -> None:
     """Compare captured Qwen3-TTS streams with the exact decode of their codes."""
-    from mtk_assets.parity.codec_report import report_codec
+    from mtk_assets.parity.audio.codec_report import report_codec
 
     codec, settings, out = _open(args)
     with take_turn(codec.device):
@@ -73,7 +73,7 @@ def _codec(args: argparse.Namespace) -> None:
 
 def _chunking(args: argparse.Namespace) -> None:
     """Measure what each chunk size and left context costs, and find the smallest context that passes."""
-    from mtk_assets.parity.chunking import report_chunking
+    from mtk_assets.parity.audio.chunking import report_chunking
 
     codec, settings, out = _open(args)
     with take_turn(codec.device):
@@ -96,8 +96,8 @@ def _chunking(args: argparse.Namespace) -> None:
 def _tokens(args: argparse.Namespace) -> None:
     """Compare the ids of two token tables, or those of another implementation."""
     from mtk_assets.config import load_config
-    from mtk_assets.parity.comparison import report_tokens
-    from mtk_assets.store import Store
+    from mtk_assets.core.store import Store
+    from mtk_assets.parity.tokens.comparison import report_tokens
 
     share = load_config(parity={"min_equal_share": args.min_equal_share}).parity.min_equal_share
     report = report_tokens(args.a, args.b, 1.0 if share is None else share, args.source, args.row)
@@ -115,10 +115,10 @@ def _tokens(args: argparse.Namespace) -> None:
 
 
 def _open(args: argparse.Namespace) -> tuple["Codec", "ParitySettings", "Store"]:
-    from mtk_assets.codec.checkpoint import Codec, codec_checkpoint
     from mtk_assets.config import load_config
-    from mtk_assets.parity.captures import list_captures
-    from mtk_assets.store import Store
+    from mtk_assets.core.store import Store
+    from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
+    from mtk_assets.parity.audio.captures import list_captures
     from mtk_resources import Hub
 
     flags = {key: getattr(args, key) for key in ("revision", "min_snr_db", "min_frame_snr_db", "max_capture_seconds")}

@@ -8,25 +8,25 @@ import numpy as np
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.find import ModelHub
 from mtk_assets.cli.report import Report
-from mtk_assets.codec.checkpoint import Codec, codec_checkpoint
 from mtk_assets.config import Config
-from mtk_assets.cosmos.checkpoint import find_cosmos
-from mtk_assets.cosmos.decoder import Decoder
-from mtk_assets.cosmos.settings import VideoSettings
-from mtk_assets.cosmos.shapes import CHUNK_FRAMES
-from mtk_assets.cosmos.tokenizer import CosmosTokenizer
-from mtk_assets.demo.settings import SAMPLES
-from mtk_assets.encoded import Encoded
-from mtk_assets.encoding.tokenizer import Tokenizer
+from mtk_assets.core.locks import take_turn
+from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
-from mtk_assets.media.sources import list_sources
-from mtk_assets.parity.align import snr_db
+from mtk_assets.models.cosmos.checkpoint import find_cosmos
+from mtk_assets.models.cosmos.decoder import Decoder
+from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
+from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
+from mtk_assets.models.whispervq.settings import SpeechSettings
+from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
+from mtk_assets.parity.audio.align import snr_db
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.settings import GpuSettings
+from mtk_assets.pipeline.encoded import Encoded
+from mtk_assets.pipeline.model import Tokenizer
+from mtk_assets.samples import SAMPLES
+from mtk_assets.sources.listing import list_sources
 from mtk_assets.tables.agreement import Agreement
-from mtk_assets.turns import take_turn
-from mtk_assets.whispervq.settings import SpeechSettings
-from mtk_assets.whispervq.tokenizer import WhisperVQTokenizer
 from mtk_resources import Hub
 
 Settings = TypeVar("Settings", VideoSettings, SpeechSettings, ParitySettings)

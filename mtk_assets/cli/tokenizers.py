@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, get_args
 
 from mtk_assets.config import KEYS, Config, load_config
+from mtk_assets.core.locks import take_turn
+from mtk_assets.core.settings import CodePath, Precision
 from mtk_assets.errors import CheckFailed
-from mtk_assets.settings import CodePath, Precision
-from mtk_assets.turns import take_turn
 
 if TYPE_CHECKING:
-    from mtk_assets.encoding.tokenizer import Tokenizer
+    from mtk_assets.pipeline.model import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def turn_for(args: argparse.Namespace) -> AbstractContextManager[None]:
 
 
 def tokenize(args: argparse.Namespace, section: str, kind: type["Tokenizer"]) -> None:
-    from mtk_assets.files import require_folder
+    from mtk_assets.core.files import require_folder
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.update import Share, fill_share, update_table
     from mtk_resources import Ray

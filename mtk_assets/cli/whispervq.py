@@ -36,9 +36,9 @@ def _ids(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from mtk_assets.media.audio import read_audio
-    from mtk_assets.whispervq.reference_ids import ids_json
-    from mtk_assets.whispervq.tokenizer import WhisperVQTokenizer, window_items
-    from mtk_assets.whispervq.upstream import Upstream
+    from mtk_assets.models.whispervq.reference_ids import ids_json
+    from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer, window_items
+    from mtk_assets.models.whispervq.upstream import Upstream
 
     limits = settings_for(args, "speech").speech.limits
     windows = [item.data for item in window_items(read_audio(args.audio, limits))]
@@ -61,6 +61,6 @@ def _ids(args: argparse.Namespace) -> None:
 
 
 def _tokenize(args: argparse.Namespace) -> None:
-    from mtk_assets.whispervq.tokenizer import WhisperVQTokenizer
+    from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
 
     tokenize(args, "speech", WhisperVQTokenizer)

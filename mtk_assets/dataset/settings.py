@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from mtk_assets.settings import LocalPath, Section
+from mtk_assets.core.settings import LocalPath, Section
 
 CODE_VERSION = 1  # raised when the same tables would give other shards
 

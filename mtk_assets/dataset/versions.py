@@ -12,8 +12,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, brief
-from mtk_assets.store import Store
 
 META = ".nv-meta"
 INFO = f"{META}/mtk.json"

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.settings import STAND_IN
 from mtk_assets.demo.settings import save_settings
-from mtk_assets.digests import digest_of
 from mtk_assets.errors import InputError
-from mtk_assets.media.sources import list_sources
-from mtk_assets.settings import STAND_IN
+from mtk_assets.sources.listing import list_sources
 
 
 def write_settings(media: Path, stand_ins: bool) -> Path:

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mtk_assets.config import Config, config_file, load_config
-from mtk_assets.settings import STAND_IN
-
-SAMPLES = Path(__file__).parent / "samples"
+from mtk_assets.core.settings import STAND_IN
+from mtk_assets.samples import SAMPLES
 
 DEMO: dict[str, dict[str, Any]] = {
     "storage": {"root": "mtk-data/demo"},

@@ -9,8 +9,9 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel
 
 from mtk_assets.checkpoints.find import ModelHub
-from mtk_assets.digests import digest_of
-from mtk_assets.engine.backend import Workplace
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.store import Store
+from mtk_assets.engine.backends.base import Workplace
 from mtk_assets.engine.choose import Tools, find_model, open_backend, turn_for, vet_model
 from mtk_assets.engine.engines import Engine, Engines, supplied_engine
 from mtk_assets.engine.layout import DYNAMIC, PLOT, PRODUCTION, PROFILE, REPORT, SEARCH
@@ -20,7 +21,6 @@ from mtk_assets.engine.profile import Profile, dependencies, describe, measure
 from mtk_assets.engine.settings import BackendName, EngineSettings
 from mtk_assets.engine.unused import in_use
 from mtk_assets.errors import CheckFailed, MtkError
-from mtk_assets.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mtk_assets.checkpoints.find import ModelHub, find_checkpoint
-from mtk_assets.demo.shufflenet import SHUFFLENET
-from mtk_assets.engine.backend import Backend, processor
+from mtk_assets.core.locks import take_turn
+from mtk_assets.core.settings import STAND_IN
+from mtk_assets.engine.backends.base import Backend, processor
+from mtk_assets.engine.backends.cpu import CpuBackend
+from mtk_assets.engine.backends.nvidia import NvidiaBackend
+from mtk_assets.engine.backends.trtexec import Trtexec
 from mtk_assets.engine.clip import open_clip
-from mtk_assets.engine.cpu import CpuBackend
 from mtk_assets.engine.model import Model, UnknownOperator, read_model, require_any_batch
-from mtk_assets.engine.nvidia import NvidiaBackend
 from mtk_assets.engine.settings import BackendName, EngineSettings
-from mtk_assets.engine.trtexec import Trtexec
+from mtk_assets.engine.stand_in import SHUFFLENET
 from mtk_assets.errors import InputError
-from mtk_assets.settings import STAND_IN
-from mtk_assets.turns import take_turn
 
 if TYPE_CHECKING:
     from mtk_resources import DeepStream, OnnxRuntime, TensorRT

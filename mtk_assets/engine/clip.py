@@ -12,7 +12,7 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from mtk_assets.digests import file_digest
+from mtk_assets.core.digests import file_digest
 from mtk_assets.engine.layout import ordinary_file
 from mtk_assets.errors import InputError, brief
 from mtk_assets.media.container import open_container

@@ -6,10 +6,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from mtk_assets.digests import digest_of, file_digest
-from mtk_assets.engine.backend import UNKNOWN, Backend
+from mtk_assets.core.digests import digest_of, file_digest
+from mtk_assets.core.store import Store
+from mtk_assets.engine.backends.base import UNKNOWN, Backend
 from mtk_assets.engine.layout import DRAFT, build_log_of, is_own, note_of, ordinary_file
-from mtk_assets.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import contextlib
 import stat
 from pathlib import Path
 
-from mtk_assets.digests import file_digest
+from mtk_assets.core.digests import file_digest
 from mtk_assets.errors import InputError, brief
 
 DYNAMIC, SEARCH, PRODUCTION = "dynamic_engine", "bs_opt", "production_engine"

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from mtk_assets.checkpoints.checkpoint import STAND_IN_NOTE
-from mtk_assets.digests import digest_of, file_digest
+from mtk_assets.core.digests import digest_of, file_digest
 from mtk_assets.engine.layout import ordinary_file
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError, MtkError, brief

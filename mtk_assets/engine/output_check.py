@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel
 
-from mtk_assets.engine.backend import Backend
+from mtk_assets.engine.backends.base import Backend
 from mtk_assets.engine.model import Outputs, UnknownOperator, open_source
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from mtk_assets.digests import digest_of
-from mtk_assets.engine.backend import Backend, Workplace
+from mtk_assets.core.digests import digest_of
+from mtk_assets.engine.backends.base import Backend, Workplace
 from mtk_assets.engine.engines import Engine
 from mtk_assets.engine.model import Model
 from mtk_assets.engine.search import Fit, Run, Stop, first_guess, fit_power_law, probe_sizes, search

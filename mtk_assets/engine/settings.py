@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from mtk_assets.settings import LocalPath, Section
+from mtk_assets.core.settings import LocalPath, Section
 
 MAX_BATCH = 1024  # nvinfer's limit
 

@@ -3,14 +3,14 @@
 import math
 from pathlib import Path
 
-from mtk_assets.digests import file_digest
-from mtk_assets.engine.backend import UNKNOWN, Workplace
+from mtk_assets.core.digests import file_digest
+from mtk_assets.core.store import Store
+from mtk_assets.engine.backends.base import UNKNOWN, Workplace
 from mtk_assets.engine.choose import Tools, open_backend
 from mtk_assets.engine.engines import supplied_engine
 from mtk_assets.engine.model import Model, read_model
 from mtk_assets.engine.profile import Profile, measure
 from mtk_assets.engine.settings import EngineSettings
-from mtk_assets.store import Store
 
 
 def sweep(settings: EngineSettings, tools: Tools, place: Workplace) -> Profile:

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 import av
@@ -17,7 +16,6 @@ from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.container import LONGEST_GAP, Media, describe, open_bytes, open_container, packets, require_whole
 from mtk_assets.media.lengths import is_chained_ogg
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
-from mtk_assets.media.sources import Source
 
 BLOCK = 1 << 18
 # A sample past this overflows a power spectrum in float32.
@@ -61,20 +59,6 @@ def read_audio(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Sound]
                 yield sound
         if not rate:
             raise InputError(describe(media), "holds no samples.")
-
-
-def source_sound(source: Source, limits: Limits) -> Iterator[Sound]:
-    """In large blocks: a codec's own frames would cost more to send between processes than to decode."""
-    held: list[Sound] = []
-    count = 0
-    for sound in chain(read_audio(source.paths[0], limits), [None]):
-        if held and (sound is None or count >= BLOCK):
-            notes = max(part.notes for part in held)
-            yield held[0]._replace(samples=np.concatenate([part.samples for part in held]), notes=notes)
-            held, count = [], 0
-        if sound is not None:
-            held.append(sound)
-            count += sound.samples.size
 
 
 def require_finite(name: str, samples: np.ndarray) -> None:

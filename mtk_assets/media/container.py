@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 from av.stream import Stream
 
-from mtk_assets.child import still_working
+from mtk_assets.core.child import still_working
 from mtk_assets.errors import InputError, brief
 from mtk_assets.media.lengths import is_cut_off
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel
 
+from mtk_assets.core.store import Store
 from mtk_assets.parity.chart import Chart
-from mtk_assets.store import Store
 
 if TYPE_CHECKING:
     import jinja2

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from mtk_assets.settings import STAND_IN, CheckpointName, Digest, LocalPath, Section
+from mtk_assets.core.settings import STAND_IN, CheckpointName, Digest, LocalPath, Section
 
 CODE_VERSION = 1  # raised when a report's figures or diagnoses change
 

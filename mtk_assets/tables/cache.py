@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import BaseModel
 
-from mtk_assets.store import Store
+from mtk_assets.core.store import Store
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.format import DIGEST, FORMAT_VERSION, Outcome, Recipe, Stored, from_parquet, to_parquet
 

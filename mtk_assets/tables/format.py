@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from mtk_assets.digests import digest_of
+from mtk_assets.core.digests import digest_of
 from mtk_assets.tables.agreement import Agreement
 
 FORMAT_VERSION = 1

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
-from mtk_assets.store import Store
-from mtk_assets.tables import running
+from mtk_assets.tables import heartbeat
 from mtk_assets.tables.cache import (
     Receipt,
     latest_agreements,
@@ -51,7 +51,7 @@ def collect(table: Table, keep: int, older_than: float, pinned: set[int], dry_ru
         run = ""
         if not dry_run:
             with suppress(OSError):  # the sign only keeps a second gc away, and a full disk has no room for it
-                run = stack.enter_context(running.running(table.store))
+                run = stack.enter_context(heartbeat.running(table.store))
             point_at_newest(table)  # a run may have been killed between its commit and moving the links
         for step in _steps(table, run, keep, older_than, pinned):
             if not dry_run:
@@ -63,7 +63,7 @@ def _steps(table: Table, run: str, keep: int, older_than: float, pinned: set[int
     # In this order, the files of a job that starts meanwhile are not seen, and one that ends has its manifest.
     store = table.store
     folders, cached = store.names("versions"), store.sizes("cache")
-    jobs = {name: running.is_running(store, name) for name in store.names(running.FOLDER) if name != run}
+    jobs = {name: heartbeat.is_running(store, name) for name in store.names(heartbeat.FOLDER) if name != run}
     manifests = [table.manifest(version) for version in table.versions()]
 
     old = [
@@ -75,13 +75,13 @@ def _steps(table: Table, run: str, keep: int, older_than: float, pinned: set[int
         log.info(
             "%s: left alone, since a job is at work on it. A killed job counts for %d minutes.",
             store.location,
-            running.DEAD_SECONDS // 60,
+            heartbeat.DEAD_SECONDS // 60,
         )
         return
     for manifest in old:
         yield Step(f"remove version {manifest.version}", partial(_remove_version, store, manifest))
     left = [f"versions/{name}" for name in folders if f"versions/{name}" not in {m.folder for m in manifests}]
-    for name in left + [f"{running.FOLDER}/{name}" for name in jobs]:
+    for name in left + [f"{heartbeat.FOLDER}/{name}" for name in jobs]:
         yield Step(f"remove {name}, which a killed job left", partial(store.remove, name))
 
     kept = [manifest for manifest in manifests if manifest not in old]

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from mtk_assets.errors import InputError
-from mtk_assets.media.sources import Source
+from mtk_assets.sources.listing import Source
 from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.format import Manifest, Outcome
-from mtk_assets.tables.maker import record_fault
+from mtk_assets.tables.producer import record_fault
 from mtk_assets.tables.table import Table
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mtk_assets.digests import digest_of
+from mtk_assets.core.digests import digest_of
 from mtk_assets.tables.cache import Cache, PlanAgain, known_damage
 from mtk_assets.tables.format import (
     RECIPE,
@@ -22,7 +22,7 @@ from mtk_assets.tables.format import (
     Witnessed,
     to_parquet,
 )
-from mtk_assets.tables.maker import RowMaker
+from mtk_assets.tables.producer import RowMaker
 from mtk_assets.tables.table import Table, manifest_name
 
 Members = list[tuple[str, str]]  # (source, digest)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, brief
-from mtk_assets.store import Store
 from mtk_assets.tables.format import FORMAT_VERSION, Manifest, from_parquet
 
 if TYPE_CHECKING:

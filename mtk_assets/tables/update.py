@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import pyarrow.compute as pc
 
-from mtk_assets.digests import DigestMemo
+from mtk_assets.core.digests import DigestMemo
+from mtk_assets.core.files import absolute
 from mtk_assets.errors import CheckFailed, InputError, Mismatch, MtkError
-from mtk_assets.files import absolute
-from mtk_assets.media.sources import Kind, Source, add_digests, require_sources
+from mtk_assets.sources.listing import Kind, Source, add_digests, require_sources
 from mtk_assets.tables.cache import Cache, PlanAgain, remove_shard
 from mtk_assets.tables.format import Manifest, Outcome, Witnessed
-from mtk_assets.tables.maker import RowMaker, Witness
+from mtk_assets.tables.heartbeat import running
 from mtk_assets.tables.outcomes import digests_with_rows, log_outcomes, outcomes_of, refuse_to_shrink, still_listed
+from mtk_assets.tables.producer import RowMaker, Witness
 from mtk_assets.tables.publish import point_at_newest, publish
-from mtk_assets.tables.running import running
 from mtk_assets.tables.table import Table
 
 log = logging.getLogger(__name__)

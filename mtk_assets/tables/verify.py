@@ -6,7 +6,7 @@ import json
 
 from tqdm import tqdm
 
-from mtk_assets.store import Store
+from mtk_assets.core.store import Store
 from mtk_assets.tables.cache import DAMAGED, read_receipt
 from mtk_assets.tables.format import Stored
 from mtk_assets.tables.table import Table

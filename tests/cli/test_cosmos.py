@@ -8,8 +8,8 @@ from PIL import Image
 
 from mtk_assets import Cosmos, read_rejects, read_table
 from mtk_assets.media.video import read_video
-from tests.clips import cut_off, noise, write_frames, write_video
-from tests.weights import GOLDENS
+from tests.support.clips import cut_off, noise, write_frames, write_video
+from tests.support.weights import GOLDENS
 
 FRAMES = [GOLDENS / f"cosmos/frames/f{i}.png" for i in range(8)]
 GOLDEN = np.load(GOLDENS / "cosmos/narrow_golden.npz")

@@ -6,8 +6,8 @@ import pytest
 
 from mtk_assets import read_table
 from mtk_assets.config import load_config
-from mtk_assets.demo.settings import SAMPLES
-from tests.clips import write_wav
+from mtk_assets.samples import SAMPLES
+from tests.support.clips import write_wav
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from mtk_assets.cli.fetch import finders
 from mtk_assets.config import load_config
 from mtk_assets.errors import InputError
 from mtk_resources import Hub
-from tests.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
+from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
 
 SPEECH = ["config.json", "preprocessor_config.json", "model.safetensors"]
 CODEC = ["config.json", "model.safetensors"]

@@ -7,7 +7,7 @@ import yaml
 from mtk_assets.config import KEYS, Config, load_config
 from mtk_assets.definitions import build_definitions
 from mtk_assets.demo.settings import DEMO, save_settings
-from tests.servers import WORKSPACE
+from tests.support.servers import WORKSPACE
 
 
 def test_a_new_project_has_bs_opt_and_would_tokenize_with_the_published_weights(mtk):

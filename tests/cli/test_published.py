@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from mtk_assets.cosmos.model import FastEncoder
-from mtk_assets.whispervq.model import FastEncoder as FastSpeechEncoder
-from tests.clips import cut_off
-from tests.engine.test_doctor import facts
-from tests.hub import COMMIT, COSMOS, GLM_TTS, QWEN, put_stand_ins_in_hub_cache, snapshot
+from mtk_assets.models.cosmos.model import FastEncoder
+from mtk_assets.models.whispervq.model import FastEncoder as FastSpeechEncoder
+from tests.support.clips import cut_off
+from tests.support.doctor import facts
+from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, put_stand_ins_in_hub_cache, snapshot
 
 pytestmark = pytest.mark.slow
 

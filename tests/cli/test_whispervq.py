@@ -6,8 +6,8 @@ import pytest
 
 from mtk_assets import read_table
 from mtk_assets.tables.table import Table
-from tests.clips import noise, write_frames, write_wav
-from tests.weights import GOLDENS
+from tests.support.clips import noise, write_frames, write_wav
+from tests.support.weights import GOLDENS
 
 AUDIO = GOLDENS / "whispervq/audio"
 GOLDEN = np.load(GOLDENS / "whispervq/tts-narrow/goldens.npz")

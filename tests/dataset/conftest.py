@@ -2,7 +2,7 @@ import pytest
 
 from mtk_assets.dataset.export import export
 from mtk_assets.dataset.settings import TrainingSettings
-from tests.dataset.corpora import put, tokenize
+from tests.support.corpora import put, tokenize
 
 
 @pytest.fixture(scope="session")

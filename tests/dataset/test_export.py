@@ -22,7 +22,7 @@ from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.tables.table import Table, read_table
-from tests.dataset.corpora import put, stored, stored_windows, tokenize
+from tests.support.corpora import put, stored, stored_windows, tokenize
 
 STOCK = """
 import json, sys

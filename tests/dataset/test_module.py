@@ -21,7 +21,7 @@ from mtk_assets.dataset.format import read_info
 from mtk_assets.dataset.loading.prepared import Prepared
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.errors import InputError, MtkError
-from tests.dataset.corpora import put, stored, tokenize
+from tests.support.corpora import put, stored, tokenize
 
 pytestmark = pytest.mark.filterwarnings("ignore:Samples over seq_length")
 QUIET = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
@@ -385,7 +385,7 @@ def test_a_folder_that_is_not_a_whole_dataset_is_refused(dataset):
 
 @pytest.mark.slow
 def test_two_ranks_with_two_workers_share_validation_and_resume(dataset, tmp_path):
-    command = [sys.executable, Path(__file__).with_name("rank.py"), dataset, tmp_path]
+    command = [sys.executable, Path(__file__).parents[1] / "support/rank.py", dataset, tmp_path]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     ranks = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(2)]
     try:

@@ -15,10 +15,10 @@ from PIL import Image
 
 from mtk_assets.dataset import AVLMDataModule, AVLMSampleConfig
 from mtk_assets.dataset.raw.decode import Item, decode
-from mtk_assets.demo.settings import SAMPLES
 from mtk_assets.errors import MtkError
 from mtk_assets.media.video import read_video
-from tests.dataset.corpora import byte_tokenizer, write_tar
+from mtk_assets.samples import SAMPLES
+from tests.support.corpora import byte_tokenizer, write_tar
 
 NEMO = {"__module__": "nemo.collections.avlm.data.energon.media_to_text_config", "__class__": "MediaToMediaSample"}
 MEDIA = {"image": "png", "video": "mp4", "audio": "wav", "offset": "json[offset]", "duration": "json[duration]"}

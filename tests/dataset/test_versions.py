@@ -15,7 +15,7 @@ from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.versions import INFO, all_versions, table_versions, unused_versions
 from mtk_assets.errors import InputError
 from mtk_assets.tables.table import Table
-from tests.dataset.corpora import put, tokenize
+from tests.support.corpora import put, tokenize
 
 LINK = Path("out")
 

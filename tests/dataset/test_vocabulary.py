@@ -9,7 +9,7 @@ from mtk_assets.dataset import AVLMDataModule, Vocabulary, add_media_tokens
 from mtk_assets.dataset.format import read_info
 from mtk_assets.dataset.vocabulary import media_tokens
 from mtk_assets.errors import InputError
-from tests.dataset.corpora import byte_tokenizer, stored
+from tests.support.corpora import byte_tokenizer, stored
 
 
 def test_the_built_in_layout():

@@ -1,47 +1,6 @@
 import pytest
 
-from mtk_assets.engine import cpu, plot
-from mtk_resources import tensorrt
-from tests.engine.builders import FakeNvidia, write_clip, write_model
-
 
 @pytest.fixture(autouse=True)
-def _no_nvidia_tools(tmp_path, monkeypatch):
-    """The same on a machine that has them."""
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    monkeypatch.setattr(tensorrt, "USUAL_PLACE", str(tmp_path / "bin/trtexec"))
-    for name in ("INPUT_NAME", "H", "W", "DS_ERR_LOG", "USE_NEW_NVSTREAMMUX"):
-        monkeypatch.delenv(name, raising=False)
-
-
-@pytest.fixture(autouse=True)
-def _short_measurements(monkeypatch):
-    monkeypatch.setattr(cpu, "PROBE_SECONDS", (0, 0.01))
-    monkeypatch.setattr(cpu, "PIPELINE_SECONDS", (0, 0.02))
-
-
-@pytest.fixture(autouse=True)
-def _no_drawing(request, monkeypatch):
-    """A plot takes longer than a whole fake sweep, so only the tests that look at one draw it."""
-    if "drawing" not in request.fixturenames:
-        monkeypatch.setattr(plot, "plot", lambda profile: b"")
-
-
-@pytest.fixture
-def drawing():
+def _always(quick_engines):
     pass
-
-
-@pytest.fixture
-def nvidia(tmp_path):
-    return FakeNvidia(tmp_path / "bin")
-
-
-@pytest.fixture(scope="session")
-def clip(tmp_path_factory):
-    return write_clip(tmp_path_factory.mktemp("clip") / "clip.mp4")
-
-
-@pytest.fixture
-def model():
-    return write_model("model.onnx")

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtk_assets.engine import trtexec
-from mtk_assets.engine.deepstream import judge
+from mtk_assets.engine.backends import trtexec
+from mtk_assets.engine.backends.deepstream import judge
 from mtk_assets.errors import MtkError
 from mtk_resources import Finished
-from tests.engine.systems import GOLDENS
+from tests.support.engine_systems import GOLDENS
 
 
 def log(*names):

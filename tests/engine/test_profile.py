@@ -11,10 +11,10 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
-from mtk_assets.engine import backend
 from mtk_assets.engine import clip as clips
+from mtk_assets.engine.backends import base as backend
 from mtk_assets.engine.clip import Clip
-from tests.engine.builders import mixing_rows, option, plugin, reshape_to, write_clip, write_model
+from tests.support.engine_builders import mixing_rows, option, plugin, reshape_to, write_clip, write_model
 
 # Any machine holds this rate, so no result depends on its speed.
 EASY = ("--target-fps", "0.001", "--max-streams", "3")

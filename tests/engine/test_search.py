@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.engine_search import Trial, mtk, original, score
 from mtk_assets.engine.search import Fit, Run, first_guess, fit_power_law, probe_sizes, search
 from mtk_assets.errors import MtkError
-from tests.engine import systems
-from tests.engine.systems import CURVES, SYSTEMS
+from tests.support import engine_systems as systems
+from tests.support.engine_systems import CURVES, SYSTEMS
+from tests.support.engine_trials import Trial, mtk, score
 
 
 @pytest.mark.parametrize("system", SYSTEMS.values(), ids=SYSTEMS)
@@ -26,12 +26,6 @@ def test_with_noise_it_is_close_rarely_too_high_and_quick():
     assert scored.within >= 0.97
     assert scored.too_high <= 0.02
     assert fmean(scored.runs) <= 5.5
-
-
-def test_the_benchmarks_port_of_the_original_script_gives_its_recorded_answers():
-    answers = {name: original(Trial(system, sigma=0)) for name, system in SYSTEMS.items()}
-
-    assert answers == {name: system["original"]["bs_opt"] for name, system in SYSTEMS.items()}
 
 
 @pytest.mark.parametrize(

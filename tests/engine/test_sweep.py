@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.builders import write_clip, write_model
-from tests.engine.systems import GOLDENS, SYSTEMS
+from tests.support.engine_builders import write_clip, write_model
+from tests.support.engine_systems import GOLDENS, SYSTEMS
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from mtk_assets.engine.cpu import CpuBackend
+from mtk_assets.engine.backends.cpu import CpuBackend
 from mtk_assets.engine.unused import unused_engines
-from tests.engine.builders import mixing_rows, write_model
+from tests.support.engine_builders import mixing_rows, write_model
 
 LATER = time.time() + 86400
 

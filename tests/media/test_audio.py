@@ -15,7 +15,7 @@ from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.audio import Sound, read_audio
 from mtk_assets.media.lengths import is_cut_off
 from mtk_assets.media.resample import resample_sparsely, windows
-from tests.clips import cut_off, numbered, tone, write_audio, write_video, write_wav
+from tests.support.clips import cut_off, numbered, tone, write_audio, write_video, write_wav
 
 CODECS = {
     "wav": "pcm_s16le",

@@ -6,7 +6,7 @@ from PIL import Image
 
 from mtk_assets.errors import InputError
 from mtk_assets.media.images import read_image, read_image_as_stored
-from tests.clips import cut_off, noise
+from tests.support.clips import cut_off, noise
 
 
 def test_exif_orientation_is_applied_in_bulk_and_announced_otherwise(caplog):

@@ -12,15 +12,15 @@ import pytest
 import soundfile
 
 from mtk_assets import InputError, read_rejects, read_table
-from mtk_assets.cosmos.chunks import chunk_pixels, chunk_plans
-from mtk_assets.media.audio import source_sound
-from mtk_assets.media.isolated import decode
 from mtk_assets.media.limits import DEFAULT_LIMITS
-from mtk_assets.media.sources import source_at
-from mtk_assets.whispervq import tokenizer as speech_module
-from tests.clips import numbered, tone, write_audio, write_frames, write_video, write_wav
-from tests.media.decoders import capped, misbehaving
-from tests.tokenizers import counts
+from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_plans
+from mtk_assets.models.whispervq import tokenizer as speech_module
+from mtk_assets.sources.audio import source_sound
+from mtk_assets.sources.isolated import decode
+from mtk_assets.sources.listing import source_at
+from tests.support.clips import numbered, tone, write_audio, write_frames, write_video, write_wav
+from tests.support.decoders import capped, misbehaving
+from tests.support.tokenizers import counts
 
 
 def refusal(function, name, *args, **limits):

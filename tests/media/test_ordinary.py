@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mtk_assets import read_table
-from tests.clips import numbered, tone, write_audio, write_video
+from tests.support.clips import numbered, tone, write_audio, write_video
 
 SOUND = {
     "Take 1.WAV": "pcm_s16le",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.frame import Frame, at_rate
 from mtk_assets.media.video import probe_video, read_video
-from tests.clips import cut_off, noise, number_of, numbered, tone, write_audio, write_video
+from tests.support.clips import cut_off, noise, number_of, numbered, tone, write_audio, write_video
 
 CONTAINERS = {
     "mp4": "libx264",

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets.parity.chart import MAX_STEPS, Chart
-from tests.parity.rounding import draw_ids, make_table
+from tests.support.rounding import draw_ids, make_table
 
 
 class Page(HTMLParser):

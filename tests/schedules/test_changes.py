@@ -15,7 +15,7 @@ from huggingface_hub import constants, hf_api
 
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
-from tests.clips import noise, write_frames, write_wav
+from tests.support.clips import noise, write_frames, write_wav
 
 DOWNSTREAM = {"token_parity_report", "energon_dataset"}
 SPEECH = {"whispervq_tokens", "whispervq_reference_ids"} | DOWNSTREAM

@@ -7,10 +7,10 @@ import dagster as dg
 import pytest
 
 from mtk_assets import read_table
-from tests.checkpoints import write_whispervq
-from tests.clips import noise, write_frames, write_wav
-from tests.engine.builders import write_clip, write_model
-from tests.servers import dagster_process, wait_for
+from tests.support.checkpoints import write_whispervq
+from tests.support.clips import noise, write_frames, write_wav
+from tests.support.engine_builders import write_clip, write_model
+from tests.support.servers import dagster_process, wait_for
 
 SPEECH = {"whispervq_tokens", "whispervq_reference_ids", "token_parity_report", "energon_dataset"}
 ENGINE = {"onnx_model", "dynamic_engine", "bs_opt", "production_engine"}

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from mtk_assets import read_table
-from mtk_assets.store import Store
-from mtk_assets.tables import running
+from mtk_assets.core.store import Store
+from mtk_assets.tables import heartbeat
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import Share, fill_share
-from tests.checkpoints import write_whispervq
-from tests.clips import cut_off, write_wav
-from tests.tokenizers import before_reading, content, counts, fail
+from tests.support.checkpoints import write_whispervq
+from tests.support.clips import cut_off, write_wav
+from tests.support.tokenizers import before_reading, content, counts, fail
 
 ALL = ("gc", "out", "--keep", 1, "--days", 0)
 
@@ -109,7 +109,7 @@ def test_what_a_killed_job_left_goes_once_its_sign_is_old(update, mtk):
     shutil.copytree(f"out/{folder}", "out/versions/000002-0000abcd")
     for name in ("lone.parquet", ".draft.tmp"):
         shards()[0].with_name(name).touch()
-    Store("out").write(f"{running.FOLDER}/killed", b"1000.0")
+    Store("out").write(f"{heartbeat.FOLDER}/killed", b"1000.0")
 
     mtk(*ALL)
 
@@ -117,7 +117,7 @@ def test_what_a_killed_job_left_goes_once_its_sign_is_old(update, mtk):
 
 
 def test_a_slow_writer_cannot_commit_a_version_whose_manifest_gc_has_removed(update, speech, mtk, monkeypatch):
-    monkeypatch.setattr(running, "DEAD_SECONDS", 0)
+    monkeypatch.setattr(heartbeat, "DEAD_SECONDS", 0)
     update()
     write_wav("in/d.wav", seed=7)
 
@@ -147,7 +147,7 @@ def test_a_folder_that_is_no_table_is_refused_and_left_alone(mtk):
 
 
 def test_a_full_disk_can_be_freed(history, mtk, monkeypatch):
-    monkeypatch.setattr("mtk_assets.store._write_through", lambda *_: fail(OSError(errno.ENOSPC, "No space left")))
+    monkeypatch.setattr("mtk_assets.core.store._write_through", lambda *_: fail(OSError(errno.ENOSPC, "No space left")))
 
     mtk(*ALL)
 

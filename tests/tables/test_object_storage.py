@@ -10,11 +10,11 @@ import fsspec
 import pytest
 
 from mtk_assets import read_rejects
-from mtk_assets.store import Store
+from mtk_assets.core.store import Store
 from mtk_assets.tables.table import Table
-from tests.clips import noise, numbered, write_frames, write_video, write_wav
-from tests.servers import s3_server
-from tests.tokenizers import before_reading, content, counts
+from tests.support.clips import noise, numbered, write_frames, write_video, write_wav
+from tests.support.servers import s3_server
+from tests.support.tokenizers import before_reading, content, counts
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_sources_and_a_table_at_urls_give_the_local_table(bucket, update, mtk, m
     assert content(remote["out"]) == content("out")
     assert read_rejects(remote["out"]).equals(read_rejects("out"))
     with monkeypatch.context() as patch:
-        patch.setattr("mtk_assets.digests.open_file", None)
+        patch.setattr("mtk_assets.core.digests.open_file", None)
         assert update(**remote).manifest.version == 1
 
     upload(bucket, write_wav("in/a.wav", seconds=0.31, seed=20))

@@ -16,11 +16,12 @@ import pandas as pd
 import psutil
 import pytest
 
-from mtk_assets import WhisperVQ, read_table, store
+from mtk_assets import WhisperVQ, read_table
+from mtk_assets.core import store
 from mtk_assets.tables.table import Table
-from tests.clips import write_wav
-from tests.tables import job
-from tests.tokenizers import content, ids_by_source
+from tests.support import job
+from tests.support.clips import write_wav
+from tests.support.tokenizers import content, ids_by_source
 
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", "5"))
 

@@ -11,11 +11,11 @@ import pytest
 import soundfile
 
 from mtk_assets import InputError, MtkError, WhisperVQ, read_rejects, read_table
-from mtk_assets.tables import cache, maker
+from mtk_assets.tables import cache, producer
 from mtk_assets.tables.table import Table
-from tests.checkpoints import write_whispervq
-from tests.clips import cut_off, numbered, write_video, write_wav
-from tests.tokenizers import before_reading, counts, fail, ids_by_source
+from tests.support.checkpoints import write_whispervq
+from tests.support.clips import cut_off, numbered, write_video, write_wav
+from tests.support.tokenizers import before_reading, counts, fail, ids_by_source
 
 
 def test_the_table_holds_each_sources_own_ids_and_pandas_reads_it_unaided(update, whispervq_checkpoint):
@@ -114,7 +114,7 @@ def test_a_reject_is_tried_again_only_by_another_decoder(update, speech, monkeyp
     tried = []
 
     update(before_reading(speech(), "bad.wav", lambda: tried.append("same")))
-    monkeypatch.setattr(maker, "decoder_version", lambda limits: "newer")
+    monkeypatch.setattr(producer, "decoder_version", lambda limits: "newer")
     update(before_reading(speech(), "bad.wav", lambda: tried.append("newer")))
 
     assert tried == ["newer"]

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from mtk_assets import InputError, read_table
-from mtk_assets.store import Store
+from mtk_assets.core.store import Store
 from mtk_assets.tables.table import Table
-from tests.clips import cut_off, write_wav
-from tests.tokenizers import content, counts, fail
+from tests.support.clips import cut_off, write_wav
+from tests.support.tokenizers import content, counts, fail
 
 
 def flip_a_bit(file):

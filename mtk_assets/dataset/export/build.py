@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from mtk_assets.core.digests import digest_of
 from mtk_assets.dataset.export.corpus import Corpus
 from mtk_assets.dataset.export.shards import write_shards
 from mtk_assets.dataset.format import FORMAT_VERSION, STAND_IN_NOTICE, Info, Stream, read_info
 from mtk_assets.dataset.settings import CODE_VERSION, TrainingSettings
 from mtk_assets.dataset.versions import META, NAME_DIGITS, SUFFIX, make_current, one_writer, reading, versions_folder
-from mtk_assets.digests import digest_of
 from mtk_assets.errors import InputError
 from mtk_assets.tables.table import Table
 

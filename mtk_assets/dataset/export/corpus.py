@@ -11,13 +11,13 @@ from itertools import groupby
 
 import numpy as np
 
-from mtk_assets.dataset.export.metadata import NO_TEXT
-from mtk_assets.dataset.export.texts import Texts, without_suffix
 from mtk_assets.dataset.format import STREAMS, Spelling, Stream, TableVersion
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.versions import table_location
 from mtk_assets.errors import InputError
-from mtk_assets.media.sources import Source, list_sources
+from mtk_assets.sources.listing import Source, list_sources
+from mtk_assets.sources.metadata import NO_TEXT
+from mtk_assets.sources.texts import Texts, without_suffix
 from mtk_assets.tables.table import Table
 
 log = logging.getLogger(__name__)

@@ -12,13 +12,13 @@ from typing import IO
 import numpy as np
 from tqdm import tqdm
 
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.files import open_file
 from mtk_assets.dataset.export.corpus import Clip, Corpus, Track, hashed
 from mtk_assets.dataset.export.windows import windows
 from mtk_assets.dataset.format import Shard, Stream, Window
-from mtk_assets.digests import digest_of
 from mtk_assets.errors import InputError
-from mtk_assets.files import open_file
-from mtk_assets.media.sources import Source
+from mtk_assets.sources.listing import Source
 
 SHARD_BYTES = 256 * 2**20  # the most that a shard holds on average
 BYTES_PER_ID = 8

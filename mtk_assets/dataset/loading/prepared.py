@@ -12,14 +12,14 @@ import yaml
 from megatron.energon import TaskEncoder, WorkerConfig, load_dataset
 from megatron.energon.flavors.webdataset.empty_dataset_error import EmptyDatasetError
 
+from mtk_assets.core.digests import digest_of, file_digest
+from mtk_assets.core.store import Store
 from mtk_assets.dataset.format import ARRAYS, STREAMS, Info, Spelling, read_info
 from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder
 from mtk_assets.dataset.raw.samples import FIELDS, MediaFactory
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.versions import INFO, META, reading
-from mtk_assets.digests import digest_of, file_digest
 from mtk_assets.errors import InputError, brief
-from mtk_assets.store import Store
 
 
 class Prepared:

@@ -1,0 +1,1 @@
+"""Every Dagster asset and check, and what the sensor watches for each."""

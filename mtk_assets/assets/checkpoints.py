@@ -1,0 +1,29 @@
+"""The asset that stands for a checkpoint."""
+
+from collections.abc import Callable
+
+import dagster as dg
+
+from mtk_assets.assets.reporting import reported
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.checkpoints.find import ModelHub
+from mtk_resources import Hub
+
+
+def checkpoint_asset(
+    name: str, group: str, description: str, find: Callable[[ModelHub], Checkpoint]
+) -> dg.AssetsDefinition:
+    @dg.asset(name=name, group_name=group, description=description, kinds={"huggingface"}, code_version="1")
+    def asset(context: dg.AssetExecutionContext, hub: Hub) -> dg.MaterializeResult:
+        with reported(context):
+            checkpoint = find(hub)
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(checkpoint.digest),
+            metadata={
+                "weights": checkpoint.label,
+                "folder": dg.MetadataValue.path(checkpoint.folder),
+                "bytes": {name: file.size for name, file in checkpoint.stamps.items()},
+            },
+        )
+
+    return asset

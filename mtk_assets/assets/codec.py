@@ -1,0 +1,102 @@
+"""The parity group's report on a folder of captured streams."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from mtk_assets.assets.checkpoints import checkpoint_asset
+from mtk_assets.assets.reporting import report_files, reported
+from mtk_assets.assets.watch import Watch
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.locks import take_turn
+from mtk_assets.core.store import Store
+from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
+from mtk_resources import Gpu, Hub, Storage
+
+GROUP = "parity"
+
+
+def codec_inputs(settings: ParitySettings, watch: Watch) -> dict[str, object]:
+    if not settings.has_codec:
+        return {}
+    from mtk_assets.models.qwen3_codec.checkpoint import LAYOUT
+
+    return {
+        "codec_checkpoint": watch.checkpoint(settings.checkpoint, settings.revision, LAYOUT),
+        "codec_captures": settings.captures and watch.matching(settings.captures, "(client|full)_.*"),
+        "codec_parity_report": [settings.min_snr_db, settings.min_frame_snr_db, settings.max_capture_seconds],
+    }
+
+
+def codec_assets(settings: ParitySettings) -> list[dg.AssetsDefinition]:
+    if not settings.has_codec:
+        return []
+
+    def checkpoint(hub: ModelHub) -> Checkpoint:
+        from mtk_assets.models.qwen3_codec.checkpoint import codec_checkpoint
+
+        return codec_checkpoint(settings.checkpoint, settings.revision, hub, settings.digest)
+
+    @dg.asset(group_name=GROUP, kinds={"file"}, code_version="1")
+    def codec_captures(context: dg.AssetExecutionContext, hub: Hub) -> dg.MaterializeResult:
+        """Captured streams: the codes that a client received, its audio, and a server's audio for the same prompt."""
+        from mtk_assets.parity.audio.captures import list_captures
+
+        with reported(context):
+            folder = settings.captures or _own_captures(checkpoint(hub))
+            digests = [capture.digest() for capture in list_captures(folder, settings.max_capture_seconds)]
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of(digests)),
+            metadata={"folder": dg.MetadataValue.path(folder), "dagster/row_count": len(digests)},
+        )
+
+    passes = dg.AssetCheckSpec(
+        "every_stream_passes",
+        asset="codec_parity_report",
+        description="Each WAV has the exact decode's rate, length and timing, and clears both SNR floors.",
+    )
+
+    @dg.asset(
+        group_name=GROUP,
+        deps=["codec_checkpoint", codec_captures],
+        kinds={"pytorch", "json"},
+        code_version=str(CODE_VERSION),
+        pool="gpu",
+        check_specs=[passes],
+    )
+    def codec_parity_report(
+        context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
+    ) -> dg.MaterializeResult:
+        """Each stream's audio against the exact decode of its codes, with the side, kind and place of each fault."""
+        from mtk_assets.models.qwen3_codec.checkpoint import Codec
+        from mtk_assets.parity.audio.codec_report import CodecReport, report_codec
+
+        with reported(context), take_turn(gpu.device):
+            codec, out = Codec(checkpoint(hub), gpu.device), Store(storage.location("codec_parity_report"))
+            folder = settings.captures or _own_captures(codec.checkpoint)
+            report = report_codec(folder, codec, settings, out, CodecReport.stored(out))
+        faults = [
+            {"stream": stream.i, "side": name, "fault": side.diagnosis.fault, "detail": side.diagnosis.detail}
+            for stream in report.streams
+            for name, side in stream.faults.items()
+        ]
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of([stream.inputs for stream in report.streams])),
+            metadata={**report_files(report, out), "weights": report.weights, **report.figures},
+            check_results=[
+                dg.AssetCheckResult(
+                    passed=report.passed,
+                    description=report.summary,
+                    metadata={"weights": report.weights, "first_faults": dg.MetadataValue.json(faults[:20])},
+                )
+            ],
+        )
+
+    description = "The Qwen3-TTS 12 Hz speech tokenizer, of which the decoder is used."
+    return [checkpoint_asset("codec_checkpoint", GROUP, description, checkpoint), codec_captures, codec_parity_report]
+
+
+def _own_captures(stand_in: Checkpoint) -> Path:
+    return stand_in.folder / "captures"

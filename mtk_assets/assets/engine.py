@@ -1,0 +1,203 @@
+"""The engine group: onnx_model, dynamic_engine, bs_opt and production_engine."""
+
+import base64
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+from pydantic import Field
+
+from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.watch import Watch
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.settings import STAND_IN
+from mtk_assets.engine.layout import DYNAMIC, PLOT, PRODUCTION, PROFILE, REPORT, local_root, replaced
+from mtk_assets.engine.settings import EngineSettings
+from mtk_assets.errors import InputError
+from mtk_resources import DeepStream, OnnxRuntime, TensorRT
+
+if TYPE_CHECKING:
+    from mtk_assets.engine.chain import Chain
+    from mtk_assets.engine.engines import Engine
+
+RESOURCES = {"storage", "hub", "tensorrt", "deepstream", "onnx_runtime"}
+COMMON: dict[str, Any] = {"group_name": "engine", "code_version": "1", "required_resource_keys": RESOURCES}
+
+ONE_STREAM = dg.AssetCheckSpec("holds_frame_rate", asset="bs_opt", description="At least one stream holds the target.")
+FRAME_RATE = dg.AssetCheckSpec(
+    "holds_frame_rate",
+    asset="production_engine",
+    description="In the pipeline, at its full batch, each stream holds the target, less an allowance for noise.",
+)
+OUTPUTS = dg.AssetCheckSpec(
+    "outputs_match_onnx",
+    asset="production_engine",
+    description="With a different image in each row, the outputs are the source model's, run one image at a time.",
+)
+
+
+class Measuring(dg.Config):
+    again: bool = Field(default=False, description="Measure even if nothing that the last profile records has changed.")
+
+
+def engine_resources(settings: EngineSettings) -> dict[str, Any]:
+    return {
+        "tensorrt": TensorRT(trtexec=str(settings.trtexec) if settings.trtexec else None),
+        "deepstream": DeepStream(gst_launch=str(settings.gst_launch) if settings.gst_launch else None),
+        "onnx_runtime": OnnxRuntime(),
+    }
+
+
+def engine_inputs(settings: EngineSettings, storage_root: str, watch: Watch) -> dict[str, object]:
+    """What each asset reads outside Dagster, for the sensor."""
+    if not settings.model:
+        return {}
+    from mtk_assets.engine.backends.nvinfer import Template
+
+    def values(*names: str) -> object:
+        return settings.model_dump(mode="json", include=set(names))
+
+    def replaced_in(folder: str) -> list[Path]:  # watching the engines that a run builds would start a second run
+        with suppress(InputError):  # the run will say what is wrong
+            return replaced(local_root(settings.folder or storage_root) / folder)
+        return []
+
+    model = settings.model
+    # Exporters put a large model's weights beside it, as model.onnx.data or model.onnx_data.
+    model_files = sorted(model.parent.glob(f"{glob.escape(model.name)}*")) if isinstance(model, Path) else []
+    pipeline_files = [settings.video, settings.template, settings.parser, settings.labels]
+    with suppress(InputError):
+        pipeline_files += Template(settings.template, settings.parser, settings.labels).paths.values()
+    versions = [version("onnxruntime"), version("av")]
+    if settings.backend != "cpu":
+        tools = engine_resources(settings)
+        tensorrt, deepstream = tools["tensorrt"], tools["deepstream"]
+        versions += [tensorrt.help(), deepstream.versions(), tensorrt.query_gpus("name,driver_version")]
+    return {
+        "onnx_model": [values("model", "input_name", "height", "width"), watch.files(model_files)],
+        "dynamic_engine": [
+            values("folder", "backend", "precision", "max_streams"),
+            versions,
+            watch.files([settings.dynamic_engine, *replaced_in(DYNAMIC)]),
+        ],
+        "bs_opt": [values("target_fps", "hang_seconds"), watch.files(pipeline_files)],
+        "production_engine": [values("fps_allowance", "output_tolerance"), watch.files(replaced_in(PRODUCTION))],
+    }
+
+
+def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
+    if not settings.model:
+        return []
+    heavy = {**COMMON, "pool": "gpu", "kinds": {"onnx"} if settings.backend == "cpu" else {"onnx", "tensorrt"}}
+    # The demo runs on whatever machine is at hand, however busy.
+    missed_rate = dg.AssetCheckSeverity.WARN if settings.model == STAND_IN else dg.AssetCheckSeverity.ERROR
+
+    @dg.asset(**COMMON, kinds={"onnx"})
+    def onnx_model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        """The ONNX model to size, with one image input and a dynamic batch."""
+        from mtk_assets.engine.choose import find_model
+
+        with reported(context):
+            model = find_model(settings, context.resources.hub)
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of([model.digest, model.height, model.width])),
+            metadata={
+                "model": model.label,
+                "input": f"{model.input_name}: batch x 3 x {model.height} x {model.width}, {model.input_type}",
+                "weight_type": model.weight_type,
+            },
+        )
+
+    @dg.asset(**heavy, deps=[onnx_model])
+    def dynamic_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        """An engine that takes any batch up to its largest, so that the search need not build one for each."""
+        with _chain(context, settings) as chain:
+            engine = chain.dynamic_engine()
+        # bs_opt may widen an engine that mtk built, which is no reason to measure again.
+        digest = engine.digest if engine.supplied else digest_of(chain.dynamic.recipe)
+        return dg.MaterializeResult(data_version=dg.DataVersion(digest), metadata=_engine_metadata(chain, engine))
+
+    @dg.asset(**heavy, deps=[dynamic_engine], check_specs=[ONE_STREAM])
+    def bs_opt(context: dg.AssetExecutionContext, config: Measuring) -> dg.MaterializeResult:
+        """The most streams, batched one frame from each, at which every stream holds the target frame rate."""
+        with _chain(context, settings) as chain:
+            saved = None if config.again else chain.saved_profile()
+            profile = saved if saved and saved.bs_opt else chain.measure_profile()  # a miss gets another chance
+            picture = base64.b64encode((chain.root / PLOT).read_bytes()).decode()
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on])),
+            metadata={
+                "bs_opt": profile.bs_opt,
+                "backend": profile.backend,
+                "model": chain.backend.model.label,
+                "verdict": " ".join([profile.verdict, *profile.notes]),
+                "stopped_by": profile.stopped_by,
+                "fps_per_stream": round(profile.fps_per_stream, 2),
+                "images_per_second": round(profile.images_per_second, 1),
+                "plot": dg.MetadataValue.md(f"![The probes and pipeline runs](data:image/png;base64,{picture})"),
+                "details": dg.MetadataValue.json(profile.model_dump(mode="json")),
+                "reused": profile is saved,
+                "profile": dg.MetadataValue.path(chain.root / PROFILE),
+                "plot_file": dg.MetadataValue.path(chain.root / PLOT),
+            },
+            check_results=[
+                dg.AssetCheckResult(passed=profile.bs_opt > 0, severity=missed_rate, description=profile.verdict)
+            ],
+        )
+
+    @dg.asset(**heavy, deps=[bs_opt], check_specs=[FRAME_RATE, OUTPUTS])
+    def production_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        """The engine to deploy, with its batch fixed at bs_opt."""
+        with _chain(context, settings) as chain:
+            production = chain.production(chain.saved_profile() or chain.measure_profile(), reuse=True)
+        metadata = _engine_metadata(chain, production.engine) | {"report": dg.MetadataValue.path(chain.root / REPORT)}
+        checks: list[tuple[dg.AssetCheckSpec, Any, dg.AssetCheckSeverity]] = [
+            (FRAME_RATE, production.frame_rate, missed_rate),
+            (OUTPUTS, production.outputs, dg.AssetCheckSeverity.ERROR),
+        ]
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(production.engine.digest),
+            metadata=metadata,
+            check_results=[
+                dg.AssetCheckResult(
+                    check_name=spec.name,
+                    passed=check.passed,
+                    severity=severity,
+                    description=check.summary,
+                    metadata={"model": production.model, **check.model_dump(exclude={"passed", "summary"})},
+                )
+                for spec, check, severity in checks
+            ],
+        )
+
+    return [onnx_model, dynamic_engine, bs_opt, production_engine]
+
+
+@contextmanager
+def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> Iterator["Chain"]:
+    from mtk_assets.engine.chain import open_chain
+    from mtk_assets.engine.choose import Tools
+
+    resources = context.resources
+    tools = Tools(resources.tensorrt, resources.deepstream, resources.onnx_runtime)
+    with reported(context):
+        root = local_root(settings.folder or resources.storage.root)
+        with open_chain(settings, tools, resources.hub, root) as chain:
+            yield chain
+
+
+def _engine_metadata(chain: "Chain", engine: "Engine") -> dict[str, Any]:
+    return {
+        "engine": dg.MetadataValue.path(engine.path),
+        "backend": chain.backend.name,
+        "model": chain.backend.model.label,
+        "max_batch": engine.max_batch,
+        "precision": engine.precision,
+        "supplied": engine.supplied,
+        "tools": chain.backend.tools,
+        "hardware": chain.backend.hardware,
+    }

@@ -1,0 +1,82 @@
+"""The parity group's audit of the token tables."""
+
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+
+from mtk_assets.assets.reporting import report_files, reported
+from mtk_assets.assets.tokens import TokenTable
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.store import Store
+from mtk_assets.errors import InputError
+from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
+from mtk_resources import Gpu, Hub, Storage
+
+if TYPE_CHECKING:
+    from mtk_assets.parity.tokens.sweep import Sweep
+
+
+def sweep_inputs(settings: ParitySettings) -> dict[str, object]:
+    return {"token_parity_report": [settings.min_equal_share, settings.sample_rows]}
+
+
+def sweep_assets(settings: ParitySettings, tables: list[TokenTable]) -> list[dg.AssetsDefinition]:
+    if not tables:
+        return []
+    agree = dg.AssetCheckSpec(
+        "ids_agree",
+        asset="token_parity_report",
+        description="The sampled ids are those of the reference path, but for a few near-ties.",
+    )
+
+    @dg.asset(
+        group_name="parity",
+        deps=[tokens.name for tokens in tables],
+        kinds={"pytorch", "json"},
+        code_version=str(CODE_VERSION),
+        pool="gpu",
+        check_specs=[agree],
+    )
+    def token_parity_report(
+        context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
+    ) -> dg.MaterializeResult:
+        """A rotating sample of each token table, encoded again on the reference path, and the drift between recipes."""
+        from mtk_assets.parity.tokens.ids import TableIds
+        from mtk_assets.parity.tokens.sweep import SweepReport, sweep_table
+
+        with reported(context):
+            out = Store(storage.location("token_parity_report"))
+            earlier = stored.sweeps if (stored := SweepReport.stored(out)) else {}
+            sweeps, stand_in = {}, False
+            for tokens in tables:
+                name, tokenizer = tokens.name, tokens.tokenizer(gpu, hub)
+                run = tokens.update(storage, tokenizer)
+                ids = TableIds(tokens.table(storage), run.manifest)
+                if ids.manifest.rows:  # silent films leave a speech table rightly empty
+                    with tokenizer.turn():
+                        sweeps[name] = sweep_table(ids, run.sources, tokenizer, settings, earlier.get(name))
+                stand_in |= tokenizer.checkpoint.stand_in
+            if not sweeps:
+                raise InputError(storage.root, "its token tables have no rows to compare. Add sources.")
+            report = SweepReport(passed=not any(s.fault for s in sweeps.values()), stand_in=stand_in, sweeps=sweeps)
+            report.write(out)
+        figures = {f"{name}/{key}": value for name, s in sweeps.items() for key, value in _sweep_figures(s).items()}
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of(report.model_dump(mode="json"))),
+            metadata=report_files(report, out) | figures,
+            check_results=[
+                dg.AssetCheckResult(
+                    passed=report.passed,
+                    description=" ".join(f"{name}: {sweep.summary}" for name, sweep in sweeps.items()),
+                    metadata={"stand_in": stand_in},
+                )
+            ],
+        )
+
+    return [token_parity_report]
+
+
+def _sweep_figures(sweep: "Sweep") -> dict[str, Any]:
+    drift = {"drift_equal_share": sweep.drift.equal_share} if sweep.drift and sweep.drift.ids else {}
+    counts = {field: sweep.total(field) for field in ("ids", "unequal", "near_ties", "faults")}
+    return {"weights": sweep.weights, "equal_share": sweep.equal_share, **counts, "coverage": sweep.coverage, **drift}

@@ -1,0 +1,57 @@
+"""Cheap fingerprints of what assets read outside Dagster. Nothing is hashed or downloaded: that is the run's work."""
+
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from mtk_assets.checkpoints.find import Layout, ModelHub, files_in, is_repo, local_folder
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.files import File, file_at, walk
+from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.sources.listing import Kind, list_sources
+
+
+class Watch:
+    """Raises MtkError when it is no time to start a run."""
+
+    def __init__(self, hub: ModelHub, settle_seconds: float) -> None:
+        self.hub, self.settle_ns = hub, settle_seconds * 1e9
+
+    def files(self, paths: Iterable[Path | None]) -> str:
+        """A file that is missing counts too: the run will say so, and its return is a change."""
+        return self._settled([_file_or_gap(str(path)) for path in paths if path])
+
+    def sources(self, root: str, kind: Kind) -> str:
+        try:
+            return self._settled([file for source in list_sources(root, kind) for file in source.files])
+        except InputError:  # which the run will report
+            return ""
+
+    def matching(self, root: str | Path, pattern: str) -> str:
+        """The files under `root` whose names match a regular expression."""
+        listed = (file for _, files in walk(root) if not isinstance(files, OSError) for file in files)
+        return self._settled(sorted(file for file in listed if re.fullmatch(pattern, file.name)))
+
+    def checkpoint(self, name: str, revision: str | None, layout: Layout) -> str:
+        if folder := local_folder(name, layout):
+            return self.files(file for files in files_in(folder, layout).values() for file in files)
+        if not is_repo(name) or re.fullmatch("[0-9a-f]{40}", revision or ""):
+            return f"{name}@{revision}"
+        try:
+            return f"{name}@{self.hub.commit(name, revision)}"
+        except OSError as error:
+            raise MtkError(f"The hub did not say which commit {name} is at: {brief(error)}.") from None
+
+    def _settled(self, files: list[File]) -> str:
+        now = time.time_ns()
+        if fresh := next((file for file in files if abs(now - file.changed_ns) < self.settle_ns), None):
+            raise MtkError(f"{fresh.location} has just changed, and may still be being copied.")
+        return digest_of(files)
+
+
+def _file_or_gap(location: str) -> File:
+    try:
+        return file_at(location)
+    except OSError:
+        return File(location)

@@ -1,0 +1,1 @@
+"""What every layer uses: files, digests, locks, child processes, devices and the types of settings."""

@@ -1,0 +1,112 @@
+"""Content digests, and a memo that spares reading a file which has not changed."""
+
+import contextlib
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import platformdirs
+from tqdm import tqdm
+
+from mtk_assets.core.files import File, file_at, open_file
+from mtk_assets.core.store import Store
+from mtk_assets.errors import InputError
+
+# Some file systems keep coarse times, so a file this fresh could change again and keep its stamp.
+SETTLED_NS = 2_000_000_000
+READERS, FILES_AT_ONCE = 8, 256
+SAVE_SECONDS = 60
+
+Fault = InputError | OSError
+
+
+def digest_of(value: object) -> str:
+    """The SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def user_cache() -> Path:
+    """Where mtk keeps what belongs to no project and can be made again."""
+    return platformdirs.user_cache_path("mtk")
+
+
+class DigestMemo:
+    """The SHA-256 of files, remembered by location and stamp.
+
+    It is a folder to which any number of jobs add, so that none loses its work to another or to a kill.
+    """
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self.store, self.folder = store, folder
+        self.known: dict[File, str] = {}
+        self.parts: list[str] = []
+        with contextlib.suppress(OSError):  # without a memo a run is slower, and no less right
+            self.parts = store.names(folder)
+        for part in self.parts:
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                self.known |= {File(*file): digest for *file, digest in json.loads(store.read(f"{folder}/{part}"))}
+
+    def digests(self, files: Sequence[File]) -> dict[File, str | Fault]:
+        found: dict[File, str | Fault] = {file: self.known[file] for file in files if file in self.known}
+        unknown = [file for file in files if file not in found]
+        unsaved, saved = {}, time.monotonic()
+        with (
+            ThreadPoolExecutor(READERS) as readers,
+            tqdm(total=len(unknown), desc="digests", unit=" files", disable=None, delay=1, leave=False) as bar,
+        ):
+            for start in range(0, len(unknown), FILES_AT_ONCE):
+                some, now = unknown[start : start + FILES_AT_ONCE], time.time_ns()
+                for file, digest in zip(some, readers.map(_read_digest, some), strict=True):
+                    found[file] = digest
+                    if isinstance(digest, str) and now - file.changed_ns > SETTLED_NS:
+                        self.known[file] = unsaved[file] = digest
+                    bar.update()
+                if unsaved and (some[-1] is unknown[-1] or time.monotonic() - saved > SAVE_SECONDS):
+                    self._add(unsaved)
+                    unsaved, saved = {}, time.monotonic()
+        return found
+
+    def keep_only(self, files: Sequence[File]) -> None:
+        kept, old = {file: self.known[file] for file in files if file in self.known}, list(self.parts)
+        if (len(old) > 1 or len(kept) < len(self.known)) and self._add(kept):
+            for part in old:
+                self.store.remove(f"{self.folder}/{part}")
+
+    def _add(self, digests: dict[File, str]) -> bool:
+        part, entries = f"{uuid.uuid4().hex}.json", [[*file, digest] for file, digest in digests.items()]
+        try:
+            self.store.write(f"{self.folder}/{part}", json.dumps(entries).encode())
+        except OSError:
+            return False
+        self.parts.append(part)
+        return True
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of one large file, such as a model, remembered in the user's cache."""
+    file = file_at(str(path.resolve()))
+    memo = DigestMemo(Store(user_cache()), f"digests/{digest_of(file.location)[:32]}")
+    digest = memo.digests([file])[file]
+    if not isinstance(digest, str):
+        raise digest
+    memo.keep_only([file])
+    return digest
+
+
+def _read_digest(file: File) -> str | Fault:
+    try:
+        if file.version is None:  # reading a pipe would never end
+            file.require_unchanged()  # which says what is wrong with a link
+            return InputError(file.location, "is not a regular file.")
+        digest = hashlib.sha256()
+        with open_file(file.location) as opened:
+            while block := opened.read(min(file.size + 1, 1 << 20)):
+                digest.update(block)
+        file.require_unchanged()
+    except OSError as error:
+        return error
+    return digest.hexdigest()

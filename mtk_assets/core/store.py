@@ -1,0 +1,118 @@
+"""Files under one root, on a disk or at an fsspec URL. No write is ever seen half done."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from fsspec.implementations.local import LocalFileSystem
+
+from mtk_assets.core.files import absolute, file_system, is_url, os_errors
+from mtk_assets.errors import InputError
+
+
+class Store:
+    def __init__(self, location: str | Path) -> None:
+        self.location = str(location)
+        # As a URL, a folder named "a::b" would be a chain of file systems.
+        self.fs, self.root = file_system(self.location) if is_url(location) else (LocalFileSystem(), absolute(location))
+        self.on_disk = isinstance(self.fs, LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def where(self, name: str) -> str:
+        """A file's place as users would give it to another program."""
+        return self.path(name) if self.on_disk else f"{self.location.rstrip('/')}/{name}"
+
+    def exists(self, name: str) -> bool:
+        with os_errors(self.where(name)):
+            return self.fs.exists(self.path(name))
+
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds now, sorted, without unfinished files."""
+        with contextlib.suppress(FileNotFoundError), os_errors(self.where(folder)):
+            root = self.path(folder)
+            paths = os.listdir(root) if self.on_disk else self.fs.ls(root, detail=False)
+            names = [path.rstrip("/").rpartition("/")[2] for path in paths]
+            return sorted(name for name in names if not name.startswith("."))
+        return []
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The bytes of every file below a folder, unfinished ones included, by its name under the root."""
+        sizes = {}
+        with contextlib.suppress(FileNotFoundError), os_errors(self.where(folder)):
+            for path, info in self.fs.find(self.path(folder), detail=True).items():
+                sizes[path.removeprefix(self.root).lstrip("/")] = info["size"]
+        return sizes
+
+    def read(self, name: str) -> bytes:
+        with os_errors(self.where(name)):
+            return self.fs.cat_file(self.path(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        with os_errors(self.where(name)):
+            if self.on_disk:
+                self._place(name, lambda draft: _write_through(draft, data), os.replace)
+            else:
+                self.fs.pipe_file(self.path(name), data)
+
+    def create(self, name: str, data: bytes) -> None:
+        """Write a file that must be new. Of writers with different data one wins, and the rest get FileExistsError."""
+        try:
+            with os_errors(self.where(name)):
+                if self.on_disk:
+                    self._place(name, lambda draft: _write_through(draft, data), os.link)
+                else:
+                    self.fs.pipe_file(self.path(name), data, mode="create")
+        except OSError:
+            # Servers refuse in different words, and a request that was sent twice is refused for its own success.
+            if not self.exists(name):
+                raise
+            if self.read(name) != data:
+                raise FileExistsError(self.where(name)) from None
+
+    def copy(self, name: str, new_name: str) -> None:
+        """On a disk the copy is a hard link, so neither file may ever be changed."""
+        with os_errors(self.where(name)):
+            if self.on_disk:
+                self._place(new_name, lambda draft: os.link(self.path(name), draft), os.replace)
+            else:
+                self.fs.cp_file(self.path(name), self.path(new_name))
+
+    def point(self, name: str, target: str) -> None:
+        """Make `name` a symbolic link to `target`, both relative to the root. Object storage has no links."""
+        if self.on_disk:
+            link = self.path(name)
+            if os.path.isdir(link) and not os.path.islink(link):
+                raise InputError(link, "should be a link, but is a copy of a folder. Remove it.")
+            relative = os.path.relpath(self.path(target), Path(link).parent)
+            if not os.path.islink(link) or os.readlink(link) != relative:
+                self._place(name, lambda draft: draft.symlink_to(relative), os.replace)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError), os_errors(self.where(name)):
+            # fsspec's rm reads a name as a pattern, and "take[1]" is an ordinary name.
+            for file in self.fs.find(self.path(name)):
+                self.fs.rm_file(file)
+            if self.on_disk:
+                for folder, _, _ in os.walk(self.path(name), topdown=False):
+                    os.rmdir(folder)
+
+    def _place(self, name: str, make: Callable[[Path], None], move: Callable[[Path, Path], None]) -> None:
+        final = Path(self.path(name))
+        final.parent.mkdir(parents=True, exist_ok=True)
+        draft = final.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            make(draft)
+            move(draft, final)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _write_through(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,1 @@
+"""What builds and runs engines: NVIDIA's tools, or ONNX Runtime on a CPU."""

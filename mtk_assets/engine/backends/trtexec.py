@@ -1,0 +1,160 @@
+"""What to tell trtexec 8.6 to 11, and how to read its answers."""
+
+import bisect
+import re
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mtk_assets.engine.backends.base import UNKNOWN
+from mtk_assets.engine.model import Model, Outputs
+from mtk_assets.engine.settings import MAX_BATCH
+from mtk_assets.errors import InputError, MtkError, brief
+
+if TYPE_CHECKING:
+    from mtk_resources import Finished, TensorRT
+
+LONG_PATIENCE = 4 * 3600  # it prints nothing while it times kernels, or writes large outputs as text
+WARM_UP_MS, PROBE_SECONDS = 2000, 10
+ONE_QUERY = ["--warmUp=0", "--duration=0", "--iterations=1"]
+
+_ADVICE = {
+    "incompatible device|Serialization|deserialization failed": (
+        "An engine loads only on the TensorRT version and the kind of GPU that built it. Build it again here."
+    ),
+    "Static dimension mismatch|Cannot find input tensor|Valid range for profile|dimension in profile": (
+        "The engine must take the model's input name, height and width, and every batch from 1 to its largest."
+    ),
+    "TimingCache creation failed": "Remove the timing cache, which is the .cache file beside the log.",
+}
+# The builder logs these as errors when it gives up one kernel, and goes on to the next.
+_SKIPPED_KERNEL = "Skipping tactic|resizePhysical"
+
+
+class Trtexec:
+    def __init__(self, tensorrt: "TensorRT", patience: float) -> None:
+        self.tensorrt, self.patience = tensorrt, patience
+
+    @cached_property
+    def version(self) -> str:
+        return parse_version(self.tensorrt.help())
+
+    @property
+    def major(self) -> int:
+        return 0 if self.version == UNKNOWN else int(self.version.partition(".")[0])
+
+    @property
+    def takes_precision(self) -> bool:
+        """From 11 on, the types in the ONNX file decide."""
+        return self.major < 11
+
+    @cached_property
+    def gpu(self) -> str:
+        """The GPU that trtexec picks. It names that before it reads the engine, so an empty one will do."""
+        with tempfile.NamedTemporaryFile(suffix=".engine") as empty:
+            log = self.tensorrt.run([f"--loadEngine={empty.name}"], self.patience).log
+        if found := re.search(r"Selected Device: (.+)[\s\S]*?Compute Capability: (\S+)", log):
+            return f"{found[1].strip()}, compute capability {found[2]}"
+        return self.tensorrt.query_gpus("name").replace("\n", ", ") or UNKNOWN
+
+    def build(self, model: Model, engine: Path, batches: tuple[int, int], fp16: bool, cache: Path, log: Path) -> None:
+        smallest, largest = (_shape(model, batch) for batch in batches)
+        arguments = [f"--onnx={model.path}", f"--minShapes={smallest}", f"--optShapes={largest}"]
+        arguments += [f"--maxShapes={largest}", f"--saveEngine={engine}", f"--timingCacheFile={cache}"]
+        done = self.tensorrt.run([*arguments, "--skipInference", *["--fp16"] * fp16], LONG_PATIENCE)
+        _require_success(done, f"{model.path}: trtexec could not build it for a batch of {batches[1]}", log)
+        if not (engine.exists() and engine.stat().st_size):
+            raise MtkError(f"{model.path}: trtexec reported no error, but wrote no engine. Its log is {log}.")
+
+    def probe(self, model: Model, engine: Path, batch: int, log: Path) -> float:
+        timing = [f"--warmUp={WARM_UP_MS}", f"--duration={PROBE_SECONDS}", *["--noDataTransfers"] * (self.major < 11)]
+        done = self._load(model, engine, batch, timing, busy=WARM_UP_MS / 1000 + PROBE_SECONDS)
+        _require_success(done, f"{engine}: trtexec could not run it at a batch of {batch}", log)
+        if not (qps := parse_qps(done.out)):
+            raise MtkError(f"{engine}: trtexec printed no throughput at a batch of {batch}. Its log is {log}.")
+        return qps
+
+    def largest_batch(self, model: Model, engine: Path) -> int:
+        def once(batch: int) -> "Finished":
+            return self._load(model, engine, batch, ONE_QUERY + ["--dumpOptimizationProfile"] * (self.major >= 10))
+
+        _require_success(done := once(1), f"{engine}: trtexec could not run it at a batch of 1")
+        # 8.6 states the limit only when it refuses a shape.
+        if stated := parse_largest_batch(done.log) or parse_largest_batch(once(MAX_BATCH + 1).log):
+            return min(stated, MAX_BATCH)
+        return 1 + bisect.bisect(range(2, MAX_BATCH + 1), False, key=lambda batch: fault(once(batch)) is not None)
+
+    def infer(self, model: Model, engine: Path, inputs: np.ndarray) -> Outputs:
+        with tempfile.TemporaryDirectory() as scratch:  # --loadInputs splits at colons, so it gets a bare file name
+            inputs.tofile(Path(scratch, "in.bin"))
+            files = [f"--loadInputs={model.input_name}:in.bin", "--exportOutput=out.json"]
+            done = self._load(model, engine, len(inputs), files + ONE_QUERY, Path(scratch), LONG_PATIENCE)
+            _require_success(done, f"{engine}: trtexec could not run it at a batch of {len(inputs)}")
+            try:
+                return parse_outputs(Path(scratch, "out.json").read_bytes())
+            except (OSError, ValueError) as error:
+                raise MtkError(f"{engine}: the outputs that trtexec exported cannot be read: {brief(error)}.") from None
+
+    def _load(
+        self, model: Model, engine: Path, batch: int, flags: list[str], cwd: Path | None = None, busy: float = 0
+    ) -> "Finished":
+        """`busy` is how long these flags may keep it silent."""
+        arguments = [f"--loadEngine={engine}", f"--shapes={_shape(model, batch)}", *flags]
+        return self.tensorrt.run(arguments, self.patience + busy, cwd)
+
+
+def _shape(model: Model, batch: int) -> str:
+    if re.search("[,']", model.input_name):
+        raise InputError(model.path, f"trtexec cannot be given the input name {model.input_name!r}. Rename the input.")
+    return f"{model.input_name}:{'x'.join(map(str, model.shape(batch)))}"
+
+
+def _require_success(done: "Finished", failure: str, log: Path | None = None) -> None:
+    if log:
+        log.write_text(done.log)
+    if cause := fault(done):
+        advice = [text for pattern, text in _ADVICE.items() if re.search(pattern, done.log)]
+        raise MtkError(" ".join([f"{failure}: {cause}.", *advice, *[f"Its log is {log}."] * bool(log)]))
+
+
+def fault(done: "Finished") -> str | None:
+    """Why a run failed. Neither the exit code nor the closing PASSED can be trusted alone."""
+    errors = re.findall(r"^(?:\[[^\]\n]*\] )?\[E\] +(\S.*)", done.log, re.MULTILINE)
+    if errors := [error for error in errors if done.code != 0 or not re.search(_SKIPPED_KERNEL, error)]:
+        return errors[0].strip(". \r")
+    if done.code != 0:
+        return "; ".join([done.ending, *done.err.strip().rstrip(".").splitlines()[-1:]])
+    return "it printed FAILED" if re.search("^&&&& FAILED", done.log, re.MULTILINE) else None
+
+
+def parse_version(log: str) -> str:
+    """v8601 is 8.6.1. From 10 on the minor version has two digits: v100300 is 10.3.0."""
+    found = re.search(r"\[TensorRT v(?:(\d)(\d)|(\d\d)(\d\d))(\d\d)\]", log)
+    return ".".join(str(int(part)) for part in found.groups() if part) if found else UNKNOWN
+
+
+def parse_qps(log: str) -> float | None:
+    found = re.search(r"Throughput: (\d+(?:\.\d*)?(?:e[+-]\d+)?) qps", log)
+    return float(found[1]) if found else None
+
+
+def parse_largest_batch(log: str) -> int | None:
+    wordings = [
+        r"\(profile 0\): min=.*, max=",
+        r"Valid range for profile 0: \[[\d,]+\]\.\.\[",
+        r"at index 0, maximum dimension in profile is ",
+    ]
+    found = re.search(rf"(?:{'|'.join(wordings)})(\d+)", log)
+    return int(found[1]) if found else None
+
+
+def parse_outputs(text: bytes) -> Outputs:
+    """Read --exportOutput. It spells NaN and infinity as JSON does not, and can hold a hundred million numbers."""
+    tensors = re.finditer(rb'"name" : "(.*?)"\s*, "dimensions" : "(\w*)"\s*, "values" : \[([^\]]*)\]', text)
+    return {
+        found[1].decode(): np.fromstring(found[3], np.float32, sep=",").reshape([int(n) for n in found[2].split(b"x")])
+        for found in tensors
+    }

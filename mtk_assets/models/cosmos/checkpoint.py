@@ -1,0 +1,34 @@
+"""Find a Cosmos checkpoint."""
+
+from pathlib import Path
+from typing import Literal
+
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.checkpoints.find import Layout, ModelHub, find_checkpoint
+from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos.settings import VideoSettings
+
+Part = Literal["encoder", "decoder"]
+
+
+def find_cosmos(settings: VideoSettings, hub: ModelHub, part: Part = "encoder") -> Checkpoint:
+    """Each part is found alone, so encoding neither needs nor downloads the decoder."""
+    pin = settings.digest if part == "encoder" else settings.decoder_digest
+    found = find_checkpoint(settings.checkpoint, settings.revision, layout(part), hub, pin)
+    if settings.digest and not pin:  # whoever pins the encoder does not want unknown code run from the file beside it
+        raise InputError(
+            found.origin,
+            "the encoder is pinned and decoder.jit is not, so it was not loaded. "
+            f'If you trust it, set decoder_digest = "{found.digest}" under [video].',
+        )
+    return found
+
+
+def layout(part: Part = "encoder") -> Layout:
+    return Layout(files=(f"{part}.jit",), stand_in="cosmos-2", build_stand_in=_build_stand_in)
+
+
+def _build_stand_in(folder: Path, hub: ModelHub) -> str:
+    from mtk_assets.models.cosmos.stand_in.build import build_stand_in
+
+    return build_stand_in(folder)

@@ -1,0 +1,111 @@
+"""The two conventions by which a clip becomes chunks of eight resized frames."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mtk_assets.errors import InputError, Unsuitable
+from mtk_assets.media.container import Media
+from mtk_assets.media.frame import Frame, at_rate
+from mtk_assets.media.images import read_frames
+from mtk_assets.media.limits import Limits
+from mtk_assets.media.video import probe_video, read_video
+from mtk_assets.models.cosmos.settings import ConventionName
+from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, SPACE, grid_of
+from mtk_assets.sources.listing import Source
+
+FRAME_RATE = 30
+SQUARE_SIDE, SHORT_SIDE = 160, 256
+LONGEST_SIDE = 8 * SHORT_SIDE  # memory grows with it, and a file of a few pixels can be any shape
+STRIDES: dict[ConventionName, int] = {"square": 1, "aspect": 3}  # a chunk takes every n-th frame
+
+
+@dataclass(frozen=True)
+class Chunk:
+    start: Fraction
+    duration: Fraction  # without the frames that fill out a last chunk
+    frames: list[Frame]
+    size: tuple[int, int]  # width and height after resizing
+
+    @property
+    def times(self) -> dict[str, float]:
+        return {"start": float(self.start), "duration": float(self.duration)}
+
+    def pixels(self) -> np.ndarray:
+        """uint8 (time, height, width, 3)."""
+        resized = {frame: resize(frame.image(), self.size) for frame in dict.fromkeys(self.frames)}
+        return np.stack([resized[frame] for frame in self.frames])
+
+
+def preprocessing(convention: ConventionName) -> dict[str, str | int]:
+    return {"convention": convention, "frame_rate": FRAME_RATE}
+
+
+def frame_size(convention: ConventionName, width: Fraction | int, height: Fraction | int) -> tuple[int, int]:
+    if convention == "square":
+        return SQUARE_SIDE, SQUARE_SIDE
+    scale = Fraction(SHORT_SIDE, SPACE) / min(width, height)
+    if SPACE * scale * max(width, height) > LONGEST_SIDE:
+        raise InputError("the clip", "is over 8 times as long one way as the other. Use the square convention.")
+    return SPACE * round(width * scale), SPACE * round(height * scale)  # ties go to the even multiple
+
+
+def resize(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """Pillow's filter is part of the recipe: FFmpeg's bilinear scaler changes 5% of ids."""
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+
+
+def chunk_pixels(
+    source: Source, limits: Limits, convention: ConventionName, first: int | None = None
+) -> Iterator[tuple[np.ndarray, dict[str, Any], tuple[str, ...]]]:
+    """Each chunk's pixels, its columns in a token table, and notes on the source."""
+    for chunk in islice(_source_chunks(source, limits, convention, read_video), first):
+        pixels = chunk.pixels()
+        yield pixels, {**chunk.times, "grid": grid_of(*pixels.shape[:3])}, chunk.frames[0].notes
+
+
+def chunk_plans(source: Source, limits: Limits, convention: ConventionName) -> Iterator[dict[str, Any]]:
+    """Each chunk's row in `frame_sets`."""
+    for chunk in _source_chunks(source, limits, convention, probe_video):
+        width, height = chunk.size
+        times = [float(frame.time) for frame in chunk.frames]
+        yield {**chunk.times, "frame_times": times, "width": width, "height": height}
+
+
+def _source_chunks(
+    source: Source, limits: Limits, convention: ConventionName, read: Callable[[Media, Limits], Iterator[Frame]]
+) -> Iterator[Chunk]:
+    paths = source.paths
+    if not source.is_folder:
+        return cut(at_rate(read(paths[0], limits), FRAME_RATE), convention)
+    if len(paths) == 1:
+        raise Unsuitable(source.location, "holds one picture, which is not a clip.")
+    if len(paths) < CHUNK_FRAMES:
+        cause = f"has {len(paths)} frames, but a chunk needs {CHUNK_FRAMES}. Add frames or move the pictures."
+        raise InputError(source.location, cause)
+    return cut(read_frames(paths, FRAME_RATE, limits), convention)
+
+
+def cut(frames: Iterable[Frame], convention: ConventionName) -> Iterator[Chunk]:
+    """Chunks do not overlap. The last is filled out with the last frame, before every n-th is taken."""
+    stride = STRIDES[convention]
+    span = CHUNK_FRAMES * stride
+    taken: list[Frame] = []
+    count = 0
+    for frame in frames:
+        if count == 0:
+            start, size = frame.time, frame_size(convention, *frame.size)
+        if count % stride == 0:
+            taken.append(frame)
+        count += 1
+        if count % span == 0:
+            yield Chunk(start + Fraction(count - span, FRAME_RATE), Fraction(span, FRAME_RATE), taken, size)
+            taken = []
+    if rest := count % span:
+        taken += [frame] * (CHUNK_FRAMES - len(taken))
+        yield Chunk(start + Fraction(count - rest, FRAME_RATE), Fraction(rest, FRAME_RATE), taken, size)

@@ -1,0 +1,80 @@
+"""Pictures for the UI, as Markdown: what goes into the tokenizer, and what comes back out."""
+
+import base64
+import contextlib
+import io
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from PIL import Image
+
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.core.locks import take_turn
+from mtk_assets.core.settings import GpuSettings
+from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos.chunks import chunk_pixels
+from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
+from mtk_assets.sources.isolated import decode
+from mtk_assets.sources.listing import source_at
+from mtk_assets.tables.format import Manifest
+from mtk_assets.tables.table import Table
+
+SHEET_SOURCES = 5
+WIDTH = 960  # pixels. Dagster stores several copies of a picture with each run, so they stay near 100 kB.
+REMEMBERED = "cache/reconstruction.json"
+
+
+def contact_sheet(table: Table, manifest: Manifest, settings: VideoSettings) -> str | None:
+    """The first chunk of the first few sources, a row each."""
+    rows = [pixels for _, pixels in islice(_first_chunks(table, manifest, settings), SHEET_SOURCES)]
+    return _markdown("The first chunk of the first sources", rows) if rows else None
+
+
+def reconstruction(
+    table: Table, manifest: Manifest, settings: VideoSettings, checkpoint: Checkpoint, device: str
+) -> tuple[str, float] | None:
+    """One chunk above the decode of its ids, and the PSNR. It is remembered, so a rerun loads no decoder."""
+    key = [manifest.digest, checkpoint.digest]
+    with contextlib.suppress(OSError, ValueError):
+        stored_key, picture, psnr = json.loads(table.store.read(REMEMBERED))
+        if stored_key == key:
+            return picture, psnr
+    for row, pixels in _first_chunks(table, manifest, settings):
+        from mtk_assets.models.cosmos.decoder import Decoder
+
+        ids, gpu = np.reshape(row["ids"], row["grid"]), GpuSettings(device=device)
+        with take_turn(device):
+            decoded = Decoder(checkpoint, gpu, settings.path).decode(ids)[:CHUNK_FRAMES]
+        psnr = float(10 * np.log10(255**2 / max(np.mean((decoded - pixels.astype(float)) ** 2), 1e-5)))
+        picture = _markdown("A chunk above the decode of its ids", [pixels, decoded])
+        if checkpoint.stand_in:
+            picture += "\n\nDecoded with stand-in weights, which were fitted to the demo's sample clips."
+        table.store.write(REMEMBERED, json.dumps([key, picture, psnr]).encode())
+        return picture, psnr
+    return None
+
+
+def _first_chunks(
+    table: Table, manifest: Manifest, settings: VideoSettings
+) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    for part in table.parts(manifest):
+        for row in part.filter(pc.field("index") == 0).slice(0, SHEET_SOURCES).to_pylist():
+            try:
+                source = source_at(manifest.source_root, row["source"])
+                ((pixels, _, _),) = decode(chunk_pixels, source, settings.limits, settings.convention, 1)
+            except (InputError, OSError):  # it has changed since, and another will do
+                continue
+            yield row, pixels
+
+
+def _markdown(caption: str, clips: list[np.ndarray]) -> str:
+    strips = [Image.fromarray(np.concatenate(list(clip), axis=1)) for clip in clips]
+    strips = [strip.resize((WIDTH, max(1, strip.height * WIDTH // strip.width))) for strip in strips]
+    file = io.BytesIO()
+    Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips])).save(file, "JPEG", quality=80)
+    return f"![{caption}](data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()})"

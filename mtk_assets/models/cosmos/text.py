@@ -1,0 +1,80 @@
+"""Cosmos ids as text. No form records the grid, so keep that beside the text."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos.fsq import CODEBOOK_SIZE
+
+OPEN, CLOSE = "<cosmos>", "</cosmos>"
+
+_ID = re.compile(r"<cosmos_([0-9]+)>|([0-9]+)")
+_WORD = re.compile(r"<[^<>\s]*>|[^\s,<]+|<")
+_HEADING = re.compile(r"^([0-9]+) cosmos tokens:\s*$", re.MULTILINE)  # `mtk cosmos encode` prints these two
+_FOOTER = re.compile(r"^Saved: .*$", re.MULTILINE)
+
+
+def to_text(ids: ArrayLike) -> str:
+    """One chunk as `<cosmos> <cosmos_26200> <cosmos_31160> ... </cosmos>`."""
+    return " ".join([OPEN, *(f"<cosmos_{value}>" for value in checked_ids(ids).ravel()), CLOSE])
+
+
+def from_text(text: str, origin: object = "text") -> list[np.ndarray]:
+    """The chunks in a text, each as flat ids.
+
+    An id is `<cosmos_N>` or `N`, between spaces or commas. `<cosmos>` and `</cosmos>` enclose a chunk. Without
+    them, all the ids are one.
+    """
+    declared = [int(count) for count in _HEADING.findall(text)]
+    words = _WORD.findall(_FOOTER.sub("", _HEADING.sub("", text)))
+    if OPEN not in words and CLOSE not in words:
+        words = [OPEN, *words, CLOSE]
+    chunks = []
+    inside: list[str] | None = None
+    for word in words:
+        if word == OPEN and inside is None:
+            inside = []
+        elif word == CLOSE and inside is not None:
+            chunks.append(_parse(inside, origin))
+            inside = None
+        elif inside is None or word == OPEN:
+            raise InputError(origin, f"has {word[:30]!r} out of place. Each chunk goes between {OPEN} and {CLOSE}.")
+        else:
+            inside.append(word)
+    if inside is not None:
+        raise InputError(origin, f"is cut off: its last chunk has no {CLOSE}.")
+    if declared and sum(declared) != (found := sum(map(len, chunks))):
+        raise InputError(origin, f"announces {sum(declared)} ids and holds {found}.")
+    return chunks
+
+
+def read_text(path: Path) -> list[np.ndarray]:
+    try:
+        return from_text(path.read_text(encoding="utf-8-sig"), path)
+    except UnicodeDecodeError:
+        raise InputError(path, "is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def checked_ids(ids: ArrayLike, origin: object = "ids") -> np.ndarray:
+    """The decoder would read 64000 as 0, and say nothing."""
+    ids = np.asarray(ids)
+    if not ids.size:
+        raise InputError(origin, "holds no ids.")
+    if ids.dtype.kind not in "iu":
+        raise InputError(origin, f"holds {ids.dtype} values, but ids are whole numbers below {CODEBOOK_SIZE}.")
+    if (outside := ids[(ids < 0) | (ids >= CODEBOOK_SIZE)]).size:
+        raise InputError(origin, f"holds {outside[0]}, but ids run from 0 to {CODEBOOK_SIZE - 1}, with no offset.")
+    return ids.astype(np.int32)
+
+
+def _parse(words: Iterable[str], origin: object) -> np.ndarray:
+    ids = []
+    for word in words:
+        if len(word) > 24 or not (match := _ID.fullmatch(word)):
+            raise InputError(origin, f"has {word[:30]!r}, which is neither <cosmos_N> nor a whole number.")
+        ids.append(int(match[1] or match[2]))
+    return checked_ids(ids, origin)

@@ -1,0 +1,77 @@
+"""The reference path: one window at a time, on transformers' own feature extractor and encoder layers."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import WhisperConfig, WhisperFeatureExtractor
+from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer
+
+from mtk_assets.core.devices import exact_inference
+from mtk_assets.models.whispervq.config import SAMPLE_RATE, read_config
+from mtk_assets.models.whispervq.weights import read_weights
+from mtk_assets.pipeline.encoded import Encoded
+
+
+class ReferenceEncoder:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+        self.config = config = read_config(folder)
+        self.device, self.dtype = device, dtype
+        self.weights = read_weights(folder, config, device)
+        self.codebook = self.weights["codebook.weight"].cpu().numpy()
+        self.extractor = WhisperFeatureExtractor(feature_size=config.num_mel_bins)
+        sizes = WhisperConfig(
+            d_model=config.d_model,
+            encoder_attention_heads=config.encoder_attention_heads,
+            encoder_ffn_dim=config.encoder_ffn_dim,
+        )
+        sizes._attn_implementation = "sdpa"
+        with torch.device("meta"):
+            self.layers = torch.nn.ModuleList(WhisperEncoderLayer(sizes) for _ in range(config.quantize_position))
+        in_layers = {name.removeprefix("layers."): w for name, w in self.weights.items() if name.startswith("layers.")}
+        self.layers.load_state_dict(in_layers, assign=True)
+        self.layers.eval()
+
+    def encode(self, batch: list[np.ndarray]) -> list[Encoded]:
+        return [self._encode(samples) for samples in batch]
+
+    def _encode(self, samples: np.ndarray) -> Encoded:
+        with exact_inference():
+            features = self.extractor(
+                [samples],
+                sampling_rate=SAMPLE_RATE,
+                padding="longest",
+                pad_to_multiple_of=self.config.samples_per_id,
+                return_attention_mask=True,
+                return_tensors="pt",
+            ).to(self.device)
+            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                hidden = self._hidden(features.input_features, features.attention_mask[0, ::2].bool()).float()
+            codes = self.weights["codebook.weight"]
+            distances = hidden.square().sum(1, keepdim=True) + codes.square().sum(1) - 2 * hidden @ codes.T
+            return Encoded(distances.argmin(1).int().cpu().numpy(), hidden.cpu().numpy())
+
+    def _hidden(self, x: Tensor, real: Tensor) -> Tensor:
+        config, weights = self.config, self.weights
+        for name, stride in (("conv1", 1), ("conv2", 2)):
+            x = F.pad(x, (2, 0) if config.encoder_causal_convolution else (1, 1))
+            x = F.gelu(F.conv1d(x, weights[f"{name}.weight"], weights[f"{name}.bias"], stride))
+        x = x.transpose(1, 2) + weights["embed_positions.weight"][: x.shape[2]]
+
+        k, block = config.pooling_kernel_size, config.quantize_causal_block_size
+        for number, layer in enumerate(self.layers, start=1):
+            x = layer(x, self._mask(real, block))
+            if number == config.pooling_position and k > 1:
+                pool = F.avg_pool1d if config.pooling_type == "avg" else F.max_pool1d
+                x, real, block = pool(x.transpose(1, 2), k).transpose(1, 2), real[::k], block // k
+        return x[0]
+
+    def _mask(self, real: Tensor, block: int) -> Tensor:
+        """(1, 1, query, key), true where the query may look."""
+        key = torch.arange(len(real), device=self.device)
+        query = key[:, None]
+        if self.config.strictly_causal:
+            return (key <= query)[None, None]
+        return (real & (key // block <= query // block) if block else real.expand(len(real), -1))[None, None]

@@ -1,0 +1,1 @@
+"""Compare audio with the exact decode, and explain what differs."""

@@ -1,0 +1,164 @@
+"""Read a folder of captures: for each stream, the codes that a client received and the audio made from them."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from mtk_assets.core.digests import digest_of, file_digest
+from mtk_assets.core.files import require_folder
+from mtk_assets.errors import InputError, brief
+from mtk_assets.models.qwen3_codec.config import CodecConfig
+from mtk_assets.parity.audio.faults import Diagnosis, Kind
+
+log = logging.getLogger(__name__)
+
+# A header may claim less than its file holds, so the limit in seconds is one in bytes too. These allow for stereo
+# float64 at 24 kHz, int64 codes, and a log with a long entry for each frame.
+BYTES_PER_SECOND = {".wav": 400_000, ".npy": 2_000, ".json": 4_000}
+SPARE_BYTES = 1 << 20
+
+
+class BadFile(InputError):
+    """A fault of one stream, which stops no other."""
+
+    def __init__(self, file: Path, fault: Kind, cause: str, **where: int) -> None:
+        super().__init__(file, cause)
+        self.diagnosis = Diagnosis.model_validate({"fault": fault, "detail": cause, **where})
+
+
+class Wav(NamedTuple):
+    samples: np.ndarray  # float64: the mean of the channels
+    rate: int
+    channels: int
+
+
+@dataclass(frozen=True)
+class Capture:
+    folder: Path
+    number: str  # as its files spell it
+    max_seconds: float
+
+    @property
+    def codes(self) -> Path:
+        return self.folder / f"client_{self.number}.codes.npy"
+
+    @property
+    def client(self) -> Path:
+        return self.folder / f"client_{self.number}.wav"
+
+    @property
+    def server(self) -> Path:
+        return self.folder / f"full_{self.number}.wav"
+
+    @property
+    def chunk_log(self) -> Path:
+        return self.folder / f"client_{self.number}.json"
+
+    def digest(self) -> str:
+        files = (self.codes, self.client, self.server, self.chunk_log)
+        return digest_of({file.name: _digest(file, self.max_seconds) for file in files if file.is_file()})
+
+
+def _digest(file: Path, max_seconds: float) -> str:
+    """A file that cannot be used goes by the reason, which its stream will report."""
+    try:
+        _require(file, max_seconds)
+        return file_digest(file)
+    except (BadFile, OSError) as error:
+        return brief(error)
+
+
+def list_captures(folder: Path, max_seconds: float) -> list[Capture]:
+    """By number. A stream that has audio but no codes is listed too, so that it fails."""
+    require_folder(folder)
+    numbers = set()
+    for file in folder.iterdir():
+        if match := re.fullmatch(r"client_([0-9]+)\.(?:codes\.npy|wav)|full_([0-9]+)\.wav", file.name):
+            numbers.add(match[1] or match[2])
+        elif file.match("client_*.codes.npy"):
+            raise InputError(file, "has no stream number in its name. Rename it, or move it out of the folder.")
+    captures = [Capture(folder, number, max_seconds) for number in sorted(numbers, key=lambda text: (int(text), text))]
+    if not any(capture.codes.exists() for capture in captures):
+        raise InputError(folder, "holds no captures. Give the folder that has client_<i>.codes.npy and client_<i>.wav.")
+    return captures
+
+
+def read_codes(file: Path, config: CodecConfig, max_seconds: float) -> np.ndarray:
+    """Ids that are safe to decode, (frames, quantizers)."""
+    columns, size = config.decoder_config.num_quantizers, config.decoder_config.codebook_size
+    _require(file, max_seconds)
+    try:
+        codes = np.lib.format.open_memmap(file, mode="r")  # never unpickles, and reads only the header so far
+    except Exception as error:  # a damaged header fails in the tokenizer, the parser or mmap, each with its own class
+        cause = f"is not a whole .npy file of numbers ({brief(error)}). A pickle is never loaded: save an int64 array."
+        raise BadFile(file, "bad_codes", cause) from None
+    if not codes.size:
+        raise BadFile(file, "no_frames", "holds no frames: the client received nothing.")
+    if codes.ndim != 2 or codes.shape[1] != columns:
+        hint = " It looks transposed." if codes.ndim == 2 and len(codes) == columns else ""
+        raise BadFile(file, "bad_codes", f"has shape {list(codes.shape)}, not [frames, {columns}].{hint}")
+    if codes.dtype.kind not in "iu":
+        raise BadFile(file, "bad_codes", f"holds {codes.dtype}, not integers.")
+    if (seconds := len(codes) * config.hop / config.output_sample_rate) > max_seconds:
+        raise _over_limit(file, f"{len(codes):,} frames ({seconds:g} s)", max_seconds)
+    if len(outside := np.argwhere((codes < 0) | (codes >= size))):
+        row, column = map(int, outside[0])
+        cause = f"row {row} has id {codes[row, column]} in column {column}, outside 0 to {size - 1}."
+        raise BadFile(file, "bad_codes", f"{cause} Is it a stop token, or padding?", frame=row)
+    return np.array(codes, np.int64)
+
+
+def read_wav(file: Path, config: CodecConfig, max_seconds: float) -> Wav:
+    _require(file, max_seconds)
+    try:
+        with file.open("rb") as stream, soundfile.SoundFile(stream) as sound:
+            # By the codec's rate, whatever the header's. Channels past the second count against the length.
+            if sound.frames * max(sound.channels / 2, 1) / config.output_sample_rate > max_seconds:
+                each = f" in each of {sound.channels} channels" if sound.channels > 1 else ""
+                raise _over_limit(file, f"{sound.frames:,} samples{each}", max_seconds)
+            # float32 holds 24-bit samples exactly, and keeps sums of squares finite.
+            samples, rate = sound.read(dtype="float32", always_2d=True), sound.samplerate
+    except (OSError, soundfile.LibsndfileError) as error:
+        cause = error.error_string.rstrip(".") if isinstance(error, soundfile.LibsndfileError) else brief(error)
+        raise BadFile(file, "unreadable", f"cannot be read as audio ({cause}).") from None
+    if not len(samples):
+        raise BadFile(file, "empty", "holds no samples.")
+    if len(broken := np.flatnonzero(~np.isfinite(samples).all(axis=1))):
+        cause = f"sample {broken[0]} is NaN or infinite ({len(broken)} in all)."
+        raise BadFile(file, "non_finite", cause, frame=int(broken[0]) // config.hop)
+    return Wav(samples.mean(axis=1, dtype=np.float64), rate, samples.shape[1])
+
+
+def read_seams(file: Path, frames: int, max_seconds: float) -> list[int]:
+    """The first frame of each chunk after the first, if the client logged its chunks."""
+    if not file.is_file():
+        return []
+    try:
+        _require(file, max_seconds)
+        sizes = [int(chunk["frames"]) for chunk in json.loads(file.read_bytes())["chunks"]]
+    except BadFile as error:
+        log.warning("%s Its seams are not marked.", error)
+        return []
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        log.warning("%s: gives no chunks[].frames (%s), so its seams are not marked.", file, brief(error))
+        return []
+    return sorted({end for end in accumulate(sizes) if 0 < end < frames})
+
+
+def _require(file: Path, max_seconds: float) -> None:
+    if not file.is_file():
+        raise BadFile(file, "missing", "no such file.")
+    if (size := file.stat().st_size) > SPARE_BYTES + BYTES_PER_SECOND[file.suffix] * max_seconds:
+        raise _over_limit(file, f"{size:,} bytes", max_seconds)
+
+
+def _over_limit(file: Path, amount: str, max_seconds: float) -> BadFile:
+    advice = "To allow it, raise --max-capture-seconds or parity.max_capture_seconds."
+    return BadFile(file, "over_limit", f"has {amount}, too many for a capture of {max_seconds:g} s. {advice}")

@@ -1,0 +1,162 @@
+"""What a stateless decoder loses by each chunk size and left context, on one stream's codes."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from mtk_assets.errors import InputError
+from mtk_assets.models.qwen3_codec.checkpoint import Codec
+from mtk_assets.parity.audio.align import snr_db
+from mtk_assets.parity.audio.captures import BadFile, Capture, list_captures, read_codes
+from mtk_assets.parity.audio.codec_report import judge_of
+from mtk_assets.parity.audio.faults import Judge
+from mtk_assets.parity.reports import Report
+from mtk_assets.parity.settings import ParitySettings
+
+log = logging.getLogger(__name__)
+
+
+class Trial(BaseModel, frozen=True):
+    context: int
+    verdict: Literal["passes", "fails", "untested"]  # untested: so short a stream that each chunk saw all of it
+    snr_db: float | None
+    worst_frame_snr_db: float
+    first_error_frame: int | None
+    work: float  # frames decoded for each frame kept
+    frame_snr_db: list[float]
+
+
+class ChunkSize(BaseModel, frozen=True):
+    chunk: int
+    smallest_context: int | None  # None if the stream is too short to tell
+    trials: list[Trial]
+
+
+class ChunkingReport(Report, frozen=True):
+    stem: ClassVar[str] = "chunking"
+
+    codes: str
+    frames: int
+    weights: str
+    judge: Judge
+    exact_context: int  # with this much, any stream is exact
+    required: bool  # whether the contexts had to pass, or were only measured
+    sizes: list[ChunkSize]
+
+    @property
+    def summary(self) -> str:
+        found = [
+            f"{'unknown' if size.smallest_context is None else size.smallest_context} for chunks of {size.chunk}"
+            for size in self.sizes
+        ]
+        words = [] if self.passed else ["Some chunk size is not shown to pass with any context given."]
+        words += [f"The smallest context that passes is {', '.join(found)}."]
+        if any(size.smallest_context is None for size in self.sizes):
+            words += [f"Where it is unknown, {self.frames} frames are too few to tell: capture a longer stream."]
+        return " ".join(words)
+
+
+def report_chunking(
+    folder: Path,
+    stream: int | None,
+    codec: Codec,
+    settings: ParitySettings,
+    chunks: Sequence[int],
+    contexts: Sequence[int],
+    required: bool,
+) -> ChunkingReport:
+    """If the contexts are `required`, the report passes only when each chunk size passes with one of them."""
+    capture, codes = _choose_codes(folder, codec, stream, settings.max_capture_seconds)
+    survey = Survey(codec, judge_of(codec, settings), codes)
+    sizes = [survey.size(chunk, contexts) for chunk in sorted(set(chunks))]
+    return ChunkingReport(
+        passed=not required or all(any(t.verdict == "passes" for t in size.trials) for size in sizes),
+        stand_in=codec.checkpoint.stand_in,
+        codes=str(capture.codes),
+        frames=len(codes),
+        weights=codec.checkpoint.label,
+        judge=survey.judge,
+        exact_context=codec.config.reach,
+        required=required,
+        sizes=sizes,
+    )
+
+
+def _choose_codes(folder: Path, codec: Codec, number: int | None, max_seconds: float) -> tuple[Capture, np.ndarray]:
+    """The stream of that number, or else the longest, since a short one hides the loss."""
+    captures = list_captures(folder, max_seconds)
+    if number is not None:
+        if not (chosen := [capture for capture in captures if int(capture.number) == number]):
+            raise InputError(folder, f"has no stream {number}. Its last is {captures[-1].number}.")
+        return chosen[0], read_codes(chosen[0].codes, codec.config, max_seconds)
+    usable = []
+    for capture in captures:
+        try:
+            usable.append((capture, read_codes(capture.codes, codec.config, max_seconds)))
+        except BadFile as error:
+            log.warning("%s", error)
+    if not usable:
+        raise InputError(folder, "holds no codes that can be decoded.")
+    return max(usable, key=lambda pair: len(pair[1]))
+
+
+class Survey:
+    def __init__(self, codec: Codec, judge: Judge, codes: np.ndarray) -> None:
+        self.codec, self.judge, self.codes = codec, judge, codes
+        self.exact = codec.decode(codes).astype(np.float64)
+
+    def size(self, chunk: int, contexts: Sequence[int]) -> ChunkSize:
+        trials = [self.trial(chunk, context) for context in sorted(set(contexts))]
+        last_start = (len(self.codes) - 1) // chunk * chunk
+        passes = min(
+            [last_start, self.codec.config.reach, *(trial.context for trial in trials if trial.verdict != "fails")]
+        )
+        fails = max([-1, *(trial.context for trial in trials if trial.context < passes)])
+        while passes - fails > 1:
+            middle = (passes + fails) // 2
+            passes, fails = (middle, fails) if self.passes(chunk, middle) else (passes, middle)
+        smallest = None if self.untested(chunk, passes) else passes
+        return ChunkSize(chunk=chunk, smallest_context=smallest, trials=trials)
+
+    def untested(self, chunk: int, context: int) -> bool:
+        return (len(self.codes) - 1) // chunk * chunk <= context < self.codec.config.reach
+
+    def trial(self, chunk: int, context: int) -> Trial:
+        *_, audio = self.chunked(chunk, context)
+        frames, frame_snrs = len(self.codes), self.judge.frame_snrs(self.exact, audio)
+        close = self.judge.close(self.exact, audio)
+        trial = Trial(
+            context=context,
+            verdict="untested" if self.untested(chunk, context) else "passes" if close else "fails",
+            snr_db=snr_db(self.exact, audio),
+            worst_frame_snr_db=frame_snrs.min(),
+            first_error_frame=self.judge.first_error(self.exact, audio),
+            work=1 + sum(min(context, start) for start in range(0, frames, chunk)) / frames,
+            frame_snr_db=frame_snrs.round(1).tolist(),
+        )
+        figures = (
+            f"{trial.snr_db or 0:.1f} dB, worst frame {trial.worst_frame_snr_db:.1f} dB, {trial.work:.1f}x the work"
+        )
+        log.info("Chunks of %d with context %d: %s (%s).", chunk, context, trial.verdict, figures)
+        return trial
+
+    def passes(self, chunk: int, context: int) -> bool:
+        """Later chunks can only add error, so this looks after 1, 2, 4, ... of them, and stops once it fails."""
+        for done, audio in enumerate(self.chunked(chunk, context)):
+            if done.bit_count() == 1 and not self.judge.close(self.exact, audio):
+                return False
+        return self.judge.close(self.exact, audio)
+
+    def chunked(self, chunk: int, context: int) -> Iterator[np.ndarray]:
+        """The exact audio, as more and more of its chunks are replaced by those of the stateless decoder."""
+        audio, hop = self.exact.copy(), self.judge.hop
+        yield audio
+        for start in range(0, len(self.codes), chunk):
+            if context < min(start, self.codec.config.reach):  # else the chunk sees all that it depends on
+                piece = self.codec.decoder.decode_with_context(self.codes, start, start + chunk, context)
+                audio[start * hop : (start + chunk) * hop] = piece
+                yield audio

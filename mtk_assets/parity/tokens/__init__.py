@@ -1,0 +1,1 @@
+"""Compare ids with other ids, and with the reference path."""

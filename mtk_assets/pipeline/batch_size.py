@@ -1,0 +1,55 @@
+"""Find the batch size while the run does its real work, and give way when memory runs out."""
+
+import contextlib
+import logging
+
+from mtk_assets.core.digests import digest_of, user_cache
+from mtk_assets.core.store import Store
+
+log = logging.getLogger(__name__)
+
+FIRST = {"cpu": 1, "cuda": 4}
+LARGEST = 64
+TRIALS = 4  # batches of each size. The best counts, since the first also warms the device up.
+GAIN = 1.1  # for which a size is worth twice the memory
+
+
+class BatchSize:
+    """With none given, it doubles the size while that pays, and remembers the best under `key`."""
+
+    def __init__(self, given: int | None, kind: str, key: object) -> None:
+        self.store, self.name = Store(user_cache()), f"batch-sizes/{digest_of(key)[:32]}"
+        with contextlib.suppress(OSError, ValueError):
+            given = given or int(self.store.read(self.name))
+        self.size: float = given or FIRST[kind]
+        self.probing = not given
+        self._rates: list[float] = []
+        self._to_beat = 0.0
+
+    def record(self, size: float, rate: float) -> None:
+        """A full batch, which was made up when the size was `size`, ran at this rate."""
+        if not self.probing or size != self.size:
+            return
+        self._rates.append(rate)
+        if len(self._rates) < TRIALS:
+            return
+        best, self._rates = max(self._rates), []
+        if best < self._to_beat:
+            self._settle(self.size / 2)
+        elif self.size == LARGEST:
+            self._settle(self.size)
+        else:
+            self.size, self._to_beat = self.size * 2, best * GAIN
+
+    def halve(self, load: float) -> None:
+        """A batch of this load did not fit. That is not remembered, since another job may have had the memory."""
+        self.probing = False
+        if load / 2 < self.size:
+            self.size = load / 2
+            log.warning("Memory ran out. Going on with batches of %g.", self.size)
+
+    def _settle(self, size: float) -> None:
+        self.size, self.probing = size, False
+        log.info("Batches of %g are the fastest here.", size)
+        with contextlib.suppress(OSError):
+            self.store.write(self.name, b"%d" % size)

@@ -1,0 +1,118 @@
+"""The tokenizing loop: decode ahead, batch, encode and check."""
+
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from mtk_assets.core.devices import describe_device
+from mtk_assets.errors import OutOfMemory
+from mtk_assets.pipeline.batch_size import BatchSize
+from mtk_assets.pipeline.encoded import Encoded
+from mtk_assets.pipeline.model import Item, Tokenizer
+from mtk_assets.pipeline.prefetch import ahead
+from mtk_assets.pipeline.progress import Progress
+from mtk_assets.pipeline.verifier import Check
+from mtk_assets.sources.listing import Source
+from mtk_assets.tables.format import Outcome
+from mtk_assets.tables.producer import Rows, reading
+
+
+@dataclass
+class _Work:
+    source: Source
+    outcome: Outcome
+    rows: Rows = field(default_factory=list)
+
+
+@dataclass
+class _Batch:
+    size: float
+    items: list[tuple[_Work, Item]] = field(default_factory=list)
+    finished: list[_Work] = field(default_factory=list)  # sources with no item in a later batch
+    load: float = 0.0
+    last: bool = False
+
+
+Decoded = Generator[tuple[_Work, Item | None], None, None]  # each source's items, then None
+
+
+class Loop:
+    """One worker's part in a run, which may come in several lots of sources."""
+
+    def __init__(self, tokenizer: Tokenizer, decoders: int) -> None:
+        self.tokenizer, self.decoders = tokenizer, decoders
+        key = [describe_device(tokenizer.device), tokenizer.recipe.digest]
+        # The reference path takes one item at a time anyway.
+        given = tokenizer.gpu.batch_size or (1 if tokenizer.settings.path == "reference" else None)
+        self.batch_size, self.check = BatchSize(given, tokenizer.device.type, key), Check(tokenizer)
+        self.wait_seconds = 0.0  # for which the model had nothing to do
+
+    def run(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
+        waiting = deque(sources)
+        decoded = ahead(*(self._decode(waiting) for _ in range(min(self.decoders, len(sources)))))
+        with closing(ahead(self._batches(decoded))) as batches:
+            asked = time.perf_counter()
+            for batch in batches:
+                self.wait_seconds += time.perf_counter() - asked
+                if batch.items:
+                    self._encode(batch)
+                for work in batch.finished:
+                    yield work.outcome, work.rows
+                if progress:
+                    progress.advance([work.source for work in batch.finished], len(batch.items))
+                asked = time.perf_counter()
+
+    def _decode(self, waiting: deque[Source]) -> Decoded:
+        while source := _take(waiting):
+            work = _Work(source, Outcome(source.digest))
+            with reading(source, work.outcome):
+                for item in self.tokenizer.items(source):
+                    work.outcome.notes += [note for note in item.notes if note not in work.outcome.notes]
+                    yield work, item
+            yield work, None
+
+    def _batches(self, decoded: Decoded) -> Generator[_Batch, None, None]:
+        batch = _Batch(self.batch_size.size)
+        with closing(decoded):
+            for work, item in decoded:
+                if item is None:
+                    batch.finished.append(work)
+                    continue
+                if batch.items and batch.load + item.load > batch.size:
+                    yield batch
+                    batch = _Batch(self.batch_size.size)
+                batch.items.append((work, item))
+                batch.load += item.load
+        batch.last = True
+        yield batch
+
+    def _encode(self, batch: _Batch) -> None:
+        items, began = [item for _, item in batch.items], time.perf_counter()
+        results = self._encode_what_fits(items)
+        data = [item.data for item in items]
+        if not batch.last:
+            self.batch_size.record(batch.size, sum(array.size for array in data) / (time.perf_counter() - began))
+        self.check.consider([work.source.name for work, _ in batch.items], data, results, batch.last)
+        for (work, item), result in zip(batch.items, results, strict=True):
+            # A copy: small tensors that live long keep the freed memory around them from being used again.
+            work.rows.append({**item.columns, "ids": result.ids.flatten()})
+
+    def _encode_what_fits(self, items: list[Item]) -> list[Encoded]:
+        try:
+            return self.tokenizer.encode([item.data for item in items])
+        except OutOfMemory:
+            if len(items) == 1:
+                raise
+        # Only outside the handler are the failed batch's tensors free.
+        self.batch_size.halve(sum(item.load for item in items))
+        half = len(items) // 2
+        return self._encode_what_fits(items[:half]) + self._encode_what_fits(items[half:])
+
+
+def _take(waiting: deque[Source]) -> Source | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

@@ -1,0 +1,1 @@
+"""List a corpus's sources, open them, and find their texts."""

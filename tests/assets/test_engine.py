@@ -1,0 +1,187 @@
+import base64
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from mtk_assets.assets.engine import engine_assets, engine_resources
+from mtk_assets.config import load_config
+from mtk_assets.definitions import build_definitions
+from mtk_resources import Hub, Storage
+from tests.support.engine_builders import write_clip, write_model
+
+pytestmark = pytest.mark.usefixtures("quick_engines")
+
+KEYS = ["onnx_model", "dynamic_engine", "bs_opt", "production_engine"]
+
+
+@pytest.fixture
+def materialize(model, clip):
+    def run(*keys, root="data", run_config=None, **changes):
+        settings = load_config({"engine": {"model": model, "video": clip, **changes}}).engine
+        resources = {"storage": Storage(root=root), "hub": Hub(), **engine_resources(settings)}
+        return dg.materialize(
+            engine_assets(settings), resources=resources, selection=keys, run_config=run_config, raise_on_error=False
+        )
+
+    return run
+
+
+def metadata(result, key):
+    (event,) = result.asset_materializations_for_node(key)
+    return {name: entry.value for name, entry in event.metadata.items()}
+
+
+def checks(result):
+    evaluations = result.get_asset_check_evaluations()
+    return {(check.asset_key.path[0], check.check_name): check.passed or check.severity.value for check in evaluations}
+
+
+def versions(result):
+    return [result.asset_materializations_for_node(key)[0].tags["dagster/data_version"] for key in KEYS]
+
+
+def test_the_group_is_left_out_until_it_has_a_model(clip):
+    def keys(engine):
+        graph = build_definitions(lambda: load_config({"engine": engine})).resolve_asset_graph()
+        return {key.path[0] for key in graph.get_all_asset_keys()}
+
+    assert keys({}) == set()
+    assert keys({"model": "absent.onnx", "video": clip}) == set(KEYS)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_each_asset_works_with_nothing_materialized(materialize, key):
+    result = materialize(key, target_fps=0.001, max_streams=2)
+
+    assert result.success
+    assert metadata(result, key)["model"].endswith("model.onnx")
+    assert all(passed is True for passed in checks(result).values())
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("drawing")
+def test_a_second_run_measures_and_builds_nothing_even_after_widening(materialize, nvidia):
+    nvidia.act(system="t4-yolov8s")
+    first = materialize(*KEYS)
+    work = nvidia.builds(), nvidia.pipelines()
+
+    second = materialize(*KEYS)
+
+    assert work[0] == [(1, 32), (1, 64), (41, 41)]
+    assert (nvidia.builds(), nvidia.pipelines()) == work
+    assert versions(second) == versions(first)
+    assert list(checks(second).values()) == [True] * 3
+    shown = metadata(second, "bs_opt")
+    assert (shown["bs_opt"], shown["backend"], shown["reused"]) == (41, "nvidia", True)
+    assert base64.b64decode(shown["plot"].partition("base64,")[2][:-1]) == Path(shown["plot_file"]).read_bytes()
+    assert len(shown["plot"]) < 200_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "rebuilds"),
+    [
+        pytest.param(lambda nvidia: write_model("model.onnx", seed=1), True, id="model"),
+        pytest.param(lambda nvidia: nvidia.act(tensorrt="10.16.0"), True, id="TensorRT"),
+        pytest.param(lambda nvidia: nvidia.act(gpu="L4"), True, id="GPU"),
+        pytest.param(lambda nvidia: nvidia.install("nvidia-smi", "echo 580.1"), False, id="driver"),
+        pytest.param(lambda nvidia: write_clip("clip.mp4", 39), False, id="clip"),
+        pytest.param(lambda nvidia: Path("parser.so").write_text("new"), False, id="parser"),
+        pytest.param(lambda nvidia: Path("data/bs_opt/profile.json").write_text("{"), False, id="damaged profile"),
+        pytest.param(lambda nvidia: Path("data/bs_opt/profile.png").unlink(), False, id="lost plot"),
+    ],
+)
+def test_a_change_makes_the_profile_stale(materialize, nvidia, change, rebuilds):
+    Path("parser.so").touch()
+    settings = {"video": write_clip("clip.mp4", 40), "parser": "parser.so", "max_streams": 1}
+    materialize("bs_opt", **settings)
+
+    change(nvidia)
+
+    assert metadata(materialize("bs_opt", **settings), "bs_opt")["reused"] is False
+    assert len(nvidia.builds()) == 1 + rebuilds
+
+
+@pytest.mark.slow
+def test_it_measures_again_when_asked(materialize, nvidia):
+    materialize("bs_opt", max_streams=1)
+
+    materialize("bs_opt", max_streams=1, run_config={"ops": {"bs_opt": {"config": {"again": True}}}})
+
+    assert nvidia.pipelines() == [1, 1]
+
+
+@pytest.mark.slow
+def test_an_engine_put_in_place_of_mtks_is_measured_and_kept(materialize, nvidia):
+    path = metadata(materialize("dynamic_engine", "bs_opt"), "dynamic_engine")["engine"]
+    mine = nvidia.write_engine(path, max=6).read_bytes()
+
+    result = materialize("dynamic_engine", "bs_opt")
+
+    assert (metadata(result, "dynamic_engine")["supplied"], metadata(result, "bs_opt")["bs_opt"]) == (True, 6)
+    assert (Path(path).read_bytes(), nvidia.builds()) == (mine, [(1, 32)])
+
+
+@pytest.mark.slow
+def test_0_is_recorded_fails_its_check_and_is_measured_again(materialize, nvidia):
+    nvidia.act(system="cannot-hold-one")
+
+    result = materialize(*KEYS)
+
+    assert metadata(result, "bs_opt")["bs_opt"] == 0
+    assert checks(result) == {("bs_opt", "holds_frame_rate"): "ERROR"}
+    assert "no production engine to build" in result.failure_data_for_node("production_engine").error.message
+    nvidia.act(system="exactly-one")
+    assert metadata(materialize("bs_opt"), "bs_opt")["bs_opt"] == 1
+
+
+@pytest.mark.slow
+def test_a_failed_check_is_an_error_and_is_run_again(materialize, nvidia):
+    nvidia.act(static_speed=0.5, outputs="nan")
+    assert list(checks(materialize("production_engine")).values()) == ["ERROR"] * 2
+
+    nvidia.act(static_speed=1, outputs=None)
+    assert list(checks(materialize("production_engine")).values()) == [True] * 2
+
+
+def test_with_remote_storage_the_engines_need_a_folder(materialize):
+    refused = materialize("bs_opt", root="s3://bucket/mtk")
+    assert "set folder under [engine]" in refused.failure_data_for_node("bs_opt").user_failure_data.description
+
+    result = materialize("production_engine", root="s3://bucket/mtk", folder="here", target_fps=0.001, max_streams=2)
+
+    assert Path("here/production_engine/current.onnx").samefile(metadata(result, "production_engine")["engine"])
+
+
+@pytest.mark.slow
+def test_with_the_stand_in_a_missed_rate_is_only_a_warning(materialize):
+    result = materialize(*KEYS, model="stand-in", target_fps=1e9)
+
+    assert result.success
+    assert checks(result) == {
+        ("bs_opt", "holds_frame_rate"): "WARN",
+        ("production_engine", "holds_frame_rate"): "WARN",
+        ("production_engine", "outputs_match_onnx"): True,
+    }
+    assert all(metadata(result, key)["model"].startswith("stand-in") for key in KEYS)
+
+
+@pytest.mark.slow
+def test_the_dagster_command_measures_the_demo_from_nothing(tmp_path):
+    command = [sys.executable, "-m", "dagster", "asset", "materialize", "--select", "bs_opt"]
+    variables = {"DAGSTER_CLI_ASSET_MATERIALIZE_MODULE_NAME": "mtk_assets.definitions", "DAGSTER_HOME": str(tmp_path)}
+
+    subprocess.run(command, env=os.environ | variables, check=True)
+
+    with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
+        shown = instance.get_latest_materialization_event(dg.AssetKey("bs_opt")).asset_materialization.metadata
+    profile = shown["details"].value
+    assert (profile["backend"], profile["model"]["stand_in"], profile["clip"]["frames"]) == ("cpu", True, 132)
+    # The number depends on the machine. The evidence for it does not.
+    above = [run["fps"] for run in profile["runs"] if run["streams"] == profile["bs_opt"] + 1]
+    assert min(above) < 30
+    assert profile["bs_opt"] == 0 or profile["fps_per_stream"] >= 30

@@ -1,0 +1,67 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from mtk_assets.config import load_config
+from mtk_assets.dataset.format import Window, read_info
+from mtk_assets.definitions import build_definitions
+from mtk_assets.demo.settings import DEMO
+from mtk_assets.samples import SAMPLES
+from mtk_assets.tables.table import read_table
+from tests.support.corpora import stored_windows
+
+KEY = dg.AssetKey("energon_dataset")
+
+
+def materialize(sections):
+    job = build_definitions(lambda: load_config(sections)).resolve_implicit_global_asset_job_def()
+    return job.execute_in_process(asset_selection=[KEY], raise_on_error=False)
+
+
+@pytest.mark.parametrize("groups", [[], ["video"], ["speech"], ["video", "speech"]])
+def test_it_depends_on_the_groups_that_are_on(groups):
+    graph = build_definitions(lambda: load_config({group: DEMO[group] for group in groups})).resolve_asset_graph()
+    tables = {"video": "cosmos_tokens", "speech": "whispervq_tokens"}
+
+    assert graph.has(KEY) == bool(groups)
+    assert not groups or graph.get(KEY).parent_keys == {dg.AssetKey(tables[group]) for group in groups}
+
+
+@pytest.mark.slow
+def test_it_runs_alone_guards_itself_and_feeds_the_example(monkeypatch):
+    os.mkdir("media")
+    for name in ("video/bunny_640x360_25fps_audio.mp4", "speech/austen-0880.wav", "speech/austen-0880.txt"):
+        shutil.copy(SAMPLES / name, "media")
+    sections = {group: {"sources": "media", "checkpoint": "stand-in"} for group in ("video", "speech")}
+
+    first, second = materialize(sections), materialize(sections)
+
+    info = read_info("mtk-data/energon_dataset")
+    for result, reused in ((first, False), (second, True)):
+        (made,), (check,) = (
+            result.asset_materializations_for_node("energon_dataset"),
+            result.get_asset_check_evaluations(),
+        )
+        assert (check.passed, check.blocking, made.metadata["reused"].value) == (True, True, reused)
+        assert (made.tags["dagster/data_version"], made.metadata["weights"].value) == (info.digest, "stand-in")
+    windows = stored_windows("mtk-data/energon_dataset")
+    assert sum(len(window.speech) for window in windows) == sum(map(len, read_table("mtk-data/whispervq_tokens").ids))
+    assert any(len(window.video) and len(window.speech) for window in windows)
+
+    monkeypatch.setattr(Window, "spelled", lambda *_: "other")
+    failed = materialize(sections | {"training": {"max_tokens": 500}})
+    assert [check.passed for check in failed.get_asset_check_evaluations()] == [False]
+    assert not failed.success
+    assert read_info("mtk-data/energon_dataset") == info
+
+    example = Path(__file__).parents[2] / "examples/train.py"
+    command = [sys.executable, example, "mtk-data/energon_dataset", "--steps", "20", "--seq-length", "512"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    losses = [float(loss) for loss in re.findall(r"step \d+: loss (.*)", printed)]
+    assert losses[-1] < losses[0] - 1

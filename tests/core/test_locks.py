@@ -1,0 +1,51 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from mtk_assets.core.locks import _on_this_host, take_turn
+
+HOLDER = """
+import sys
+from mtk_assets.core.locks import take_turn
+with take_turn("cuda:1"):
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_step_waits_for_its_own_device_only_and_a_killed_holder_frees_it(caplog):
+    caplog.set_level("INFO", "mtk_assets")
+    entered = threading.Event()
+
+    def step():
+        with take_turn("cuda:1"):
+            entered.set()
+
+    with subprocess.Popen([sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        with take_turn("cuda:0"):
+            assert caplog.text == ""
+        threading.Thread(target=step, daemon=True).start()
+        while "Waiting for another mtk step to finish on GPU 1" not in caplog.text:
+            assert not entered.wait(0.01)
+        assert not entered.wait(0.1)
+
+        holder.kill()
+
+        assert entered.wait(30)
+
+
+@pytest.mark.parametrize(("visible", "device", "name"), [("", "cuda", "GPU 0"), ("3, 5", "cuda:1", "GPU 5")])
+def test_a_gpu_goes_by_the_hosts_number(visible, device, name, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+
+    assert _on_this_host(device) == name
+
+
+def test_a_step_does_not_wait_for_itself(caplog):
+    caplog.set_level("INFO", "mtk_assets")
+
+    with take_turn("cuda:1"), take_turn("cuda:1,cuda:0"):
+        assert caplog.text == ""

@@ -1,0 +1,163 @@
+import json
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+
+from mtk_assets.models.cosmos.text import to_text
+from mtk_assets.parity.tokens.ids import TableIds
+from tests.support.rounding import Rounding, draw_ids, make_table
+
+ONE, TWO = draw_ids(250, seed=1), draw_ids(100, seed=2)
+COMMAS = ",".join(map(str, TWO))
+
+
+@pytest.fixture
+def tokens(mtk):
+    def run(*args):
+        result = mtk("parity", "tokens", *args)
+        return result.code, json.loads(result.out) if result.out else result.err
+
+    return run
+
+
+@pytest.fixture
+def table():
+    return make_table("a", {"one.wav": ONE, "two.wav": TWO, "copy.wav": TWO})
+
+
+def changed(ids, *places):
+    ids = ids.copy()
+    ids[list(places)] += 1
+    return ids
+
+
+def test_equal_tables_pass_though_a_file_was_renamed(tokens, table):
+    code, found = tokens(table, make_table("b", {"renamed.wav": ONE, "two.wav": TWO, "copy.wav": TWO}))
+    assert (code, found["equal_share"], found["ids"], found["items"]) == (0, 1, 450, 3)
+    assert found["stand_in"]
+
+
+def test_the_share_the_worst_items_and_the_first_difference(tokens, table):
+    make_table("b", {"one.wav": changed(ONE, 130, 240), "two.wav": changed(TWO, *range(9)), "copy.wav": TWO})
+    code, found = tokens(table, "b", "--out", "report")
+    assert (code, found["equal"], [item["item"] for item in found["worst"]]) == (1, 439, ["two.wav", "one.wav"])
+    assert found["first"]["first"] == {"position": 130, "row": 1, "row_start": 2.0, "a": ONE[130], "b": ONE[130] + 1}
+    assert "source file itself differs" in found["first"]["note"]
+    assert json.loads(Path("report/token_comparison.json").read_text())["comparison"]["equal"] == 439
+    assert tokens(table, "b", "--min-equal-share", 0.97)[0] == 0
+    assert tokens(table, "b", "--min-equal-share", 0.98)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("sources", "key", "value"),
+    [
+        ({"one.wav": np.roll(ONE, 1)}, "shifted", 1),
+        ({"one.wav": ONE[:-1]}, "length_mismatches", 1),
+        ({}, "only_in_a", ["one.wav"]),
+        ({"one.wav": ONE, "new.wav": ONE[:5]}, "only_in_b", ["new.wav"]),
+    ],
+)
+def test_what_no_precision_explains_fails_at_any_threshold(tokens, table, sources, key, value):
+    code, found = tokens(table, make_table("b", {"two.wav": TWO, "copy.wav": TWO} | sources), "--min-equal-share", 0)
+    assert (code, found[key]) == (1, value)
+
+
+def test_tables_and_the_report_may_be_at_urls(tokens, table, tmp_path):
+    url, memory = f"memory://{tmp_path.name}", fsspec.filesystem("memory")
+    memory.put(table, f"{url}/a", recursive=True)
+
+    code, found = tokens(f"{url}/a@1", table, "--out", f"{url}/report")
+
+    assert (code, found["equal"], found["a"]) == (0, 450, f"{url}/a@1")
+    assert memory.exists(f"{url}/report/token_comparison.html")
+    assert "holds no published table" in tokens(f"{url}/absent", table)[1]
+
+
+def test_tables_whose_parts_differ_are_not_read_again_for_each_source(tokens, monkeypatch):
+    sources = {f"{n:02d}.wav": draw_ids(5, seed=n) for n in range(30)}
+    make_table("a", sources)
+    for first in range(6):  # each run adds a part, as each job of an array does
+        make_table("b", dict(list(sources.items())[first::6]))
+    reads, read = [], TableIds._read_part
+    monkeypatch.setattr(TableIds, "_read_part", lambda self, part: reads.append(part) or read(self, part))
+
+    assert tokens("a", "b")[0] == 0
+    assert len(reads) == len(set(reads)) == 7
+
+
+def test_two_versions_of_one_table(tokens, table):
+    make_table(table, {}, Rounding(offset=1, version=2))
+    code, found = tokens("a@1", "a")
+    assert (code, found["equal"], found["recipe_changes"]) == (1, 0, {"code_version": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps({"count": 100, "ids": TWO.tolist()}),
+        "\ufeff" + json.dumps({"ids": TWO.tolist()}, indent=2).replace("\n", "\r\n"),
+        str(TWO.astype(float).tolist()),
+        COMMAS,
+        f"100 cosmos tokens:\r\n{COMMAS}\r\nSaved: out.txt\r\n",
+        f"{to_text(TWO[:50])}\n{to_text(TWO[50:])}",
+    ],
+    ids=["json", "windows", "list", "commas", "stdout", "chunks"],
+)
+def test_a_file_of_ids_against_a_source(tokens, table, text):
+    Path("ids").write_bytes(text.encode())
+    assert tokens("ids", table, "--source", "two.wav")[0] == 0
+    assert tokens(table, "ids", "--source", "one.wav")[0] == 1
+
+
+def test_a_file_that_stops_after_one_row(tokens, table):
+    Path("ids").write_text(str(ONE[:100].tolist()))
+    code, found = tokens("ids", table, "--source", "one.wav")
+    assert (code, found["equal"], found["first"]["first"]["row"], found["first"]["first"]["a"]) == (1, 100, 1, None)
+    assert tokens("ids", table, "--source", "one.wav", "--row", 0)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "holds no ids"),
+        (b'{"ids": []}', "holds no ids"),
+        (b'{"count": 3, "ids": [1, 2]}', "count is 3, but holds 2"),
+        (b"[1, 2.5]", "2.5 at position 1"),
+        (b"[true]", "true at position 0"),
+        (b"[1, -1]", "-1 at position 1"),
+        (b"[1, 2", "not valid JSON"),
+        (b"1,two", "'two'"),
+        (b"\x93NUMPY", "not UTF-8"),
+    ],
+)
+def test_a_bad_file_is_named(tokens, data, words):
+    Path("bad").write_bytes(data)
+    code, message = tokens("bad", "bad")
+    assert (code, message.startswith("mtk: bad: ")) == (2, True)
+    assert words in message
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["a", "absent"], "absent: no such file or table"),
+        (["a", "a-sources"], "holds no published table"),
+        (["a", "a@9"], "has no version 9"),
+        (["a", "ids"], "--source copy.wav"),
+        (["a", "ids", "--source", "one"], "nearest name is one.wav"),
+        (["a", "ids", "--source", "one.wav", "--row", 3], "Its last is 2"),
+        (["ids", "ids", "--row", 0], "both sides are files"),
+        (["a", "a", "--min-equal-share", 99], "min_equal_share cannot be 99"),
+        (["a", "other"], "Compare tables of one tokenizer"),
+    ],
+)
+def test_bad_usage(tokens, table, args, words):
+    Path("ids").write_text("1,2")
+    other = Rounding()
+    other.name = "other"
+    make_table("other", {"one.wav": ONE}, other)
+    code, message = tokens(*args)
+    assert code == 2
+    assert words in message

@@ -1,0 +1,93 @@
+import shutil
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mtk_assets.parity.settings import ParitySettings
+from mtk_assets.parity.tokens.ids import open_ids
+from mtk_assets.parity.tokens.sweep import START, rotation, sweep_table
+from mtk_assets.tables.update import scan
+from tests.support.rounding import Rounding, draw_ids, make_table
+
+SOURCES = {"long.wav": draw_ids(500, 1), "short.wav": draw_ids(130, 2), "copy.wav": draw_ids(130, 2)}
+
+
+def sweep(earlier=None, tokenizer=None, **settings):
+    ids = open_ids("table")
+    sources = scan(ids.table, Path("table-sources"), "audio")
+    return sweep_table(ids, sources, tokenizer or Rounding(), ParitySettings(**settings), earlier)
+
+
+def with_fractions(fraction, count, start=0):
+    """Values of which some lie `fraction` above their id."""
+    values = draw_ids(1000).clip(max=900).astype(float)
+    values[start : start + count] += fraction
+    return {"one.wav": values}
+
+
+@given(counts=st.dictionaries(st.sampled_from("abcde"), st.integers(1, 6), min_size=1), size=st.integers(1, 9))
+def test_sweeps_take_every_row_before_any_again(counts, size):
+    counts, cursor, taken = dict(sorted(counts.items())), START, []
+    rows = {(number, digest) for digest, count in counts.items() for number in range(count)}
+    while len(taken) < 2 * len(rows):
+        taken += islice(rotation(counts, cursor), size)
+        cursor = taken[-1]
+    assert set(taken[: len(rows)]) == set(taken[len(rows) : 2 * len(rows)]) == rows
+
+
+def test_coverage_grows_until_every_row_was_seen():
+    make_table("table", SOURCES)
+    sweeps = [sweep(sample_rows=2)]
+    for _ in range(4):
+        sweeps.append(sweep(sweeps[-1], sample_rows=2))
+    assert [one.coverage for one in sweeps] == pytest.approx([2 / 7, 4 / 7, 6 / 7, 1, 1])
+    assert len({(row.source, row.row) for one in sweeps for row in one.sample}) == 7
+    assert len({row.source for row in sweeps[0].sample}) == 2
+    assert all((one.fault, one.equal_share, one.drift) == (None, 1, None) for one in sweeps)
+
+
+def test_near_ties_pass_unless_there_are_too_many():
+    make_table("table", with_fractions(0.4999, 3), Rounding(offset=2e-4))
+    found = sweep()
+    assert (found.fault, found.total("near_ties"), found.total("faults")) == (None, 3, 0)
+    assert "Too many" in sweep(min_equal_share=0.999).fault
+    make_table("table", with_fractions(0.4999, 30), Rounding(offset=2e-4))
+    assert "Too many" in sweep().fault
+
+
+def test_a_fault_is_reached_and_then_keeps_failing():
+    make_table("table", with_fractions(0.4, 1, start=512), Rounding(offset=0.2))
+    first = sweep(sample_rows=4)
+    second = sweep(first, sample_rows=4)
+    assert first.fault is None
+    assert "one.wav, row 5" in second.fault
+    assert "position 12" in second.fault
+    assert (second.total("faults"), second.sample[1].distance) == (1, pytest.approx(0.1))
+    assert sweep(second, sample_rows=4).fault == second.fault
+
+
+def test_a_lossy_table_is_judged_by_its_own_gate():
+    make_table("table", with_fractions(0.4, 50), Rounding(offset=0.2, precision="bf16"))
+    found = sweep(tokenizer=Rounding(precision="bf16"))
+    assert (found.fault, found.total("unequal"), found.total("near_ties")) == (None, 50, 0)
+
+
+def test_ids_outside_the_codebook_are_faults():
+    make_table("table", SOURCES, Rounding(offset=1000))
+    found = sweep()
+    assert found.total("faults") == found.total("ids") == 630
+
+
+def test_drift_is_from_the_last_other_recipe_on_unchanged_sources():
+    make_table("table", with_fractions(0.4, 50) | SOURCES, Rounding(offset=0.2, version=0))
+    make_table("table", {})
+    make_table("table", {"long.wav": draw_ids(300, 9)})
+    found = sweep()
+    assert (found.fault, found.drift.a, found.drift.b) == (None, "table@1", "table@3")
+    assert (found.drift.ids, found.drift.equal, found.drift.recipe_changes) == (1260, 1210, {"code_version": (0, 1)})
+
+    shutil.rmtree(min(Path("table/versions").iterdir()))
+    assert sweep().drift is None

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mtk_assets import MtkError
+from mtk_assets.pipeline.batch_size import LARGEST, BatchSize
+from tests.support.clips import write_wav
+from tests.support.tokenizers import content
+
+
+def probe(key, rate):
+    sizes, tried = BatchSize(None, "cuda", key), []
+    while sizes.probing:
+        tried.append(sizes.size)
+        sizes.record(sizes.size, rate(sizes.size) / (1 if tried.count(sizes.size) > 1 else 100))  # a slow first batch
+    return sizes.size, tried
+
+
+@given(st.sampled_from([4, 8, 16, 32, 64, 1000]))
+def test_the_size_doubles_until_the_device_is_full_and_is_remembered(full_at):
+    size, _ = probe(full_at, lambda size: min(size, full_at))
+
+    assert size == min(full_at, LARGEST)
+    assert probe(full_at, None) == (size, [])
+
+
+def test_a_size_that_is_given_wins_over_one_that_is_remembered():
+    probe("key", lambda size: size)
+
+    assert BatchSize(3, "cuda", "key").size == 3
+
+
+def limit_memory(tokenizer, items):
+    encode, sizes = tokenizer.encoder.encode, []
+
+    def cramped(batch):
+        sizes.append(len(batch))
+        if len(batch) > items:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        return encode(batch)
+
+    tokenizer.encoder.encode = cramped
+    return sizes
+
+
+def test_a_batch_that_does_not_fit_is_halved_and_the_run_goes_on(update, speech, caplog):
+    for number in range(13):
+        write_wav(f"in/{number}.wav", seed=10 + number)
+    update(out="roomy")
+    sizes = limit_memory(tokenizer := speech(), items=5)
+
+    update(tokenizer)
+
+    assert sizes == [16, 8, 4, 4, 8, 4, 4]
+    assert tokenizer.loop.batch_size.size < 5 * 0.5 / 30
+    assert content("out") == content("roomy")
+    assert "Memory ran out" in caplog.text
+
+
+def test_one_item_that_does_not_fit_stops_the_run(update, speech):
+    limit_memory(tokenizer := speech(), items=0)
+
+    with pytest.raises(MtkError, match=r"out of memory.*Free some memory"):
+        update(tokenizer)
+
+    assert not Path("out/manifests").exists()
+
+
+@pytest.mark.slow
+def test_auto_probes_on_a_real_run_and_changes_no_id(update, speech, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("mtk_assets.pipeline.batch_size.TRIALS", 1)
+    monkeypatch.setattr("mtk_assets.pipeline.batch_size.LARGEST", 2)
+    write_wav("in/long.wav", seconds=270)
+    update(out="fixed")
+
+    update(speech(batch_size="auto"))
+
+    assert content("out") == content("fixed")
+    assert [file.read_text() for file in Path("mtk/batch-sizes").iterdir()] in (["1"], ["2"])

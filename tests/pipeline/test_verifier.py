@@ -1,0 +1,127 @@
+"""Faults in a fast path must never reach a table."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from mtk_assets import CheckFailed, read_table
+from mtk_assets.core.settings import GpuSettings
+from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.models.whispervq.mel import log_mel
+from mtk_assets.pipeline import verifier
+from mtk_assets.tables import cache
+from mtk_assets.tables.agreement import Agreement, Gate
+from mtk_assets.tables.table import Table
+from mtk_resources import Hub
+from tests.support.clips import noise, write_frames, write_wav
+
+
+@pytest.fixture
+def video(cosmos_checkpoint):
+    write_frames("in/clip", noise(8))
+    return lambda **gpu: CosmosTokenizer(VideoSettings(checkpoint=cosmos_checkpoint), GpuSettings(**gpu), Hub())
+
+
+def pad_batches_with_silence(encoder):
+    """Upstream's fault: a batch's audio is padded to its longest clip before the spectrogram is taken."""
+
+    def mels(batch):
+        longest, step = max(map(len, batch)), encoder.config.samples_per_id
+        padded = [torch.tensor(np.pad(samples, (0, longest - len(samples)))) for samples in batch]
+        frames = [-(-len(samples) // step) * step // 160 for samples in batch]
+        return [log_mel(window, encoder.filters, step)[:, :n] for window, n in zip(padded, frames, strict=True)]
+
+    encoder._mels = mels
+
+
+def test_one_corrupt_cosmos_weight_stops_the_table(update, video):
+    tokenizer = video()
+    tokenizer.encoder.stack.layers[1].conv1.spatial.conv.weight[0, 0, 1, 1] += 0.1
+
+    with pytest.raises(CheckFailed, match=r'clip: the fast path in fp32 does not match.*path = "reference"'):
+        update(tokenizer)
+
+    assert Table("out").versions() == []
+    assert update(video()).counts["encoded"] == 1
+
+
+def test_one_corrupt_whispervq_weight_leaves_the_last_good_version_current(update, speech):
+    update()
+    write_wav("in/d.wav", seed=7)
+    tokenizer = speech()
+    tokenizer.encoder.layers[2].final_norm[0][5] += 0.1
+
+    with pytest.raises(CheckFailed, match="latents differ"):
+        update(tokenizer)
+
+    assert read_table("out").source.tolist() == ["a.wav", "b.wav", "c.wav"]
+
+
+def test_the_padding_fault_is_caught_even_when_the_first_batches_cannot_show_it(update, speech, monkeypatch):
+    monkeypatch.setattr(verifier, "TIME_SHARE", 0)
+    write_wav("in/0.wav", seconds=90)
+    write_wav("in/a.wav", seconds=0.32)  # ends in mid-sound, on the boundary of an id
+    write_wav("in/z.wav", seconds=30)
+    tokenizer = speech()
+    pad_batches_with_silence(tokenizer.encoder)
+
+    with pytest.raises(CheckFailed, match=r"^a\.wav: "):
+        update(tokenizer)
+
+    assert Table("out").versions() == []
+
+
+def test_a_fault_that_begins_late_withdraws_the_whole_run(update, speech, monkeypatch):
+    monkeypatch.setattr(verifier, "TIME_SHARE", 0)
+    monkeypatch.setattr(cache, "SHARD_IDS", 1)
+    write_wav("in/z.wav", seconds=60)
+    tokenizer = speech()
+    encode, shards_seen = tokenizer.encoder.encode, []
+
+    def drifting(batch):
+        shards_seen.extend(Path("out/cache").glob("*/*.parquet"))
+        return [result._replace(ids=result.ids + bool(shards_seen)) for result in encode(batch)]
+
+    tokenizer.encoder.encode = drifting
+    with pytest.raises(CheckFailed, match="from its boundary"):
+        update(tokenizer)
+
+    assert shards_seen
+    assert update().counts["encoded"] == 4
+
+
+@pytest.mark.parametrize("path", ["fast", "reference"])
+def test_values_that_are_not_finite_are_refused_on_either_path(path, update, speech):
+    tokenizer = speech(path=path)
+    encoder = tokenizer.encoder
+    (encoder.positions if path == "fast" else encoder.weights["conv1.bias"])[0] = torch.nan
+
+    with pytest.raises(CheckFailed, match="not finite"):
+        update(tokenizer)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_lossy_precision_passes_its_looser_gate_and_shows_its_agreement(precision, update, speech, video):
+    for tokenizer in (speech(precision=precision), video(precision=precision)):
+        agreement = update(tokenizer, out=tokenizer.name).manifest.agreement
+
+        assert agreement.equal > 0.85 * agreement.ids
+        assert tokenizer.exact_gate.fault(agreement)
+
+
+@pytest.mark.parametrize(
+    ("found", "passes"),
+    [
+        (Agreement(ids=200, equal=199, distance=1e-5), True),
+        (Agreement(ids=2000, equal=1991, distance=1e-5), True),
+        (Agreement(ids=2000, equal=1989, distance=1e-5), False),
+        (Agreement(ids=2000, equal=1999, distance=2e-3), False),
+        (Agreement(ids=2000, equal=2000, latent_error=1e-3), False),
+        (Agreement(ids=2000, equal=2000, latent_error=np.nan), False),
+    ],
+)
+def test_the_gate_allows_only_a_few_near_ties(found, passes):
+    assert (Gate(distance=1e-3, latent_error=2e-4, equal_share=0.995).fault(found) is None) == passes

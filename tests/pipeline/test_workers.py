@@ -1,0 +1,262 @@
+"""However the work is divided, the table is the same."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from mtk_assets import CheckFailed, MtkError, read_rejects
+from mtk_assets.errors import OutOfMemory
+from mtk_assets.pipeline import workers
+from mtk_assets.sources.listing import Source
+from mtk_assets.tables.heartbeat import running
+from mtk_assets.tables.table import Table
+from mtk_assets.tables.update import Share, fill_share
+from mtk_resources import Ray
+from tests.support.clips import write_wav
+from tests.support.faulty import Mortal, WrongAtTheEnd
+from tests.support.servers import ray_cluster
+from tests.support.tokenizers import before_reading, content, counts, fail
+
+
+@pytest.fixture
+def local(update):
+    """The table of a plain run on twelve sources, a copy and a bad file."""
+    for number in range(9):
+        write_wav(f"in/more/{number}.wav", seconds=0.2 + number, seed=10 + number)
+    write_wav("in/twin.wav", seconds=0.2, seed=10)
+    Path("in/bad.wav").write_text("not sound")
+    update(out="local")
+    return content("local")
+
+
+@pytest.fixture
+def tokenize(mtk, whispervq_checkpoint):
+    return lambda *flags: mtk(
+        "whispervq", "tokenize", "in", "--out", "out", "--checkpoint", whispervq_checkpoint, *flags
+    )
+
+
+def loads(path):
+    return Path(f"in/{path}.txt").read_text().split()
+
+
+def test_shards_and_a_commit_give_the_local_table(local, tokenize):
+    shares = [json.loads(tokenize("--shard", f"{number}/3").out) for number in (2, 0)]
+    early = tokenize("--commit")
+    assert (early.code, Table("out").versions()) == (1, [])
+    assert "have no rows by this recipe yet" in early.err
+    shares.append(json.loads(tokenize("--shard", "1/3").out))
+
+    committed = json.loads(tokenize("--commit").out)
+
+    assert sum(share[count] for share in shares for count in counts()) == 14
+    assert all(share["encoded"] for share in shares)
+    assert {count: committed[count] for count in counts()} == counts(reused=13, rejected=1)
+    assert committed["agreement"]["items"] >= 3
+    assert content("out") == local
+
+
+def test_a_commit_goes_ahead_without_a_source_that_a_shard_could_not_read(update, speech):
+    fill_share(Table("out"), "in", before_reading(speech(), "a.wav", lambda: fail(OSError("no answer"))), Share(0, 1))
+
+    assert update(only_commit=True).counts == counts(reused=2, rejected=1)
+    assert read_rejects("out").retry.tolist() == [True]
+    assert update().counts == counts(encoded=1, reused=2)
+
+
+@pytest.mark.parametrize("share", ["3/3", "1", "-1/3", "0/0", "a/b"])
+def test_a_shard_that_does_not_exist_is_refused(share, tokenize):
+    assert tokenize(f"--shard={share}").code == 2
+
+
+def test_two_decoders_give_the_local_table(local, update, speech):
+    update(speech(decoders=2))
+
+    assert content("out") == local
+
+
+def test_ray_without_its_extra_says_how_to_get_it(update, tokenize, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+
+    found = tokenize("--ray-address", "auto")
+
+    assert found.code == 2
+    assert "ray extra" in found.err
+
+
+def test_the_slurm_example_gives_the_local_table(local, whispervq_checkpoint, mtk):
+    """The script's own commands, with what Slurm would set."""
+    script, fake = Path(__file__).parents[2] / "examples/tokenize.sbatch", Path("bin/mtk")
+    fake.parent.mkdir()
+    fake.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    fake.chmod(0o755)
+    arguments = ["whispervq", "in", "out", "--checkpoint", whispervq_checkpoint]
+    for slurm in ({"SLURM_ARRAY_TASK_ID": "0", "SHARDS": "2"}, {"SLURM_ARRAY_TASK_ID": "1", "SHARDS": "2"}, {}):
+        environment = os.environ | slurm | {"PATH": f"{fake.parent.absolute()}:{os.environ['PATH']}"}
+        command = subprocess.check_output(["bash", script, *arguments], env=environment, text=True).splitlines()
+        assert ("--commit" in command) == (not slurm)
+        assert mtk(*command).code == 0
+
+    assert content("out") == local
+
+
+@pytest.mark.slow
+def test_a_worker_for_each_device_gives_the_local_table_though_one_dies(local, update, speech, caplog):
+    Path("in/life").touch()
+
+    run = update(speech(kind=Mortal, sources="in", device="cpu,cpu"))
+
+    assert content("out") == local
+    assert run.counts == counts(encoded=12, reused=1, rejected=1)
+    assert "A worker on cpu was lost" in caplog.text
+    assert len(loads("fast")) == len(set(loads("fast"))) >= 2
+    assert str(os.getpid()) not in loads("fast")
+
+
+@pytest.mark.slow
+def test_a_source_that_kills_every_worker_stops_the_run(update, speech, monkeypatch):
+    monkeypatch.setattr(workers, "MOST_LOSSES", 1)
+    Path("in/life").touch()
+
+    with pytest.raises(MtkError, match=r"workers were lost while encoding 1 sources from c\.wav on: died \(Killed\)"):
+        update(speech(kind=Mortal, sources="in", device="cpu,cpu"))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with ray_cluster() as address:
+        yield address
+
+
+def on_ray(tokenizer, address):
+    tokenizer.cluster = Ray(address=address)
+    return tokenizer
+
+
+@pytest.mark.slow
+def test_ray_gives_the_local_table(cluster, local, tokenize):
+    found = tokenize("--ray-address", cluster, "--device", "cpu")
+
+    assert json.loads(found.out.splitlines()[-1])["encoded"] == 12
+    assert "Starting 2 workers" in found.err
+    assert content("out") == local
+
+
+@pytest.mark.slow
+def test_ray_gives_the_local_table_when_it_loses_a_worker(cluster, local, update, speech, caplog):
+    Path("in/life").touch()
+
+    update(on_ray(speech(kind=Mortal, sources="in"), cluster))
+
+    assert content("out") == local
+    assert "A worker on cpu was lost" in caplog.text
+    assert len(loads("fast")) == len(set(loads("fast"))) >= 2
+
+
+@pytest.mark.slow
+def test_one_workers_mismatch_withdraws_the_shards_of_all(cluster, update, speech):
+    with pytest.raises(CheckFailed, match=r"c\.wav: the fast path"):
+        update(on_ray(speech(kind=WrongAtTheEnd), cluster))
+
+    assert Table("out").versions() == []
+    assert update().counts == counts(encoded=3)
+
+
+@pytest.mark.slow
+def test_ray_has_a_place_for_each_gpu(cluster):
+    with Ray(address=cluster).places("auto") as places:
+        assert [device for device, _, _ in places] == ["cuda", "cuda"]
+        actors = [start() for _, _, start in places]
+        seen = [actor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result(120) for actor in actors]
+
+    assert sorted(seen) == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"recipe": "other"}, "another recipe"),
+        ({"decoder": "av 1"}, "with av 1"),
+        ({"table": "own"}, "all nodes share"),
+    ],
+)
+def test_a_worker_that_differs_from_the_driver_does_no_work(change, cause, speech):
+    tokenizer, store = speech(), Table("out").store
+    with running(store) as run:
+        same = tokenizer.recipe.digest, tokenizer.cache(store).decoder
+        job = workers.Job(type(tokenizer), tokenizer.settings, tokenizer.gpu, tokenizer.hub, *same, "out", run)
+
+        assert cause in str(workers._work(replace(job, **change), 1, []))
+        assert workers._work(job, 1, []) == 0
+
+
+class Scripted:
+    """A worker that answers at once with what `answer` gives or raises for its lot."""
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def submit(self, function, job, cpus, lot):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self.answer, lot)
+
+    def stop(self):
+        pass
+
+
+def share_out(tokenizer, count, starts):
+    sources = [Source(str(number), "", digest=str(number)) for number in range(count)]
+    places = [("cuda", 17, start) for start in starts]
+    workers.share_out(tokenizer, tokenizer.cache(Table("out").store), "run", sources, places)
+
+
+def test_a_lot_has_a_source_for_each_decoder_of_a_gpu(speech):
+    lots = []
+
+    share_out(speech(), 64, [lambda: Scripted(lambda lot: lots.append(len(lot)) or 0)] * 2)
+
+    assert list(filter(None, lots)) == [16] * 4
+
+
+def test_a_node_that_takes_its_idle_workers_with_it_is_one_loss(speech):
+    done, node = [], {"era": 0}
+
+    def start():
+        def answer(lot, era=node["era"]):
+            if era == 0 and [source.name for source in lot] == ["3"]:
+                node["era"] = 1
+            if era < node["era"]:
+                raise ConnectionError("the node is gone")
+            return done.extend(source.name for source in lot) or 0
+
+        return Scripted(answer)
+
+    share_out(speech(), 4, [start] * 4)
+
+    assert sorted(done) == ["0", "1", "2", "3"]
+
+
+def test_a_gpu_that_has_no_room_is_left_out_unless_all_are_full(speech):
+    done = []
+    full = partial(Scripted, lambda lot: OutOfMemory("no room") if lot else 0)
+
+    share_out(speech(), 4, [full, full, full, partial(Scripted, lambda lot: done.extend(lot) or 0)])
+
+    assert len(done) == 4
+    with pytest.raises(OutOfMemory):
+        share_out(speech(), 4, [full, full])
+
+
+def test_a_shard_on_a_node_that_cannot_read_fails(update, tokenize, monkeypatch):
+    monkeypatch.setattr("mtk_assets.models.whispervq.tokenizer.decode", lambda *_: fail(OSError("No space left")))
+
+    found = tokenize("--shard", "0/1")
+
+    assert (found.code, json.loads(found.out)["retry"]) == (1, 3)

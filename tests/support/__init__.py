@@ -1,0 +1,1 @@
+"""What tests share: builders of media and checkpoints, servers, and fakes of NVIDIA's tools."""

@@ -1,0 +1,34 @@
+"""Decoding functions for a child process to import."""
+
+import ctypes
+import os
+import resource
+import signal
+import time
+
+import psutil
+
+from mtk_assets.sources.audio import source_sound
+
+
+def misbehaving(source, limits):
+    """Goes wrong in the way that the file's name says, after it has given some sound."""
+    yield from source_sound(source, limits)
+    if "crash" in source.name:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        ctypes.string_at(0)
+    elif "hang" in source.name:
+        time.sleep(3600)
+    elif "stop" in source.name:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    elif "raise" in source.name:
+        raise ZeroDivisionError("division by zero")
+
+
+def capped(source, limits, function, *args):
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (256 << 20), before[1]))
+    try:
+        yield from function(source, limits, *args)
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)

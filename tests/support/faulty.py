@@ -1,0 +1,34 @@
+"""Tokenizers that go wrong in a worker. They are in a module of their own so that a worker can import them."""
+
+import os
+import signal
+from pathlib import Path
+
+from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
+
+
+class Mortal(WhisperVQTokenizer):
+    """Notes each load of its model beside the sources, and dies at c.wav for each file `life*` that is there."""
+
+    def load(self, path, precision):
+        with Path(self.settings.sources, f"{path}.txt").open("a") as loads:
+            print(os.getpid(), file=loads)
+        return super().load(path, precision)
+
+    def items(self, source):
+        for life in Path(self.settings.sources).glob("life*") if source.name == "c.wav" else ():
+            life.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().items(source)
+
+
+class WrongAtTheEnd(WhisperVQTokenizer):
+    wrong = False
+
+    def items(self, source):
+        self.wrong = source.name == "c.wav"
+        return super().items(source)
+
+    def encode(self, batch, on_reference=False):
+        results = super().encode(batch, on_reference)
+        return [result._replace(ids=result.ids + (self.wrong and not on_reference)) for result in results]

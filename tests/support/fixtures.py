@@ -1,0 +1,112 @@
+"""The fixtures of all tests."""
+
+import os
+import shutil
+import tempfile
+from functools import partial
+from typing import NamedTuple
+
+import pytest
+
+from mtk_assets.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_world(tmp_path_factory):
+    """No settings of the developer's, and a cache of the tests' own."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("MTK_", "DAGSTER_"))]:
+            patch.delenv(name)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # so that no test waits for a real run's turn
+        patch.setattr(tempfile, "tempdir", None)
+        patch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def mtk(capsys):
+    """Run the `mtk` command in this process."""
+
+    def run(*args):
+        capsys.readouterr()
+        try:
+            code = main([str(arg) for arg in args])
+        except SystemExit as stop:
+            code = stop.code
+        return Result(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def cosmos_checkpoint(tmp_path_factory):
+    from tests.support.checkpoints import write_cosmos
+
+    return write_cosmos(tmp_path_factory.mktemp("cosmos"))
+
+
+@pytest.fixture(scope="session")
+def whispervq_checkpoint(tmp_path_factory):
+    from tests.support.checkpoints import write_whispervq
+
+    return write_whispervq(tmp_path_factory.mktemp("whispervq"))
+
+
+@pytest.fixture
+def speech(whispervq_checkpoint):
+    """Make a speech tokenizer. Each option is a key of [speech] or [gpu]."""
+    from tests.support.tokenizers import speech_tokenizer
+
+    return partial(speech_tokenizer, checkpoint=whispervq_checkpoint)
+
+
+@pytest.fixture
+def update(speech):
+    """Tokenize the folder `in`, which starts with three recordings of mixed length, into `out`."""
+    from mtk_assets.tables.table import Table
+    from mtk_assets.tables.update import update_table
+    from tests.support.clips import write_wav
+
+    for number, name in enumerate("abc"):
+        write_wav(f"in/{name}.wav", seconds=0.31 + 0.4 * number, seed=number)
+
+    def run(tokenizer=None, out="out", root="in", **options):
+        return update_table(Table(out), root, tokenizer or speech(), **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def codec_checkpoint(tmp_path_factory):
+    from tests.support.codec import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def captures(tmp_path):
+    """Copy some of the golden streams to a folder. 0 and 1 are clean."""
+
+    from tests.support.codec import CODEC_GOLDENS
+
+    def copy(*numbers):
+        folder = tmp_path / "captures"
+        folder.mkdir(exist_ok=True)
+        for number in numbers:
+            for file in (CODEC_GOLDENS / "captures").glob(f"*_{number}.*"):
+                shutil.copy(file, folder)
+        return folder
+
+    return copy
