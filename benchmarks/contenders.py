@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import measure
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CodePath, GpuSettings
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
@@ -15,7 +16,6 @@ from mtk_assets.pipeline.model import Tokenizer
 from mtk_assets.sources.listing import source_at
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
-from mtk_resources import Hub
 
 
 class Setup(NamedTuple):
@@ -38,9 +38,9 @@ def tokenizer_for(setup: Setup) -> Tokenizer:
     gpu = GpuSettings(device=setup.device, batch_size=setup.batch_size if setup.path == "fast" else 1)
     given = {"checkpoint": setup.checkpoint, "path": setup.path}
     if measure.CASES[setup.case].model == "cosmos":
-        tokenizer = CosmosTokenizer(VideoSettings(**given, convention=setup.case), gpu, Hub())
+        tokenizer = CosmosTokenizer(VideoSettings(**given, convention=setup.case), gpu, HubClient())
     else:
-        tokenizer = WhisperVQTokenizer(SpeechSettings(**given), gpu, Hub())
+        tokenizer = WhisperVQTokenizer(SpeechSettings(**given), gpu, HubClient())
     tokenizer.takes_turns = False  # the end of a turn would unload a GPU's models
     return tokenizer
 

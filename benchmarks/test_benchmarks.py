@@ -7,12 +7,12 @@ import torch
 
 from benchmarks import measure, split_precision
 from benchmarks.engine_search import original
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
 from mtk_assets.models.kernels import Conv3x3, Linear
-from mtk_resources import Hub
 from tests.support.cosmos import golden_clip
 from tests.support.engine_systems import SYSTEMS
 from tests.support.engine_trials import Trial
@@ -42,7 +42,7 @@ def test_the_models_benchmark_runs_with_only_the_models_packages(cosmos_checkpoi
 
 @pytest.mark.parametrize("second_part", [True, False])
 def test_split_precision_passes_the_fp32_gate_only_with_both_parts(second_part, cosmos_checkpoint, monkeypatch):
-    tokenizer = CosmosTokenizer(VideoSettings(checkpoint=cosmos_checkpoint), GpuSettings(device="cpu"), Hub())
+    tokenizer = CosmosTokenizer(VideoSettings(checkpoint=cosmos_checkpoint), GpuSettings(device="cpu"), HubClient())
     encoder = split_precision.split_encoder(cosmos_checkpoint / "encoder.jit", tokenizer.device, torch.float32)
     if not second_part:
         call = split_precision.SplitConv3x3.__call__

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from mtk_assets.config import load_config
 from mtk_assets.core.settings import CodePath, Precision
 from mtk_assets.errors import InputError
-from mtk_assets.media.audio import Sound, read_audio, require_finite
+from mtk_assets.media.audio import AudioBlock, read_audio, require_finite
 from mtk_assets.media.images import read_image_as_stored
 from mtk_assets.models.cosmos.checkpoint import find_cosmos
 from mtk_assets.models.cosmos.chunks import frame_size, resize
@@ -21,7 +21,6 @@ from mtk_assets.models.cosmos.shapes import SPACE, grid_of
 from mtk_assets.models.cosmos.text import from_text, to_text
 from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
 from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer, window_items
-from mtk_resources import Hub
 
 File = str | PathLike[str]
 
@@ -50,7 +49,7 @@ class Cosmos:
             video={"checkpoint": checkpoint, "revision": revision, "convention": convention, "path": path},
             gpu={"device": device, "precision": precision},
         )
-        self._hub = Hub(**self._config.hub.model_dump())
+        self._hub = self._config.hub
 
     def encode(self, frames: Sequence[File] | np.ndarray) -> np.ndarray:
         """Ids of shape (steps, rows, columns), from 8 frames or 1 plus a multiple of 8.
@@ -97,7 +96,7 @@ class WhisperVQ:
             speech={"checkpoint": checkpoint, "revision": revision, "path": path},
             gpu={"device": device, "precision": precision},
         )
-        self._tokenizer = WhisperVQTokenizer(config.speech, config.gpu, Hub(**config.hub.model_dump()))
+        self._tokenizer = WhisperVQTokenizer(config.speech, config.gpu, config.hub)
 
     def encode(self, audio: File | np.ndarray, sample_rate: int | None = None) -> np.ndarray:
         """The ids of an audio or video file of any length, or of one channel of float samples at `sample_rate`."""
@@ -107,7 +106,7 @@ class WhisperVQ:
             if not sample_rate or sample_rate < 1:
                 raise InputError("audio", "is an array, so it needs its sample_rate.")
             require_finite("audio", audio)
-            items = window_items([Sound(audio.astype(np.float32), int(sample_rate))])
+            items = window_items([AudioBlock(audio.astype(np.float32), int(sample_rate))])
         elif sample_rate is not None:
             raise InputError(audio, "has its own sample rate. Leave sample_rate out.")
         else:

@@ -9,10 +9,12 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from mtk_assets.core.settings import AutomationSettings, GpuSettings, HubSettings, Section, StorageSettings
+from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.core.files import read_text
+from mtk_assets.core.settings import AutomationSettings, GpuSettings, Section, StorageSettings
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.engine.settings import EngineSettings
-from mtk_assets.errors import InputError, brief
+from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.whispervq.settings import SpeechSettings
 from mtk_assets.parity.settings import ParitySettings
@@ -26,7 +28,7 @@ OTHER_VARIABLES = ("MTK_CONFIG", "MTK_WEBHOOK_URL")  # the second is a secret, a
 class Config(Section):
     storage: StorageSettings = Field(default_factory=StorageSettings)
     gpu: GpuSettings = Field(default_factory=GpuSettings)
-    hub: HubSettings = Field(default_factory=HubSettings)
+    hub: HubClient = Field(default_factory=HubClient)
     automation: AutomationSettings = Field(default_factory=AutomationSettings)
     video: VideoSettings = Field(default_factory=VideoSettings)
     speech: SpeechSettings = Field(default_factory=SpeechSettings)
@@ -81,11 +83,7 @@ def _section(name: str, given: Given, folder: Path, typed: Given) -> Any:
 
 def _from_file(file: Path) -> Given:
     try:
-        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(file, f"cannot be read: {brief(error)}.") from None
-    except UnicodeDecodeError:
-        raise InputError(file, "is not UTF-8 text. Save it as UTF-8.") from None
+        tables = tomllib.loads(read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise InputError(file, f"is not valid TOML: {error}.") from None
     for name, table in tables.items():

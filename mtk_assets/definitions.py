@@ -57,7 +57,7 @@ def _tables(config: Config) -> list[TokenTable]:
 def _look(read_config: Callable[[], Config]) -> dict[str, str] | str:
     try:
         config = read_config()
-        watch = Watch(Hub(**config.hub.model_dump()), config.automation.settle_seconds)
+        watch = Watch(config.hub, config.automation.settle_seconds)
         inputs = {
             **video_inputs(config.video, config.gpu, watch),
             **speech_inputs(config.speech, config.gpu, watch),

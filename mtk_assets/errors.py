@@ -1,6 +1,6 @@
 """The failures that users can act on. Commands and assets show them as one message, with no traceback."""
 
-WAY_ROUND = 'The reference path is the way round it: --path reference, or the setting path = "reference".'
+WORKAROUND = 'Workaround: use --path reference, or the setting path = "reference".'
 
 
 class MtkError(Exception):

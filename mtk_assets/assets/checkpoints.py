@@ -6,17 +6,17 @@ import dagster as dg
 
 from mtk_assets.assets.reporting import reported
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_resources import Hub
 
 
 def checkpoint_asset(
-    name: str, group: str, description: str, find: Callable[[ModelHub], Checkpoint]
+    name: str, group: str, description: str, find: Callable[[HubClient], Checkpoint]
 ) -> dg.AssetsDefinition:
     @dg.asset(name=name, group_name=group, description=description, kinds={"huggingface"}, code_version="1")
     def asset(context: dg.AssetExecutionContext, hub: Hub) -> dg.MaterializeResult:
         with reported(context):
-            checkpoint = find(hub)
+            checkpoint = find(hub.client())
         return dg.MaterializeResult(
             data_version=dg.DataVersion(checkpoint.digest),
             metadata={

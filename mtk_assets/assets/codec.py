@@ -8,9 +8,9 @@ from mtk_assets.assets.checkpoints import checkpoint_asset
 from mtk_assets.assets.reporting import report_files, reported
 from mtk_assets.assets.watch import Watch
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
-from mtk_assets.core.locks import take_turn
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.store import Store
 from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
 from mtk_resources import Gpu, Hub, Storage
@@ -34,7 +34,7 @@ def codec_assets(settings: ParitySettings) -> list[dg.AssetsDefinition]:
     if not settings.has_codec:
         return []
 
-    def checkpoint(hub: ModelHub) -> Checkpoint:
+    def checkpoint(hub: HubClient) -> Checkpoint:
         from mtk_assets.models.qwen3_codec.checkpoint import codec_checkpoint
 
         return codec_checkpoint(settings.checkpoint, settings.revision, hub, settings.digest)
@@ -45,7 +45,7 @@ def codec_assets(settings: ParitySettings) -> list[dg.AssetsDefinition]:
         from mtk_assets.parity.audio.captures import list_captures
 
         with reported(context):
-            folder = settings.captures or _own_captures(checkpoint(hub))
+            folder = settings.captures or _own_captures(checkpoint(hub.client()))
             digests = [capture.digest() for capture in list_captures(folder, settings.max_capture_seconds)]
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of(digests)),
@@ -73,8 +73,8 @@ def codec_assets(settings: ParitySettings) -> list[dg.AssetsDefinition]:
         from mtk_assets.models.qwen3_codec.checkpoint import Codec
         from mtk_assets.parity.audio.codec_report import CodecReport, report_codec
 
-        with reported(context), take_turn(gpu.device):
-            codec, out = Codec(checkpoint(hub), gpu.device), Store(storage.location("codec_parity_report"))
+        with reported(context), device_lock(gpu.device):
+            codec, out = Codec(checkpoint(hub.client()), gpu.device), Store(storage.location("codec_parity_report"))
             folder = settings.captures or _own_captures(codec.checkpoint)
             report = report_codec(folder, codec, settings, out, CodecReport.stored(out))
         faults = [

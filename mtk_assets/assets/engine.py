@@ -102,7 +102,7 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
         from mtk_assets.engine.choose import find_model
 
         with reported(context):
-            model = find_model(settings, context.resources.hub)
+            model = find_model(settings, context.resources.hub.client())
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([model.digest, model.height, model.width])),
             metadata={
@@ -186,7 +186,7 @@ def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> Itera
     tools = Tools(resources.tensorrt, resources.deepstream, resources.onnx_runtime)
     with reported(context):
         root = local_root(settings.folder or resources.storage.root)
-        with open_chain(settings, tools, resources.hub, root) as chain:
+        with open_chain(settings, tools, resources.hub.client(), root) as chain:
             yield chain
 
 

@@ -43,7 +43,7 @@ class TokenTable:
         return scan(self.table(storage), self.root, self.kind)
 
     def tokenizer(self, gpu: Gpu, hub: Hub) -> "Tokenizer":
-        tokenizer = resolve_name(self.factory)(self.settings, GpuSettings(**gpu.model_dump()), hub)
+        tokenizer = resolve_name(self.factory)(self.settings, GpuSettings(**gpu.model_dump()), hub.client())
         tokenizer.cluster = Ray(address=gpu.ray_address) if gpu.ray_address else None
         return tokenizer
 

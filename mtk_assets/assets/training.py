@@ -7,7 +7,7 @@ import dagster as dg
 from mtk_assets.assets.reporting import reported
 from mtk_assets.assets.tokens import TokenTable
 from mtk_assets.assets.watch import Watch
-from mtk_assets.core.locks import take_turn
+from mtk_assets.core.locks import device_lock
 from mtk_assets.dataset.settings import CODE_VERSION, TrainingSettings
 from mtk_assets.errors import CheckFailed
 from mtk_resources import Gpu, Hub, Storage
@@ -53,7 +53,7 @@ def training_assets(settings: TrainingSettings, tables: list[TokenTable]) -> lis
                 tokens.update(storage, tokens.tokenizer(gpu, hub))
                 streams["video" if tokens.kind == "video" else "speech"] = tokens.table(storage)
             try:
-                with take_turn("cpu"):
+                with device_lock("cpu"):
                     made = export(streams, link, settings)
             except CheckFailed as error:
                 yield dg.AssetCheckResult(passed=False, description=str(error))

@@ -63,7 +63,7 @@ def video_assets(settings: VideoSettings) -> list[dg.AssetsDefinition]:
         from mtk_assets.models.cosmos.previews import reconstruction
 
         try:  # tokenizing never downloads the decoder, and never fails for want of it
-            decoder = find_cosmos(settings, Hub(cache_dir=hub.cache_dir, offline=True), "decoder")
+            decoder = find_cosmos(settings, hub.client().with_offline(True), "decoder")
             made = reconstruction(table, run.manifest, settings, decoder, gpu.device)
         except MtkError as error:
             return {"reconstruction": f"None, for want of a decoder.jit that runs. {error}"}

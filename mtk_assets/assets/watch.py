@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from mtk_assets.checkpoints.find import Layout, ModelHub, files_in, is_repo, local_folder
+from mtk_assets.checkpoints.find import Layout, files_in, is_repo, local_folder
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import File, file_at, walk
 from mtk_assets.errors import InputError, MtkError, brief
@@ -15,7 +16,7 @@ from mtk_assets.sources.listing import Kind, list_sources
 class Watch:
     """Raises MtkError when it is no time to start a run."""
 
-    def __init__(self, hub: ModelHub, settle_seconds: float) -> None:
+    def __init__(self, hub: HubClient, settle_seconds: float) -> None:
         self.hub, self.settle_ns = hub, settle_seconds * 1e9
 
     def files(self, paths: Iterable[Path | None]) -> str:

@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from mtk_assets.checkpoints.checkpoint import STAND_IN_NOTE, Checkpoint
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import user_cache
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.errors import InputError, Unreachable, brief
@@ -20,28 +20,18 @@ class NotDownloaded(InputError):
     """The hub refused a checkpoint, or is switched off and has none in its cache."""
 
 
-class ModelHub(Protocol):
-    """Each method raises OSError when the hub cannot serve it, and ConnectionError if that may pass."""
-
-    def commit(self, repo: str, revision: str | None) -> str: ...
-
-    def download(self, repo: str, revision: str | None, patterns: list[str]) -> Path: ...
-
-    def read_range(self, repo: str, name: str, start: int, stop: int) -> bytes: ...
-
-
 @dataclass(frozen=True)
 class Layout:
     """The files of one kind of checkpoint."""
 
     files: tuple[str, ...]  # patterns, each of which must match
     stand_in: str  # the stand-in's folder in the user's cache; a new name builds it anew
-    build_stand_in: Callable[[Path, ModelHub], str]  # fills a folder, and says what the weights are
+    build_stand_in: Callable[[Path, HubClient], str]  # fills a folder, and says what the weights are
     subfolder: str = ""  # where a larger model keeps them
 
 
 def find_checkpoint(
-    name: str, revision: str | None, layout: Layout, hub: ModelHub, digest: str | None = None
+    name: str, revision: str | None, layout: Layout, hub: HubClient, digest: str | None = None
 ) -> Checkpoint:
     """Nothing is loaded here, so files whose digest does not begin with `digest` are refused before their code runs."""
     commit = None
@@ -90,7 +80,7 @@ def files_in(folder: Path, layout: Layout) -> dict[str, list[Path]]:
     return {pattern: sorted(folder.glob(pattern)) for pattern in layout.files}
 
 
-def _download(repo: str, revision: str | None, layout: Layout, hub: ModelHub) -> Path:
+def _download(repo: str, revision: str | None, layout: Layout, hub: HubClient) -> Path:
     try:
         if layout.subfolder:  # the files at the top of such a repo are those of the larger model
             folder = hub.download(repo, revision, [f"{layout.subfolder}/{pattern}" for pattern in layout.files])
@@ -103,7 +93,7 @@ def _download(repo: str, revision: str | None, layout: Layout, hub: ModelHub) ->
         raise kind(repo, cause) from None
 
 
-def _stand_in(layout: Layout, hub: ModelHub) -> Path:
+def _stand_in(layout: Layout, hub: HubClient) -> Path:
     folder = user_cache() / "stand-ins" / layout.stand_in
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, tokenize, turn_for
+from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, device_lock_for, tokenize
+from mtk_assets.core.files import is_url, read_text
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.settings import ConventionName
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, Grid
@@ -55,7 +56,7 @@ def _encode(args: argparse.Namespace) -> None:
         cause = f"got {len(args.frames)} frames, but a chunk is exactly {CHUNK_FRAMES}. For a whole clip, use tokenize."
         raise InputError("--frames", cause)
     model = _model(args)
-    with turn_for(args):
+    with device_lock_for(args):
         ids = model.encode(args.frames).ravel()
     line = model.to_text(ids) if args.text else ",".join(map(str, ids))
     print(f"{len(ids)} cosmos tokens:\n{line}")
@@ -70,11 +71,11 @@ def _decode(args: argparse.Namespace) -> None:
 
     if args.output.exists() and any(args.output.iterdir()):
         raise InputError(args.output, "is not empty, and old frames would mix with the new. Choose a new folder.")
-    is_table = "://" in args.ids or Path(args.ids).is_dir()
+    is_table = is_url(args.ids) or Path(args.ids).is_dir()
     chunks = _from_table(args) if is_table else _from_text(args)
     model, count = _model(args), 0
     for ids in tqdm(chunks, desc="decode", unit=" chunks", disable=None):
-        with turn_for(args):
+        with device_lock_for(args):
             frames = model.decode(ids)
         args.output.mkdir(parents=True, exist_ok=True)
         for frame in frames[:CHUNK_FRAMES] if len(ids) == 2 else frames:  # a chunk's ninth frame is padding
@@ -104,12 +105,12 @@ def _from_table(args: argparse.Namespace) -> "list[np.ndarray]":
 def _from_text(args: argparse.Namespace) -> "list[np.ndarray]":
     import math
 
-    from mtk_assets.models.cosmos.text import read_text
+    from mtk_assets.models.cosmos.text import from_text
 
     if args.source:
         raise InputError(args.ids, "is not a table, so --source does not apply.")
     grid, chunks = args.grid or SQUARE_GRID, []
-    for ids in read_text(Path(args.ids)):
+    for ids in from_text(read_text(Path(args.ids)), args.ids):
         if not args.grid and len(ids) != math.prod(grid):
             hint = "896 ids are 2x16x28 for a landscape chunk and 2x28x16 for a portrait one"
             raise InputError(args.ids, f"has {len(ids)} ids in a row, and text records no shape. Give --grid: {hint}.")

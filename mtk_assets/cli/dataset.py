@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 from mtk_assets.config import KEYS, load_config
-from mtk_assets.core.locks import take_turn
+from mtk_assets.core.locks import device_lock
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import InputError
 
@@ -47,7 +47,7 @@ def _export(args: argparse.Namespace) -> None:
         raise InputError("dataset export", "needs --video TABLE, --speech TABLE or both.")
     settings = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS}).training
     assert settings.out
-    with take_turn("cpu"):
+    with device_lock("cpu"):
         made = export(tables, settings.out, settings)
     print(json.dumps({**made.summary, "digest": made.info.digest, "folder": str(made.folder)}))
 

@@ -89,10 +89,9 @@ def _nvidia(config: Config, report: Report) -> None:
 
 
 def _checkpoints(config: Config, report: Report) -> None:
-    from mtk_resources import Hub
 
     report.heading("Checkpoints")
-    for group, find in finders(config, Hub(cache_dir=config.hub.cache_dir, offline=True)).items():
+    for group, find in finders(config, config.hub.with_offline(True)).items():
         report.finding(f"{group}.checkpoint", partial(_checkpoint, getattr(config, group).checkpoint, find))
         if group not in groups_on(config):
             name, key = ("codec parity", "captures") if group == "parity" else (f"{group} group", "sources")

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import CheckFailed
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def open_tools(settings: "EngineSettings") -> "Tools":
 
 def _sweep(args: argparse.Namespace) -> None:
     from mtk_assets.engine.backends.base import Workplace
-    from mtk_assets.engine.choose import turn_for
+    from mtk_assets.engine.choose import device_lock_for
     from mtk_assets.engine.layout import local_root
     from mtk_assets.engine.sweep import closing_lines, sweep
 
@@ -83,7 +84,7 @@ def _sweep(args: argparse.Namespace) -> None:
     place = Workplace(
         local_root(args.engines_dir), local_root(args.configs_dir), errors=Path(errors) if errors else None
     )
-    with turn_for(settings, tools := open_tools(settings)):
+    with device_lock_for(settings, tools := open_tools(settings)):
         profile = sweep(settings, tools, place)
     _announce(profile)
     print(closing_lines(profile))
@@ -94,11 +95,10 @@ def _sweep(args: argparse.Namespace) -> None:
 def _profile(args: argparse.Namespace) -> None:
     from mtk_assets.engine.chain import open_chain
     from mtk_assets.engine.layout import PLOT, PROFILE, local_root
-    from mtk_resources import Hub
 
     settings = _settings(args)
     root = local_root(args.out or f"{Path(args.model).stem}-profile")
-    with open_chain(settings, open_tools(settings), Hub(offline=True), root) as chain:
+    with open_chain(settings, open_tools(settings), HubClient(offline=True), root) as chain:
         profile = chain.measure_profile()
         _announce(profile)
         result = profile.model_dump(include={"backend", "bs_opt", "fps_per_stream", "stopped_by"})

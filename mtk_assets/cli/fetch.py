@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import Config, load_config
 from mtk_assets.demo.settings import toml_line
 from mtk_assets.errors import InputError
 
 if TYPE_CHECKING:
     from mtk_assets.checkpoints.checkpoint import Checkpoint
-    from mtk_assets.checkpoints.find import ModelHub
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def groups_on(config: Config) -> list[str]:
     return [group for group, on in switches.items() if on]
 
 
-def finders(config: Config, hub: "ModelHub") -> dict[str, Callable[..., "Checkpoint"]]:
+def finders(config: Config, hub: HubClient) -> dict[str, Callable[..., "Checkpoint"]]:
     from mtk_assets.models.cosmos.checkpoint import find_cosmos
     from mtk_assets.models.qwen3_codec.checkpoint import codec_checkpoint
     from mtk_assets.models.whispervq.checkpoint import find_whispervq
@@ -46,10 +46,9 @@ def finders(config: Config, hub: "ModelHub") -> dict[str, Callable[..., "Checkpo
 
 
 def _fetch(args: argparse.Namespace) -> None:
-    from mtk_resources import Hub
 
     config, failed = load_config(), []
-    hub = Hub(cache_dir=config.hub.cache_dir)  # hub.offline is for the nodes that share this mtk.toml
+    hub = config.hub.with_offline(False)  # hub.offline is for the nodes that share this mtk.toml
     for group in dict.fromkeys(args.only or groups_on(config) or GROUPS):
         try:
             print(f"[{group}]", *_pins(config, group, hub), "", sep="\n", flush=True)
@@ -60,7 +59,7 @@ def _fetch(args: argparse.Namespace) -> None:
         raise InputError(", ".join(failed), "not fetched, for the reasons above.")
 
 
-def _pins(config: Config, group: str, hub: "ModelHub") -> list[str]:
+def _pins(config: Config, group: str, hub: HubClient) -> list[str]:
     found = finders(config, hub)[group]()
     if found.stand_in:
         return ["# stand-in weights, which each machine builds for itself: there is nothing to pin"]
@@ -70,7 +69,7 @@ def _pins(config: Config, group: str, hub: "ModelHub") -> list[str]:
     return [toml_line(key, value) for key, value in pins.items() if value]
 
 
-def _decoder_digest(config: Config, encoder: "Checkpoint", hub: "ModelHub") -> str | None:
+def _decoder_digest(config: Config, encoder: "Checkpoint", hub: HubClient) -> str | None:
     from mtk_assets.checkpoints.find import find_checkpoint
     from mtk_assets.models.cosmos.checkpoint import layout
 

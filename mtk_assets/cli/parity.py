@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mtk_assets.core.locks import take_turn
+from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import CheckFailed
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _codec(args: argparse.Namespace) -> None:
     from mtk_assets.parity.audio.codec_report import report_codec
 
     codec, settings, out = _open(args)
-    with take_turn(codec.device):
+    with device_lock(codec.device):
         report = report_codec(Path(args.dir), codec, settings, out, on_row=_print)
     _conclude(report, out, f"{args.dir}: {report.summary}")
 
@@ -76,7 +76,7 @@ def _chunking(args: argparse.Namespace) -> None:
     from mtk_assets.parity.audio.chunking import report_chunking
 
     codec, settings, out = _open(args)
-    with take_turn(codec.device):
+    with device_lock(codec.device):
         report = report_chunking(
             Path(args.dir),
             args.stream,
@@ -119,12 +119,11 @@ def _open(args: argparse.Namespace) -> tuple["Codec", "ParitySettings", "Store"]
     from mtk_assets.core.store import Store
     from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
     from mtk_assets.parity.audio.captures import list_captures
-    from mtk_resources import Hub
 
     flags = {key: getattr(args, key) for key in ("revision", "min_snr_db", "min_frame_snr_db", "max_capture_seconds")}
     config = load_config(parity={"captures": args.dir, "checkpoint": args.model, **flags}, gpu={"device": args.device})
     list_captures(Path(args.dir), config.parity.max_capture_seconds)  # a wrong folder should not wait for a download
-    hub = Hub(**config.hub.model_dump())
+    hub = config.hub
     checkpoint = codec_checkpoint(config.parity.checkpoint, config.parity.revision, hub, config.parity.digest)
     return Codec(checkpoint, config.gpu.device), config.parity, Store(args.out or args.dir)
 

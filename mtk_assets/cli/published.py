@@ -6,10 +6,10 @@ from typing import TypeVar
 import numpy as np
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.cli.report import Report
 from mtk_assets.config import Config
-from mtk_assets.core.locks import take_turn
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
 from mtk_assets.models.cosmos.checkpoint import find_cosmos
@@ -27,7 +27,6 @@ from mtk_assets.pipeline.model import Tokenizer
 from mtk_assets.samples import SAMPLES
 from mtk_assets.sources.listing import list_sources
 from mtk_assets.tables.agreement import Agreement
-from mtk_resources import Hub
 
 Settings = TypeVar("Settings", VideoSettings, SpeechSettings, ParitySettings)
 
@@ -37,11 +36,11 @@ LEAST_DECODER_PSNR = 50  # dB between the two paths, which may round a pixel dif
 
 
 def try_published(config: Config, report: Report) -> None:
-    hub = Hub(**config.hub.model_dump())
+    hub = config.hub
     trials = [("Cosmos", "video", _cosmos), ("WhisperVQ", "speech", _whispervq), ("Qwen3-TTS", "parity", _codec)]
     for title, group, trial in trials:
         report.heading(title)
-        with report.step(f"{group}.checkpoint"), take_turn(config.gpu.device):
+        with report.step(f"{group}.checkpoint"), device_lock(config.gpu.device):
             trial(config, hub, report)
 
 
@@ -52,7 +51,7 @@ def _published(settings: Settings) -> Settings:
     return section(**settings.model_dump(include=PINS if is_published else set()))
 
 
-def _cosmos(config: Config, hub: ModelHub, report: Report) -> None:
+def _cosmos(config: Config, hub: HubClient, report: Report) -> None:
     settings, gpu = _published(config.video), config.gpu
     chunks, encoded = _both_paths(CosmosTokenizer(settings, gpu, hub), "video", report)
     if not encoded:
@@ -68,11 +67,11 @@ def _cosmos(config: Config, hub: ModelHub, report: Report) -> None:
             report.verdict("video.fast_decoder", psnr >= LEAST_DECODER_PSNR, f"PSNR {psnr:.1f} dB between the paths")
 
 
-def _whispervq(config: Config, hub: ModelHub, report: Report) -> None:
+def _whispervq(config: Config, hub: HubClient, report: Report) -> None:
     _both_paths(WhisperVQTokenizer(_published(config.speech), config.gpu, hub), "speech", report)
 
 
-def _codec(config: Config, hub: ModelHub, report: Report) -> None:
+def _codec(config: Config, hub: HubClient, report: Report) -> None:
     """The codec has one path and no encoder, so it is given random codes, whole and as a stream."""
     settings = _published(config.parity)
     checkpoint = codec_checkpoint(settings.checkpoint, settings.revision, hub, settings.digest)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, get_args
 
 from mtk_assets.config import KEYS, Config, load_config
-from mtk_assets.core.locks import take_turn
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import CodePath, Precision
 from mtk_assets.errors import CheckFailed
 
@@ -68,14 +68,13 @@ def settings_for(args: argparse.Namespace, section: str) -> Config:
 
 
 def build(args: argparse.Namespace, section: str, kind: type["Tokenizer"]) -> "Tokenizer":
-    from mtk_resources import Hub
 
     config = settings_for(args, section)
-    return kind(getattr(config, section), config.gpu, Hub(**config.hub.model_dump()))
+    return kind(getattr(config, section), config.gpu, config.hub)
 
 
-def turn_for(args: argparse.Namespace) -> AbstractContextManager[None]:
-    return take_turn(load_config(gpu={"device": args.device}).gpu.device)
+def device_lock_for(args: argparse.Namespace) -> AbstractContextManager[None]:
+    return device_lock(load_config(gpu={"device": args.device}).gpu.device)
 
 
 def tokenize(args: argparse.Namespace, section: str, kind: type["Tokenizer"]) -> None:

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, build, settings_for, tokenize, turn_for
+from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, build, device_lock_for, settings_for, tokenize
 from mtk_assets.errors import CheckFailed, Mismatch
 
 log = logging.getLogger(__name__)
@@ -43,14 +43,14 @@ def _ids(args: argparse.Namespace) -> None:
     limits = settings_for(args, "speech").speech.limits
     windows = [item.data for item in window_items(read_audio(args.audio, limits))]
     tokenizer = build(args, "speech", WhisperVQTokenizer)
-    with turn_for(args):
+    with device_lock_for(args):
         ids = [tokenizer.encode([part])[0].ids for part in tqdm(windows, unit=" windows", disable=None, leave=False)]
     if len(ids) > 1:
         log.info("%s: %d windows of 30 s are joined. The first gave %d ids.", args.audio, len(ids), len(ids[0]))
 
     if isinstance(upstream := tokenizer.witness, Upstream):
         try:
-            with turn_for(args):
+            with device_lock_for(args):
                 agreement = upstream.compare([(str(args.audio), *pair) for pair in zip(windows, ids, strict=True)])
             log.info("Against %s: %s.", upstream.folder, agreement)
         except Mismatch:

@@ -72,7 +72,7 @@ class Child:
 def still_working() -> None:
     """For a function that makes progress for long before it yields. Outside a child it does nothing."""
     if _parent:
-        _parent.send(("sign", None))
+        _parent.send(("heartbeat", None))
 
 
 def _serve(pipe: Connection) -> None:

@@ -4,6 +4,7 @@ Locations are plain strings: for a million files, pathlib alone would take most 
 """
 
 import errno
+import io
 import os
 import stat
 from collections import defaultdict
@@ -84,6 +85,21 @@ def open_file(location: str) -> Iterator[BinaryIO]:
     fs, path = file_system(location)
     with os_errors(location), fs.open(path, "rb", block_size=16 << 20) as file:
         yield file
+
+
+def decode_text(data: bytes, origin: object) -> str:
+    """UTF-8, with or without a byte order mark, and with every kind of line end as a newline."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise InputError(origin, "is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(path, f"cannot be read: {brief(error)}.") from None
 
 
 def require_folder(root: str | Path) -> None:

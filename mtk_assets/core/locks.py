@@ -1,7 +1,4 @@
-"""Heavy steps on one device take turns, across runs and commands on one host.
-
-The lock is the kernel's, so it ends with its process, however that ends. A Dagster pool would leak its slot.
-"""
+"""File locks. They are the kernel's, so each ends with its process, however that ends."""
 
 import fcntl
 import gc
@@ -10,7 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from urllib.parse import quote
@@ -21,33 +18,73 @@ _held: ContextVar[frozenset[str]] = ContextVar("held", default=frozenset())
 
 
 @contextmanager
-def take_turn(*devices: str) -> Iterator[None]:
-    """Wait until no other step holds any of them. A step may take a turn that it has."""
+def exclusive_lock(path: Path, waiting: str = "") -> Iterator[None]:
+    """Wait for a file or folder that exists. `waiting` is logged if someone else holds it."""
     with ExitStack() as stack:
-        for name in sorted(set(map(_on_this_host, devices)) - _held.get()):  # all in one order, so none deadlock
-            stack.enter_context(_hold(name))
+        try:
+            stack.enter_context(_flock(path, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            if waiting:
+                log.info("%s", waiting)
+            stack.enter_context(_flock(path, fcntl.LOCK_EX))
         yield
 
 
 @contextmanager
-def _hold(name: str) -> Iterator[None]:
-    lock = Path(tempfile.gettempdir(), f"mtk-turn-{quote(name, safe='')}")
-    lock.mkdir(exist_ok=True)  # a folder, since any user can open and lock one that another has made
-    descriptor, held = os.open(lock, os.O_RDONLY), _held.get()
+def shared_lock(path: Path) -> Iterator[None]:
+    """Mark a file as in use. Some cluster file systems have no locks, and there this does nothing."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(_flock(path, fcntl.LOCK_SH))
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    """Whether anyone holds a lock on it. Raises OSError where the file system cannot tell."""
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            log.info("Waiting for another mtk step to finish on %s.", name)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        _held.set(held | {name})
+        with _flock(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+
+
+@contextmanager
+def _flock(path: Path, operation: int) -> Iterator[None]:
+    writing = operation & fcntl.LOCK_EX and not path.is_dir()  # NFS grants an exclusive lock only to a writer
+    descriptor = os.open(path, os.O_RDWR if writing else os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, operation)
         yield
     finally:
-        _held.set(held)
-        if name != "cpu" and "torch" in sys.modules:  # the next step may need the memory that torch keeps
-            gc.collect()
-            sys.modules["torch"].cuda.empty_cache()
         os.close(descriptor)
+
+
+@contextmanager
+def device_lock(*devices: str) -> Iterator[None]:
+    """Wait until no other step on this host holds any of these devices. The lock is re-entrant.
+
+    A Dagster pool would not cover the commands, and would leak its slot when a run is killed.
+    """
+    with ExitStack() as stack:
+        for name in sorted(set(map(_on_this_host, devices)) - _held.get()):  # all in one order, so none deadlock
+            stack.enter_context(_hold_device(name))
+        yield
+
+
+@contextmanager
+def _hold_device(name: str) -> Iterator[None]:
+    # Every release uses this name, so that jobs of two releases exclude each other.
+    lock = Path(tempfile.gettempdir(), f"mtk-turn-{quote(name, safe='')}")
+    lock.mkdir(exist_ok=True)  # a folder, since any user can open and lock one that another has made
+    with exclusive_lock(lock, f"Waiting for another mtk step to finish on {name}."):
+        _held.set((held := _held.get()) | {name})
+        try:
+            yield
+        finally:
+            _held.set(held)
+            if name != "cpu" and "torch" in sys.modules:  # the next step may need the memory that torch keeps
+                gc.collect()
+                sys.modules["torch"].cuda.empty_cache()
 
 
 def _on_this_host(device: str) -> str:

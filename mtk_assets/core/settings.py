@@ -6,6 +6,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
+from mtk_assets.core.files import is_url
+
 STAND_IN = "stand-in"
 
 Precision = Literal["fp32", "fp16", "bf16"]
@@ -19,7 +21,7 @@ def _anchor(path: Path, info: ValidationInfo) -> Path:
 
 
 def _anchor_location(location: str, info: ValidationInfo) -> str:
-    return location if "://" in location else str(_anchor(Path(location), info))
+    return location if is_url(location) else str(_anchor(Path(location), info))
 
 
 def _anchor_checkpoint(name: str, info: ValidationInfo) -> str:
@@ -30,7 +32,7 @@ def _anchor_checkpoint(name: str, info: ValidationInfo) -> str:
 
 
 def _local(value: object) -> object:
-    if isinstance(value, str) and (not value.strip() or "://" in value):
+    if isinstance(value, str) and (not value.strip() or is_url(value)):
         raise ValueError("must be a path on this machine")
     return value
 
@@ -69,11 +71,6 @@ class GpuSettings(Section):
     batch_size: CountOrAuto = Field(default=None, description='Video chunks, or 30 s loads of speech, or "auto".')
     decoders: CountOrAuto = Field(default=None, description='Processes that decode for each worker, or "auto".')
     ray_address: str | None = Field(default=None, description='Tokenize on this Ray cluster: "auto" or "HOST:PORT".')
-
-
-class HubSettings(Section):
-    cache_dir: Folder | None = Field(default=None, description="Where downloads are kept, if not the hub's cache.")
-    offline: bool = Field(default=False, description="Use only what is already downloaded.")
 
 
 class AutomationSettings(Section):

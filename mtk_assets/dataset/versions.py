@@ -5,13 +5,13 @@ a lock on a folder reaches the other hosts of an NFS mount.
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mtk_assets.core.locks import exclusive_lock, is_locked, shared_lock
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, brief
 
@@ -67,19 +67,14 @@ def table_versions(folders: Iterable[Path]) -> set[tuple[str, int]]:
 def one_writer(link: Path) -> Iterator[None]:
     """Wait until nothing else is adding or removing a version."""
     versions_folder(link).mkdir(parents=True, exist_ok=True)
-    with (versions_folder(link) / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    (lock := versions_folder(link) / ".lock").touch()
+    with exclusive_lock(lock):
         yield
 
 
-@contextlib.contextmanager
-def reading(folder: Path) -> Iterator[None]:
+def reading(folder: Path) -> contextlib.AbstractContextManager[None]:
     """Keep a version out of `unused_versions`."""
-    with contextlib.ExitStack() as stack:
-        if _is_version(folder):
-            with contextlib.suppress(OSError):  # some cluster file systems have no locks, and can still be read
-                fcntl.flock(stack.enter_context((folder / INFO).open("rb")), fcntl.LOCK_SH)
-        yield
+    return shared_lock(folder / INFO) if _is_version(folder) else contextlib.nullcontext()
 
 
 def make_current(link: Path, folder: Path) -> None:
@@ -98,8 +93,6 @@ def _is_version(path: Path) -> bool:
 def _in_use(folder: Path) -> bool:
     """A version that cannot be locked, for whatever reason, counts as in use."""
     try:
-        with (folder / INFO).open("r+b") as file:  # NFS grants an exclusive lock only to a writer
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return False
+        return is_locked(folder / INFO)
+    except OSError:
+        return True

@@ -8,11 +8,11 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
-from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.store import Store
 from mtk_assets.engine.backends.base import Workplace
-from mtk_assets.engine.choose import Tools, find_model, open_backend, turn_for, vet_model
+from mtk_assets.engine.choose import Tools, device_lock_for, find_model, open_backend, vet_model
 from mtk_assets.engine.engines import Engine, Engines, supplied_engine
 from mtk_assets.engine.layout import DYNAMIC, PLOT, PRODUCTION, PROFILE, REPORT, SEARCH
 from mtk_assets.engine.model import Model
@@ -51,9 +51,9 @@ class Production(BaseModel):
 
 
 @contextmanager
-def open_chain(settings: EngineSettings, tools: Tools, hub: ModelHub, root: Path) -> Iterator["Chain"]:
+def open_chain(settings: EngineSettings, tools: Tools, hub: HubClient, root: Path) -> Iterator["Chain"]:
     """With the device to itself, and its files safe from `mtk gc`."""
-    with turn_for(settings, tools):
+    with device_lock_for(settings, tools):
         chain = Chain(find_model(settings, hub), settings, tools, root)
         with in_use(root):
             yield chain

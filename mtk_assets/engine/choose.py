@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mtk_assets.checkpoints.find import ModelHub, find_checkpoint
-from mtk_assets.core.locks import take_turn
+from mtk_assets.checkpoints.find import find_checkpoint
+from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.engine.backends.base import Backend, processor
 from mtk_assets.engine.backends.cpu import CpuBackend
@@ -61,13 +62,13 @@ def backend_name(settings: EngineSettings, tools: Tools) -> BackendName:
     return "cpu"
 
 
-def turn_for(settings: EngineSettings, tools: Tools) -> AbstractContextManager[None]:
+def device_lock_for(settings: EngineSettings, tools: Tools) -> AbstractContextManager[None]:
     """NVIDIA's tools use the first GPU that they can see."""
     on_cpu = settings.backend == "cpu" or tools.missing_for_nvidia()
-    return take_turn("cpu" if on_cpu else "cuda:0")
+    return device_lock("cpu" if on_cpu else "cuda:0")
 
 
-def find_model(settings: EngineSettings, hub: ModelHub) -> Model:
+def find_model(settings: EngineSettings, hub: HubClient) -> Model:
     assert settings.model
     if settings.model == STAND_IN:
         return read_model(find_checkpoint(STAND_IN, None, SHUFFLENET, hub).files[0], settings)

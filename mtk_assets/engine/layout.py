@@ -8,6 +8,7 @@ import stat
 from pathlib import Path
 
 from mtk_assets.core.digests import file_digest
+from mtk_assets.core.files import is_url
 from mtk_assets.errors import InputError, brief
 
 DYNAMIC, SEARCH, PRODUCTION = "dynamic_engine", "bs_opt", "production_engine"
@@ -17,7 +18,7 @@ DRAFT = ".draft-"  # begins the name of a folder in which an engine is being bui
 
 def local_root(location: str | Path) -> Path:
     path = str(location).removeprefix("file://")
-    if "://" in path:
+    if is_url(path):
         advice = "Give a command a local folder. For the assets, set folder under [engine] in mtk.toml."
         raise InputError(location, f"is not on a disk, which the engine tools need. {advice}")
     return Path(path).expanduser().absolute()

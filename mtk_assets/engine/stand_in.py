@@ -3,12 +3,13 @@
 import warnings
 from pathlib import Path
 
-from mtk_assets.checkpoints.find import Layout, ModelHub
+from mtk_assets.checkpoints.find import Layout
+from mtk_assets.checkpoints.hub import HubClient
 
 FILE = "shufflenet_v2_x0_5.onnx"
 
 
-def build(folder: Path, hub: ModelHub) -> str:
+def build(folder: Path, hub: HubClient) -> str:
     import torch
     from torchvision.models import shufflenet_v2_x0_5
 

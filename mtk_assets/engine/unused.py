@@ -1,11 +1,11 @@
 """Which of the engine group's files `mtk gc` may delete."""
 
-import fcntl
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from mtk_assets.core.locks import is_locked, shared_lock
 from mtk_assets.engine.layout import (
     DRAFT,
     DYNAMIC,
@@ -27,9 +27,8 @@ LOCK = f"{DYNAMIC}/.in-use"
 def in_use(root: Path) -> Iterator[None]:
     """While any job holds this, nothing under `root` is unused. The lock ends with its process."""
     (root / LOCK).parent.mkdir(parents=True, exist_ok=True)
-    with (root / LOCK).open("a+") as lock:
-        with suppress(OSError):  # where the file system has no locks, the times of last use must do
-            fcntl.flock(lock, fcntl.LOCK_SH)
+    (root / LOCK).touch()
+    with shared_lock(root / LOCK):
         yield
 
 
@@ -64,11 +63,9 @@ def unused_engines(root: str, older_than: float) -> list[Path]:
 
 def _is_in_use(root: Path) -> bool:
     try:
-        with (root / LOCK).open("r+") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+        return is_locked(root / LOCK)
+    except OSError:  # where the file system has no locks, the times of last use must do
+        return False
 
 
 def _engine_named_by(record: Path) -> str | None:

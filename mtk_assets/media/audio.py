@@ -34,14 +34,14 @@ SAMPLE_FORMATS: dict[str, tuple[type, int, int]] = {
 }
 
 
-class Sound(NamedTuple):
+class AudioBlock(NamedTuple):
     samples: np.ndarray  # float32, with full scale at 1
     rate: int
     start: Fraction = Fraction(0)  # of the whole track, in seconds on the source's clock
     notes: tuple[str, ...] = ()
 
 
-def read_audio(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Sound]:
+def read_audio(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[AudioBlock]:
     """Channel 0, never mixed down or normalized. A file that is cut off may raise only after its last block."""
     require_whole(media)
     with open_bytes(media) as file:  # Python opens it, so that a fault of the disk's is an OSError
@@ -84,20 +84,20 @@ def _open_plain(file: BinaryIO) -> soundfile.SoundFile | None:
     return plain
 
 
-def _from_libsndfile(media: Media, file: soundfile.SoundFile, limits: Limits) -> Iterator[Sound]:
+def _from_libsndfile(media: Media, file: soundfile.SoundFile, limits: Limits) -> Iterator[AudioBlock]:
     with file:
         limits.check_length(describe(media), file.frames / file.samplerate)
         read = 0
         with contextlib.suppress(soundfile.LibsndfileError):
             while (block := file.read(BLOCK // file.channels, dtype="float32", always_2d=True)).size:
                 read += len(block)
-                yield Sound(block[:, 0].copy(), file.samplerate)
+                yield AudioBlock(block[:, 0].copy(), file.samplerate)
         if read < file.frames:
             cause = f"is cut off or damaged: it lacks part of the {file.frames / file.samplerate:.2f} s it declares."
             raise InputError(describe(media), f"{cause} If only its header is wrong, encode it again.")
 
 
-def _from_container(media: Media, limits: Limits) -> Iterator[Sound]:
+def _from_container(media: Media, limits: Limits) -> Iterator[AudioBlock]:
     with open_container(media, limits) as container:
         if not container.streams.audio:
             if not container.streams.video:
@@ -117,10 +117,10 @@ def _from_container(media: Media, limits: Limits) -> Iterator[Sound]:
             if gap > SHORTEST_GAP * rate:
                 for done in range(0, gap, BLOCK):
                     silence = np.zeros(min(BLOCK, gap - done), np.float32)
-                    yield Sound(silence, rate, start, ("gaps in the sound, filled with silence",))
+                    yield AudioBlock(silence, rate, start, ("gaps in the sound, filled with silence",))
                 count += gap
             count += frame.samples
-            yield Sound(_first_channel(frame), rate, start)
+            yield AudioBlock(_first_channel(frame), rate, start)
 
 
 def _frames(media: Media, container: InputContainer) -> Iterator[av.AudioFrame]:

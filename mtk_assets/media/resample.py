@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torchaudio.functional
 
-from mtk_assets.media.audio import Sound
+from mtk_assets.media.audio import AudioBlock
 
 # torchaudio's filter has a row for each output phase and a column for each input phase. Between rates with
 # hardly a common factor, such as 44,101 and 16,000, that is gigabytes, nearly all of it zeros.
@@ -16,7 +16,7 @@ LARGEST_FILTER = 1 << 25
 ZERO_CROSSINGS, ROLLOFF = 6, 0.99  # torchaudio's defaults
 
 
-def windows(sounds: Iterable[Sound], rate: int, seconds: int) -> Iterator[Sound]:
+def windows(sounds: Iterable[AudioBlock], rate: int, seconds: int) -> Iterator[AudioBlock]:
     """Windows of `seconds` at `rate`, the last one shorter. Memory does not grow with the length of the sound."""
     sounds = iter(sounds)
     first = next(sounds)
@@ -34,7 +34,7 @@ def windows(sounds: Iterable[Sound], rate: int, seconds: int) -> Iterator[Sound]
         while count - lead >= (1 if sound is None else span + margin):
             samples = held[0] if len(held) == 1 else np.concatenate(held)
             resampled = resample(samples[: lead + span + margin], first.rate, rate)
-            yield Sound(resampled[lead * rate // first.rate :][: seconds * rate], rate, first.start, notes)
+            yield AudioBlock(resampled[lead * rate // first.rate :][: seconds * rate], rate, first.start, notes)
             held, lead = [samples[lead + span - margin :]], margin
             count = len(held[0])
 

@@ -11,7 +11,7 @@ from mtk_assets.errors import OutOfMemory
 from mtk_assets.pipeline.batch_size import BatchSize
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item, Tokenizer
-from mtk_assets.pipeline.prefetch import ahead
+from mtk_assets.pipeline.prefetch import prefetch
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.verifier import Check
 from mtk_assets.sources.listing import Source
@@ -51,8 +51,8 @@ class Loop:
 
     def run(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
         waiting = deque(sources)
-        decoded = ahead(*(self._decode(waiting) for _ in range(min(self.decoders, len(sources)))))
-        with closing(ahead(self._batches(decoded))) as batches:
+        decoded = prefetch(*(self._decode(waiting) for _ in range(min(self.decoders, len(sources)))))
+        with closing(prefetch(self._batches(decoded))) as batches:
             asked = time.perf_counter()
             for batch in batches:
                 self.wait_seconds += time.perf_counter() - asked

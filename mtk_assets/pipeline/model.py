@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import ModelHub
-from mtk_assets.core.locks import take_turn
+from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import CodePath, GpuSettings, Precision
-from mtk_assets.errors import WAY_ROUND, InputError, Mismatch, MtkError, OutOfMemory, brief
+from mtk_assets.errors import WORKAROUND, InputError, Mismatch, MtkError, OutOfMemory, brief
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.workers import Cluster, LocalWorker, decoders_for, share_out
@@ -23,7 +23,7 @@ from mtk_assets.sources.listing import Source
 from mtk_assets.tables.agreement import Agreement, Gate
 from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.format import Outcome, Recipe
-from mtk_assets.tables.producer import RowMaker, Rows
+from mtk_assets.tables.producer import RowProducer, Rows
 
 if TYPE_CHECKING:
     import torch
@@ -45,7 +45,7 @@ class Encoder(Protocol):
     def encode(self, batch: list[np.ndarray]) -> list[Encoded]: ...
 
 
-class Tokenizer(RowMaker):
+class Tokenizer(RowProducer):
     """Makes a token table's rows. It imports torch and loads a model only when there is something to encode."""
 
     name: str
@@ -56,7 +56,7 @@ class Tokenizer(RowMaker):
     takes_turns = True  # false for a job to which a scheduler has given its devices
     loop: "Loop"  # of the run that is under way, or was the last
 
-    def __init__(self, settings: Any, gpu: GpuSettings, hub: ModelHub) -> None:
+    def __init__(self, settings: Any, gpu: GpuSettings, hub: HubClient) -> None:
         self.settings, self.gpu, self.hub = settings, gpu, hub
         self.checkpoint = self.find_checkpoint()
         self.weights, self.limits = self.checkpoint.label, settings.limits
@@ -128,11 +128,11 @@ class Tokenizer(RowMaker):
     def encode(self, batch: list[np.ndarray], on_reference: bool = False) -> list[Encoded]:
         encoder = self.reference if on_reference else self.encoder
         fast = self.settings.path == "fast" and not on_reference
-        with self._explained("encoding", WAY_ROUND if fast else ""):
+        with self._explained("encoding", WORKAROUND if fast else ""):
             results = encoder.encode(batch)
         if not all(np.isfinite(result.latents).all() for result in results):
             advice = "Use fp32." if self.gpu.precision != "fp32" else "Is the checkpoint damaged?"
-            advice += f" {WAY_ROUND}" if fast else ""
+            advice += f" {WORKAROUND}" if fast else ""
             raise Mismatch(f"{self.weights}: the model gave values that are not finite, so no id is valid. {advice}")
         return results
 
@@ -183,7 +183,7 @@ class Tokenizer(RowMaker):
     @contextmanager
     def turn(self, *devices: str) -> Iterator[None]:
         """Hold the devices, by default its own. A GPU's memory is given back with the turn."""
-        with take_turn(*devices or [self.gpu.device]) if self.takes_turns else nullcontext():
+        with device_lock(*devices or [self.gpu.device]) if self.takes_turns else nullcontext():
             try:
                 yield
             finally:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def ahead(*generators: Generator[T, None, None]) -> Generator[T, None, None]:
+def prefetch(*generators: Generator[T, None, None]) -> Generator[T, None, None]:
     """The values of all, as they come. Each runs in a thread of its own, and at most two values ahead."""
     queue: Queue[tuple[bool, Any]] = Queue(len(generators))
     stopped = threading.Event()

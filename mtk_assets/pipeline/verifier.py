@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from mtk_assets.errors import WAY_ROUND, Mismatch
+from mtk_assets.errors import WORKAROUND, Mismatch
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Tokenizer
 
@@ -53,7 +53,7 @@ class Check:
         (expected,) = tokenizer.encode([data], on_reference=True)
         tokenizer.agreement += tokenizer.compare(expected, result)
         if fault := tokenizer.gate.fault(tokenizer.agreement):
-            advice = [WAY_ROUND] if path == "fast" else []
+            advice = [WORKAROUND] if path == "fast" else []
             advice += ["fp32 is exact."] if precision != "fp32" else []
             raise Mismatch(
                 f"{name}: the {path} path in {precision} does not match the reference: {fault}, "

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.child import Child
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.store import Store
@@ -68,7 +68,7 @@ class Job:
     kind: type["Tokenizer"]
     settings: TokenizerSettings
     gpu: GpuSettings
-    hub: ModelHub
+    hub: HubClient
     recipe: str
     decoder: str
     table: str

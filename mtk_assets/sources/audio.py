@@ -5,14 +5,14 @@ from itertools import chain
 
 import numpy as np
 
-from mtk_assets.media.audio import BLOCK, Sound, read_audio
+from mtk_assets.media.audio import BLOCK, AudioBlock, read_audio
 from mtk_assets.media.limits import Limits
 from mtk_assets.sources.listing import Source
 
 
-def source_sound(source: Source, limits: Limits) -> Iterator[Sound]:
+def source_audio(source: Source, limits: Limits) -> Iterator[AudioBlock]:
     """In large blocks: a codec's own frames would cost more to send between processes than to decode."""
-    held: list[Sound] = []
+    held: list[AudioBlock] = []
     count = 0
     for sound in chain(read_audio(source.paths[0], limits), [None]):
         if held and (sound is None or count >= BLOCK):

@@ -1,13 +1,12 @@
 """Find each source's text: in a .txt beside it, or in a metadata file."""
 
-import io
 import os
 import posixpath
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-from mtk_assets.core.files import File, walk
+from mtk_assets.core.files import File, decode_text, walk
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.sources.listing import AUDIO, VIDEO
@@ -40,10 +39,7 @@ class Listing:
             raise InputError(file.location, "is not a regular file, or is a link to nothing.")
         if name.lower().endswith(".txt"):
             require_short(file.location, "", file.size)
-        try:
-            return io.TextIOWrapper(io.BytesIO(self.store.read(stored)), encoding="utf-8-sig").read()
-        except UnicodeDecodeError:
-            raise InputError(file.location, "is not UTF-8 text. Save it as UTF-8.") from None
+        return decode_text(self.store.read(stored), file.location)
 
 
 class Texts:

@@ -1,6 +1,6 @@
 """The rows that mtk reuses, by recipe and content digest.
 
-A shard is a Parquet file of rows and a receipt that says what came of each digest. The receipt is written last,
+A shard is a Parquet file of rows and its metadata, which says what came of each digest. The metadata is written last,
 and a shard without one does not count. Writers share nothing, so any number can fill one cache at once.
 """
 
@@ -25,11 +25,11 @@ SHARD_IDS = 8_000_000
 DAMAGED = "cache/damaged.json"  # the files that the last verification found damaged
 
 
-class PlanAgain(Exception):
+class CommitConflict(Exception):
     """The table is not as it was when this run made its plan."""
 
 
-class Receipt(BaseModel):
+class ShardMetadata(BaseModel):
     format_version: int = FORMAT_VERSION
     created: float
     decoder: str
@@ -53,20 +53,20 @@ def known_damage(store: Store) -> set[str]:
 def write_shard(store: Store, shard: str, rows: pa.Table, **fields: Any) -> None:
     data = to_parquet(rows)
     store.write(f"{shard}.parquet", data)
-    store.write(f"{shard}.json", Receipt(stored=Stored.of(data), **fields).model_dump_json().encode())
+    store.write(f"{shard}.json", ShardMetadata(stored=Stored.of(data), **fields).model_dump_json().encode())
 
 
-def read_receipt(store: Store, shard: str) -> Receipt | None:
+def read_metadata(store: Store, shard: str) -> ShardMetadata | None:
     try:
-        return Receipt.model_validate_json(store.read(f"{shard}.json"))
+        return ShardMetadata.model_validate_json(store.read(f"{shard}.json"))
     except (FileNotFoundError, ValueError):
         return None
 
 
-def read_rows(store: Store, shard: str, receipt: Receipt) -> pa.Table | None:
+def read_rows(store: Store, shard: str, metadata: ShardMetadata) -> pa.Table | None:
     """None if they are gone or damaged."""
     with contextlib.suppress(FileNotFoundError):
-        if Stored.of(data := store.read(f"{shard}.parquet")) == receipt.stored:
+        if Stored.of(data := store.read(f"{shard}.parquet")) == metadata.stored:
             return from_parquet(data)
     return None
 
@@ -76,8 +76,8 @@ def remove_shard(store: Store, shard: str) -> None:
     store.remove(f"{shard}.parquet")
 
 
-def latest_agreements(receipts: Iterable[Receipt]) -> dict[str, Agreement]:
-    found = [entry for receipt in receipts for entry in receipt.agreements.items()]
+def latest_agreements(shards: Iterable[ShardMetadata]) -> dict[str, Agreement]:
+    found = [entry for metadata in shards for entry in metadata.agreements.items()]
     return dict(sorted(found, key=lambda entry: entry[1].items))
 
 
@@ -87,7 +87,7 @@ class Cache:
     def __init__(self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], decoder: str) -> None:
         self.store, self.folder, self.decoder = store, f"cache/{recipe.digest}", decoder
         self.schema = pa.schema([DIGEST, *columns])
-        self.receipts: dict[str, Receipt] = {}  # by shard
+        self.shards: dict[str, ShardMetadata] = {}  # by shard
         self.outcomes: dict[str, Outcome] = {}
         self.shard_of: dict[str, str] = {}
         self.to_retry: dict[str, Outcome] = {}  # the last try of each digest that met a fault not its own
@@ -99,20 +99,20 @@ class Cache:
                 remove_shard(self.store, name.removesuffix(".parquet"))
         sizes = self.store.sizes(self.folder)
         shards = {name.removesuffix(".json") for name in sizes if name.endswith(".json")}
-        for shard in sorted(shards - self.receipts.keys()):
-            if (receipt := read_receipt(self.store, shard)) and sizes.get(f"{shard}.parquet") == receipt.stored.size:
-                self._admit(shard, receipt)
+        for shard in sorted(shards - self.shards.keys()):
+            if (metadata := read_metadata(self.store, shard)) and sizes.get(f"{shard}.parquet") == metadata.stored.size:
+                self._admit(shard, metadata)
 
     def rows(self, shard: str) -> pa.Table:
-        if (rows := read_rows(self.store, shard, self.receipts[shard])) is None:
+        if (rows := read_rows(self.store, shard, self.shards[shard])) is None:
             remove_shard(self.store, shard)
-            raise PlanAgain(f"{self.store.where(shard)}.parquet was gone or damaged")
+            raise CommitConflict(f"{self.store.where(shard)}.parquet was gone or damaged")
         return rows.cast(self.schema)
 
     def agreement(self, digests: set[str]) -> Agreement:
         """What the checks found in the runs that encoded these digests."""
         shards = {self.shard_of[digest] for digest in digests}
-        return sum(latest_agreements(self.receipts[shard] for shard in sorted(shards)).values(), Agreement())
+        return sum(latest_agreements(self.shards[shard] for shard in sorted(shards)).values(), Agreement())
 
     def withdraw(self, run: str) -> None:
         """Remove all that a run wrote: a fault that shows late may have been there from the start."""
@@ -120,13 +120,13 @@ class Cache:
             if name.startswith(run):
                 self.store.remove(f"{self.folder}/{name}")
 
-    def _admit(self, shard: str, receipt: Receipt) -> None:
-        self.receipts[shard] = receipt
-        for outcome in receipt.outcomes:
+    def _admit(self, shard: str, metadata: ShardMetadata) -> None:
+        self.shards[shard] = metadata
+        for outcome in metadata.outcomes:
             if outcome.retry:
                 self.to_retry[outcome.digest] = outcome
             # Another decoder may read what this one could not.
-            elif outcome.digest not in self.outcomes and (outcome.status == "ok" or receipt.decoder == self.decoder):
+            elif outcome.digest not in self.outcomes and (outcome.status == "ok" or metadata.decoder == self.decoder):
                 self.outcomes[outcome.digest], self.shard_of[outcome.digest] = outcome, shard
 
 

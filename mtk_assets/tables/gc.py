@@ -15,10 +15,10 @@ from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.tables import heartbeat
 from mtk_assets.tables.cache import (
-    Receipt,
+    ShardMetadata,
     latest_agreements,
     new_name,
-    read_receipt,
+    read_metadata,
     read_rows,
     remove_shard,
     write_shard,
@@ -40,7 +40,7 @@ class Step(NamedTuple):
 
 class _Shard(NamedTuple):
     name: str
-    receipt: Receipt
+    metadata: ShardMetadata
     live: list[Outcome]
 
 
@@ -50,7 +50,7 @@ def collect(table: Table, keep: int, older_than: float, pinned: set[int], dry_ru
     with ExitStack() as stack:
         run = ""
         if not dry_run:
-            with suppress(OSError):  # the sign only keeps a second gc away, and a full disk has no room for it
+            with suppress(OSError):  # the heartbeat only keeps a second gc away, and a full disk has no room for it
                 run = stack.enter_context(heartbeat.running(table.store))
             point_at_newest(table)  # a run may have been killed between its commit and moving the links
         for step in _steps(table, run, keep, older_than, pinned):
@@ -105,27 +105,29 @@ def _cache_steps(table: Table, cached: dict[str, int], kept: list[Manifest], set
 
     small, seen = defaultdict(list), set()
     for name in names:
-        folder, receipt, live = name.rpartition("/")[0], read_receipt(store, name), []
-        for outcome in receipt.outcomes if receipt and cached.get(f"{name}.parquet") == receipt.stored.size else ():
-            assert receipt
-            key = folder, outcome.digest, outcome.status == "ok" or (receipt.decoder, outcome.retry)
-            if key not in seen and (receipt.created > settled or folder in unknown or outcome.digest in needed[folder]):
+        folder, metadata, live = name.rpartition("/")[0], read_metadata(store, name), []
+        for outcome in metadata.outcomes if metadata and cached.get(f"{name}.parquet") == metadata.stored.size else ():
+            assert metadata
+            key = folder, outcome.digest, outcome.status == "ok" or (metadata.decoder, outcome.retry)
+            if key not in seen and (
+                metadata.created > settled or folder in unknown or outcome.digest in needed[folder]
+            ):
                 seen.add(key)
                 live.append(outcome)
-        if not receipt or not live:
+        if not metadata or not live:
             yield Step(f"remove the shard {name}, which nothing needs", partial(remove_shard, store, name))
-        elif _live_bytes(shard := _Shard(name, receipt, live)) < MERGED_BYTES / 2:
-            small[folder, receipt.decoder].append(shard)
+        elif _live_bytes(shard := _Shard(name, metadata, live)) < MERGED_BYTES / 2:
+            small[folder, metadata.decoder].append(shard)
 
     for (folder, _), shards in small.items():
         for group in _groups(shards):
-            if len(group) > 1 or len(group[0].live) < len(group[0].receipt.outcomes):
+            if len(group) > 1 or len(group[0].live) < len(group[0].metadata.outcomes):
                 yield Step(f"rewrite {len(group)} of {folder}'s shards as one", partial(_merge, store, folder, group))
 
 
 def _live_bytes(shard: _Shard) -> float:
-    rows = sum(outcome.rows for outcome in shard.receipt.outcomes)
-    return shard.receipt.stored.size * sum(outcome.rows for outcome in shard.live) / max(rows, 1)
+    rows = sum(outcome.rows for outcome in shard.metadata.outcomes)
+    return shard.metadata.stored.size * sum(outcome.rows for outcome in shard.live) / max(rows, 1)
 
 
 def _groups(shards: list[_Shard]) -> Iterator[list[_Shard]]:
@@ -139,7 +141,7 @@ def _groups(shards: list[_Shard]) -> Iterator[list[_Shard]]:
 
 def _merge(store: Store, folder: str, group: list[_Shard]) -> None:
     """The new shard is whole before an old one goes. A damaged one is dropped, and its sources are encoded again."""
-    read = [(shard, rows) for shard in group if (rows := read_rows(store, shard.name, shard.receipt)) is not None]
+    read = [(shard, rows) for shard in group if (rows := read_rows(store, shard.name, shard.metadata)) is not None]
     if read:
         tables = [
             rows.filter(pc.field("digest").isin(pa.array([o.digest for o in shard.live if o.rows], pa.string())))
@@ -149,9 +151,9 @@ def _merge(store: Store, folder: str, group: list[_Shard]) -> None:
             store,
             f"{folder}/{new_name()}",
             pa.concat_tables(tables),
-            created=max(shard.receipt.created for shard in group),
-            decoder=group[0].receipt.decoder,
-            agreements=latest_agreements(shard.receipt for shard, _ in read),
+            created=max(shard.metadata.created for shard in group),
+            decoder=group[0].metadata.decoder,
+            agreements=latest_agreements(shard.metadata for shard, _ in read),
             outcomes=[outcome for shard, _ in read for outcome in shard.live],
         )
     for shard in group:

@@ -1,4 +1,4 @@
-"""Tell gc, on any machine, that a job is at work on a table. It locks nothing, and a killed job's sign just ages."""
+"""Tell gc, on any machine, that a job is at work on a table. It locks nothing, and a killed job's heartbeat ages."""
 
 import contextlib
 import threading
@@ -17,15 +17,15 @@ def running(store: Store) -> Iterator[str]:
     """Yields the run's name."""
     run, ended = new_name(), threading.Event()
 
-    def sign() -> None:
+    def write() -> None:
         store.write(f"{FOLDER}/{run}", str(time.time()).encode())
 
     def beat() -> None:
         while not ended.wait(BEAT_SECONDS):
             with contextlib.suppress(OSError):
-                sign()
+                write()
 
-    sign()
+    write()
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:

@@ -30,7 +30,7 @@ class Witness(Protocol):
         """Compare the ids of each source's first row. Raises CheckFailed if it cannot run, Mismatch if they differ."""
 
 
-class RowMaker(ABC):
+class RowProducer(ABC):
     kind: Kind
     columns: Sequence[pa.Field]
     limits = DEFAULT_LIMITS

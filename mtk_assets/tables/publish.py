@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtk_assets.core.digests import digest_of
-from mtk_assets.tables.cache import Cache, PlanAgain, known_damage
+from mtk_assets.tables.cache import Cache, CommitConflict, known_damage
 from mtk_assets.tables.format import (
     RECIPE,
     SOURCE,
@@ -22,7 +22,7 @@ from mtk_assets.tables.format import (
     Witnessed,
     to_parquet,
 )
-from mtk_assets.tables.producer import RowMaker
+from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table, manifest_name
 
 Members = list[tuple[str, str]]  # (source, digest)
@@ -34,14 +34,14 @@ LOST_RACE = "another writer committed first"
 def publish(
     table: Table,
     cache: Cache,
-    maker: RowMaker,
+    producer: RowProducer,
     outcomes: dict[str, Outcome],
     previous: Manifest | None,
     source_root: str,
     witnessed: Witnessed | None,
 ) -> Manifest:
     """Commit the version after `previous`, unless it would hold the same. `outcomes` go by source."""
-    store, recipe, listed = table.store, maker.recipe, sorted(outcomes.items())
+    store, recipe, listed = table.store, producer.recipe, sorted(outcomes.items())
     sources = pa.Table.from_pylist([{"source": name, **vars(outcome)} for name, outcome in listed], SOURCES_SCHEMA)
     members = [(name, outcome.digest) for name, outcome in listed if outcome.rows]
     parts, intact = _plan_parts(cache, members), _intact(table, previous)
@@ -72,7 +72,7 @@ def publish(
         write("rejects.parquet", rejects.select(["source", "digest", "cause", "retry"]))
         # After gc, the manifest of a version that is long superseded could be created a second time.
         if max(table.versions(), default=0) >= version:
-            raise PlanAgain(LOST_RACE)
+            raise CommitConflict(LOST_RACE)
     except BaseException:
         with contextlib.suppress(OSError):  # a full disk needs the room
             store.remove(folder)
@@ -86,7 +86,7 @@ def publish(
         parts=[name.removeprefix("rows/") for name in parts],
         files=files,
         recipe=recipe,
-        weights=maker.weights,
+        weights=producer.weights,
         source_root=source_root,
         digest=digest_of([recipe.digest, members]),
         sources=len(outcomes),
@@ -102,7 +102,7 @@ def publish(
     except FileExistsError:  # after any other error the commit may yet have happened, so the folder stays
         with contextlib.suppress(OSError):
             store.remove(folder)
-        raise PlanAgain(LOST_RACE) from None
+        raise CommitConflict(LOST_RACE) from None
     return manifest
 
 

@@ -64,7 +64,7 @@ class Table:
         try:
             return from_parquet(self.store.read(name), columns)
         except (OSError, pa.ArrowException, ValueError) as error:
-            cause = f"cannot be read ({brief(error)}). To mend it, run `mtk status --verify` and tokenize again."
+            cause = f"cannot be read ({brief(error)}). To repair it, run `mtk status --verify` and tokenize again."
             raise InputError(self.store.where(name), cause) from None
 
 

@@ -16,11 +16,11 @@ from mtk_assets.core.digests import DigestMemo
 from mtk_assets.core.files import absolute
 from mtk_assets.errors import CheckFailed, InputError, Mismatch, MtkError
 from mtk_assets.sources.listing import Kind, Source, add_digests, require_sources
-from mtk_assets.tables.cache import Cache, PlanAgain, remove_shard
+from mtk_assets.tables.cache import Cache, CommitConflict, remove_shard
 from mtk_assets.tables.format import Manifest, Outcome, Witnessed
 from mtk_assets.tables.heartbeat import running
 from mtk_assets.tables.outcomes import digests_with_rows, log_outcomes, outcomes_of, refuse_to_shrink, still_listed
-from mtk_assets.tables.producer import RowMaker, Witness
+from mtk_assets.tables.producer import RowProducer, Witness
 from mtk_assets.tables.publish import point_at_newest, publish
 from mtk_assets.tables.table import Table
 
@@ -73,7 +73,7 @@ def scan(table: Table, root: str | Path, kind: Kind, share: Share | None = None)
 def update_table(
     table: Table,
     root: str | Path,
-    maker: RowMaker,
+    producer: RowProducer,
     allow_shrink: bool = False,
     *,
     only_commit: bool = False,
@@ -83,26 +83,26 @@ def update_table(
     began = time.perf_counter()
     made: set[str] = set()
     for _ in range(MOST_PLANS):
-        previous = _newest(table, maker)
-        sources = scanner() if scanner else scan(table, root, maker.kind)
+        previous = _newest(table, producer)
+        sources = scanner() if scanner else scan(table, root, producer.kind)
         try:
-            with _run(table, maker) as (cache, run):
+            with _run(table, producer) as (cache, run):
                 before = digests_with_rows(table, previous)
                 if not allow_shrink:  # before the work too, so that an unmounted folder is known at once
                     refuse_to_shrink(root, before, still_listed(before, sources))
                 if only_commit:
                     _require_filled(table, cache, sources)
                 else:
-                    made |= _fill(cache, run, maker, sources)
+                    made |= _fill(cache, run, producer, sources)
                 outcomes = outcomes_of(sources, cache, before)
                 with_rows = {name: outcome.digest for name, outcome in outcomes.items() if outcome.rows}
                 new = set(with_rows.values()) - set(before.values())
-                witnessed = _witnessed(maker, previous, cache, sources, new | made)
+                witnessed = _witnessed(producer, previous, cache, sources, new | made)
                 if not allow_shrink:
                     refuse_to_shrink(root, before, with_rows)
-                manifest = publish(table, cache, maker, outcomes, previous, absolute(root), witnessed)
+                manifest = publish(table, cache, producer, outcomes, previous, absolute(root), witnessed)
                 point_at_newest(table)
-        except PlanAgain as cause:
+        except CommitConflict as cause:
             log.info("Planning again, since %s.", last_cause := str(cause))
             continue
         log_outcomes(outcomes)
@@ -111,26 +111,26 @@ def update_table(
     raise MtkError(f"{table.store.location}: gave up after {MOST_PLANS} plans, the last since {last_cause}.")
 
 
-def fill_share(table: Table, root: str | Path, maker: RowMaker, share: Share) -> dict[str, int]:
+def fill_share(table: Table, root: str | Path, producer: RowProducer, share: Share) -> dict[str, int]:
     """Make one job's rows, and publish nothing. Returns the counts of its sources, and how many are to be retried."""
-    _newest(table, maker)
-    sources = scan(table, root, maker.kind, share)
-    with _run(table, maker) as (cache, run):
-        made = _fill(cache, run, maker, sources)
+    _newest(table, producer)
+    sources = scan(table, root, producer.kind, share)
+    with _run(table, producer) as (cache, run):
+        made = _fill(cache, run, producer, sources)
     log_outcomes(outcomes := outcomes_of(sources, cache, {}))
     return _counts(outcomes, made) | {"retry": sum(outcome.retry for outcome in outcomes.values())}
 
 
-def _newest(table: Table, maker: RowMaker) -> Manifest | None:
-    if (newest := table.newest()) and newest.recipe.name != maker.recipe.name:
+def _newest(table: Table, producer: RowProducer) -> Manifest | None:
+    if (newest := table.newest()) and newest.recipe.name != producer.recipe.name:
         raise InputError(table.store.location, f"holds a {newest.recipe.name} table. Choose another folder.")
     return newest
 
 
 @contextmanager
-def _run(table: Table, maker: RowMaker) -> Iterator[tuple[Cache, str]]:
+def _run(table: Table, producer: RowProducer) -> Iterator[tuple[Cache, str]]:
     with running(table.store) as run:
-        cache = maker.cache(table.store)
+        cache = producer.cache(table.store)
         cache.refresh()
         try:
             yield cache, run
@@ -143,13 +143,13 @@ def _missing(cache: Cache, sources: list[Source]) -> dict[str, Source]:
     return {source.digest: source for source in sources if not source.error and source.digest not in cache.outcomes}
 
 
-def _fill(cache: Cache, run: str, maker: RowMaker, sources: list[Source]) -> set[str]:
+def _fill(cache: Cache, run: str, producer: RowProducer, sources: list[Source]) -> set[str]:
     """Returns the digests that it made rows for."""
     if missing := _missing(cache, sources):
-        if maker.witness:
-            maker.witness.verify([])  # one that cannot run should say so before the work
+        if producer.witness:
+            producer.witness.verify([])  # one that cannot run should say so before the work
         cache.to_retry.clear()
-        maker.fill(cache, run, list(missing.values()))
+        producer.fill(cache, run, list(missing.values()))
         cache.refresh()
         if _missing(cache, list(missing.values())).keys() - cache.to_retry.keys():
             raise MtkError(f"{cache.store.where(cache.folder)}: lacks shards that this run wrote. Run again.")
@@ -173,14 +173,14 @@ def _counts(outcomes: dict[str, Outcome], made: set[str]) -> dict[str, int]:
 
 
 def _witnessed(
-    maker: RowMaker, previous: Manifest | None, cache: Cache, sources: list[Source], new: set[str]
+    producer: RowProducer, previous: Manifest | None, cache: Cache, sources: list[Source], new: set[str]
 ) -> Witnessed | None:
     """What a witness said of the last version holds only until there are rows that it has not seen."""
-    earlier = previous.witnessed if previous and previous.recipe == maker.recipe and not new else None
-    if not maker.witness or (earlier and earlier.by == maker.witness.name):
+    earlier = previous.witnessed if previous and previous.recipe == producer.recipe and not new else None
+    if not producer.witness or (earlier and earlier.by == producer.witness.name):
         return earlier
     try:
-        return _ask_witness(maker.witness, cache, sources, new)
+        return _ask_witness(producer.witness, cache, sources, new)
     except Mismatch:
         for shard in {cache.shard_of[digest] for digest in new}:  # other jobs may have made them
             remove_shard(cache.store, shard)

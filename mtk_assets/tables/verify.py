@@ -7,7 +7,7 @@ import json
 from tqdm import tqdm
 
 from mtk_assets.core.store import Store
-from mtk_assets.tables.cache import DAMAGED, read_receipt
+from mtk_assets.tables.cache import DAMAGED, read_metadata
 from mtk_assets.tables.format import Stored
 from mtk_assets.tables.table import Table
 
@@ -20,8 +20,8 @@ def verify(table: Table) -> tuple[int, dict[str, str]]:
         manifest = table.manifest(version)
         expected |= {f"{manifest.folder}/{name}": stored for name, stored in manifest.files.items()}
     for shard in cached_shards(store.sizes("cache")):
-        receipt = read_receipt(store, shard)
-        expected[f"{shard}.parquet"] = receipt.stored if receipt else None
+        metadata = read_metadata(store, shard)
+        expected[f"{shard}.parquet"] = metadata.stored if metadata else None
 
     files = tqdm(expected.items(), desc="verify", unit=" files", disable=None, delay=1, leave=False)
     faults = {name: fault for name, stored in files if (fault := _fault(store, name, stored))}
@@ -32,13 +32,13 @@ def verify(table: Table) -> tuple[int, dict[str, str]]:
 
 def cached_shards(files: dict[str, int]) -> list[str]:
     """Those of every recipe, from a listing of the cache."""
-    receipts = (name for name in files if name.endswith(".json") and name.count("/") == 2)
-    return sorted(name.removesuffix(".json") for name in receipts if not name.startswith("cache/digests/"))
+    shards = (name for name in files if name.endswith(".json") and name.count("/") == 2)
+    return sorted(name.removesuffix(".json") for name in shards if not name.startswith("cache/digests/"))
 
 
 def _fault(store: Store, name: str, stored: Stored | None) -> str | None:
     if stored is None:
-        return "has a damaged receipt"
+        return "has damaged metadata"
     try:
         return None if Stored.of(store.read(name)) == stored else "is damaged"
     except FileNotFoundError:

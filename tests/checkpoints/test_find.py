@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from mtk_assets import Cosmos, InputError, WhisperVQ
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
 from mtk_assets.models.cosmos.checkpoint import find_cosmos
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.whispervq.checkpoint import find_whispervq
 from mtk_assets.models.whispervq.settings import SpeechSettings
-from mtk_resources import Hub
 from tests.support.clips import cut_off, tone
 from tests.support.codec import CODEC_GOLDENS, write_checkpoint
 from tests.support.hub import COMMIT, put_in_hub_cache
@@ -49,12 +49,12 @@ def test_the_published_repos_are_the_defaults_and_a_digest_ignores_where_files_a
 def test_a_local_folder_wins_over_the_repo_of_its_name(folder):
     shutil.copytree(folder, "zai-org/GLM-TTS/speech_tokenizer")
 
-    assert find_whispervq(SpeechSettings(), Hub(offline=True)).folder.is_relative_to(Path("zai-org").absolute())
+    assert find_whispervq(SpeechSettings(), HubClient(offline=True)).folder.is_relative_to(Path("zai-org").absolute())
 
 
 def test_a_hub_that_cannot_be_reached_says_how_to_supply_the_files():
     with pytest.raises(InputError, match=r"^nvidia/Cosmos.*give a folder that holds encoder\.jit"):
-        find_cosmos(VideoSettings(), Hub(cache_dir="hub", offline=True))
+        find_cosmos(VideoSettings(), HubClient(cache_dir="hub", offline=True))
 
 
 def test_a_pin_is_the_whole_digest_or_its_start(folder):

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.cli.fetch import finders
 from mtk_assets.config import load_config
 from mtk_assets.errors import InputError
-from mtk_resources import Hub
 from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
 
 SPEECH = ["config.json", "preprocessor_config.json", "model.safetensors"]
@@ -51,7 +51,7 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
     for settings in ("", result.out):
         Path("mtk.toml").write_text(settings)
         config = load_config()
-        find = finders(config, Hub(**config.hub.model_dump()))
+        find = finders(config, config.hub)
         assert {group: (find[group]().commit, find[group]().digest) for group in find} == {
             group: (COMMIT, pins[group]["digest"]) for group in pins
         }
@@ -94,14 +94,14 @@ def test_only_an_outage_is_worth_another_try(status, transient, repos, requests)
     repos[GLM_TTS] = status
 
     with pytest.raises(InputError, match=f"HTTP {status}") as raised:
-        finders(load_config(), Hub(cache_dir="hub"))["speech"]()
+        finders(load_config(), HubClient(cache_dir="hub"))["speech"]()
 
     assert raised.value.transient == transient
 
 
 def test_a_name_that_the_hub_cannot_have_is_not_tried_again(requests):
     with pytest.raises(InputError, match="HFValidationError") as raised:
-        finders(load_config(speech={"checkpoint": "a/b--c"}), Hub(cache_dir="hub"))["speech"]()
+        finders(load_config(speech={"checkpoint": "a/b--c"}), HubClient(cache_dir="hub"))["speech"]()
 
     assert not raised.value.transient
 
@@ -116,7 +116,7 @@ def test_a_token_that_was_pasted_badly_is_not_quoted(mtk, requests, monkeypatch)
 
 
 def test_part_of_a_file_is_asked_for_with_the_users_token(requests):
-    assert Hub().read_range(COSMOS, "encoder.jit", 1, 6) == b"vidia"
+    assert HubClient().read_range(COSMOS, "encoder.jit", 1, 6) == b"vidia"
     assert (requests[0].headers["Range"], requests[0].headers["Authorization"]) == (
         "bytes=1-5",
         "Bearer hf_not_a_real_token",

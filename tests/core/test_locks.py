@@ -4,12 +4,12 @@ import threading
 
 import pytest
 
-from mtk_assets.core.locks import _on_this_host, take_turn
+from mtk_assets.core.locks import _on_this_host, device_lock
 
 HOLDER = """
 import sys
-from mtk_assets.core.locks import take_turn
-with take_turn("cuda:1"):
+from mtk_assets.core.locks import device_lock
+with device_lock("cuda:1"):
     print(flush=True)
     sys.stdin.read()
 """
@@ -20,12 +20,12 @@ def test_a_step_waits_for_its_own_device_only_and_a_killed_holder_frees_it(caplo
     entered = threading.Event()
 
     def step():
-        with take_turn("cuda:1"):
+        with device_lock("cuda:1"):
             entered.set()
 
     with subprocess.Popen([sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
-        with take_turn("cuda:0"):
+        with device_lock("cuda:0"):
             assert caplog.text == ""
         threading.Thread(target=step, daemon=True).start()
         while "Waiting for another mtk step to finish on GPU 1" not in caplog.text:
@@ -47,5 +47,5 @@ def test_a_gpu_goes_by_the_hosts_number(visible, device, name, monkeypatch):
 def test_a_step_does_not_wait_for_itself(caplog):
     caplog.set_level("INFO", "mtk_assets")
 
-    with take_turn("cuda:1"), take_turn("cuda:1,cuda:0"):
+    with device_lock("cuda:1"), device_lock("cuda:1,cuda:0"):
         assert caplog.text == ""

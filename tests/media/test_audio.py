@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.audio import Sound, read_audio
+from mtk_assets.media.audio import AudioBlock, read_audio
 from mtk_assets.media.lengths import is_cut_off
 from mtk_assets.media.resample import resample_sparsely, windows
 from tests.support.clips import cut_off, numbered, tone, write_audio, write_video, write_wav
@@ -150,7 +150,7 @@ def test_samples_that_give_no_valid_ids_are_refused(samples, cause):
 @given(st.sampled_from([8000, 16000, 22050, 44100, 48000]), st.integers(1, 200_000), st.integers(1000, 90_000))
 def test_windows_hold_what_resampling_the_whole_would_give(rate, length, block):
     samples = tone(length / rate, rate)
-    blocks = [Sound(samples[i : i + block], rate) for i in range(0, length, block)]
+    blocks = [AudioBlock(samples[i : i + block], rate) for i in range(0, length, block)]
 
     cut = [window.samples for window in windows(blocks, 16000, 2)]
 
@@ -169,7 +169,7 @@ def test_the_sparse_resampler_is_torchaudios(rate):
 
 
 def test_a_rate_with_no_common_factor_is_resampled():
-    (window,) = windows([Sound(np.sin(np.arange(44101, dtype=np.float32) * np.float32(0.05)), 44101)], 16000, 30)
+    (window,) = windows([AudioBlock(np.sin(np.arange(44101, dtype=np.float32) * np.float32(0.05)), 44101)], 16000, 30)
 
     expected = np.sin(np.arange(16000) * 0.05 * 44101 / 16000)
     np.testing.assert_allclose(window.samples[50:-50], expected[50:-50], atol=5e-3)

@@ -15,7 +15,7 @@ from mtk_assets import InputError, read_rejects, read_table
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_plans
 from mtk_assets.models.whispervq import tokenizer as speech_module
-from mtk_assets.sources.audio import source_sound
+from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.listing import source_at
 from tests.support.clips import numbered, tone, write_audio, write_frames, write_video, write_wav
@@ -34,7 +34,7 @@ def test_a_decoder_that_crashes_or_hangs_costs_only_its_file(update, speech, mon
     for number, name in enumerate(["a_crash", "b_hang", "b_stop", "c_raise"]):
         write_wav(f"in/{name}.wav", seed=10 + number)
     with monkeypatch.context() as patch:
-        patch.setattr(speech_module, "source_sound", misbehaving)
+        patch.setattr(speech_module, "source_audio", misbehaving)
         assert update(speech(timeout_seconds=1.5)).counts == counts(encoded=3, rejected=4)
 
     causes = [cause.removeprefix("cannot be read: its decoder ") for cause in read_rejects("out").cause]
@@ -59,14 +59,14 @@ def test_a_higher_limit_tries_its_rejects_again(update, speech):
 def test_long_sound_is_refused_whether_or_not_it_declares_its_length(name, codec):
     write_audio(name, tone(3)[None], 16000, codec, "mono")
 
-    assert refusal(source_sound, name, max_seconds=2).endswith(f"{name}: lasts over the 2 s that max_seconds allows.")
+    assert refusal(source_audio, name, max_seconds=2).endswith(f"{name}: lasts over the 2 s that max_seconds allows.")
 
 
 @pytest.mark.parametrize(("rate", "cause"), [(1, "max_seconds"), (2_000_000, "sample rate")])
 def test_an_absurd_sample_rate_is_refused(rate, cause):
     soundfile.write("a.wav", np.zeros(100_000), rate)
 
-    assert cause in refusal(source_sound, "a.wav")
+    assert cause in refusal(source_audio, "a.wav")
 
 
 @pytest.mark.parametrize("function", [chunk_pixels, chunk_plans])

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from mtk_assets import CheckFailed, read_table
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
@@ -15,14 +16,13 @@ from mtk_assets.pipeline import verifier
 from mtk_assets.tables import cache
 from mtk_assets.tables.agreement import Agreement, Gate
 from mtk_assets.tables.table import Table
-from mtk_resources import Hub
 from tests.support.clips import noise, write_frames, write_wav
 
 
 @pytest.fixture
 def video(cosmos_checkpoint):
     write_frames("in/clip", noise(8))
-    return lambda **gpu: CosmosTokenizer(VideoSettings(checkpoint=cosmos_checkpoint), GpuSettings(**gpu), Hub())
+    return lambda **gpu: CosmosTokenizer(VideoSettings(checkpoint=cosmos_checkpoint), GpuSettings(**gpu), HubClient())
 
 
 def pad_batches_with_silence(encoder):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mtk_assets.dataset.format import Window
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, Outcome, Recipe
-from mtk_assets.tables.producer import RowMaker
+from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
 
@@ -22,7 +22,7 @@ def put(path, chunks=0, speech=0, seed=None, video_start=0.0, speech_start=0.0):
     path.write_text(json.dumps(plan | {"seed": list((seed or path.name).encode())}))
 
 
-class Planned(RowMaker):
+class Planned(RowProducer):
     def __init__(self, kind, size, grid=(2, 2, 2)):
         self.kind, self.size, self.grid = kind, size, grid
         self.columns = [*TIME_COLUMNS, IDS, *([pa.field("grid", pa.list_(pa.int32()))] if kind == "video" else [])]

@@ -8,12 +8,12 @@ import time
 
 import psutil
 
-from mtk_assets.sources.audio import source_sound
+from mtk_assets.sources.audio import source_audio
 
 
 def misbehaving(source, limits):
     """Goes wrong in the way that the file's name says, after it has given some sound."""
-    yield from source_sound(source, limits)
+    yield from source_audio(source, limits)
     if "crash" in source.name:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         ctypes.string_at(0)

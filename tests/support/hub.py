@@ -11,9 +11,9 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.cli.fetch import GROUPS, finders
 from mtk_assets.config import load_config
-from mtk_resources import Hub
 
 COMMIT = "c0ffee" * 6 + "c0ff"
 COSMOS = "nvidia/Cosmos-0.1-Tokenizer-DV8x16x16"
@@ -29,13 +29,13 @@ def put_in_hub_cache(repo, folder, subfolder=""):
     shutil.copytree(folder, snapshot(repo) / subfolder)
     (snapshot(repo).parents[1] / "refs").mkdir()
     (snapshot(repo).parents[1] / "refs/main").write_text(COMMIT)
-    return Hub(cache_dir="hub", offline=True)
+    return HubClient(cache_dir="hub", offline=True)
 
 
 def put_stand_ins_in_hub_cache():
     """Under the published names. Returns each group's folder."""
     config = load_config({group: {"checkpoint": "stand-in"} for group in GROUPS})
-    folders = {group: find().folder for group, find in finders(config, Hub(offline=True)).items()}
+    folders = {group: find().folder for group, find in finders(config, HubClient(offline=True)).items()}
     put_in_hub_cache(COSMOS, folders["video"])
     put_in_hub_cache(GLM_TTS, folders["speech"], "speech_tokenizer")
     put_in_hub_cache(QWEN, folders["parity"], "speech_tokenizer")

@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 
 from mtk_assets import read_table
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.models.whispervq.settings import SpeechSettings
 from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
-from mtk_resources import Hub
 
 
 def speech_tokenizer(kind=WhisperVQTokenizer, **options):
     gpu = {key: options.pop(key) for key in list(options) if key in GpuSettings.model_fields}
-    return kind(SpeechSettings(**options), GpuSettings(**{"device": "cpu", "batch_size": 1} | gpu), Hub())
+    return kind(SpeechSettings(**options), GpuSettings(**{"device": "cpu", "batch_size": 1} | gpu), HubClient())
 
 
 def counts(encoded=0, reused=0, skipped=0, rejected=0):

@@ -39,11 +39,11 @@ def test_verify_names_a_damaged_file_and_the_next_run_rebuilds_it(pattern, harm,
     assert mtk("status", "--verify", "out").code == 0
 
 
-def test_a_damaged_receipt_is_found_too(update, mtk):
+def test_damaged_shard_metadata_is_found_too(update, mtk):
     run = update()
     cut_off(*Path("out/cache", run.manifest.recipe.digest).glob("*.json"))
 
-    assert "has a damaged receipt" in mtk("status", "--verify", "out").out
+    assert "has damaged metadata" in mtk("status", "--verify", "out").out
     assert update().counts == counts(encoded=3)
     assert mtk("status", "--verify", "out").code == 0
 

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mtk_assets.core.digests import digest_of
+from mtk_assets.core.files import is_url
 from mtk_assets.dataset.export.corpus import Corpus
 from mtk_assets.dataset.export.shards import write_shards
 from mtk_assets.dataset.format import FORMAT_VERSION, STAND_IN_NOTICE, Info, Stream, read_info
@@ -84,7 +85,7 @@ def export(tables: Mapping[Stream, Table], out: str | Path, settings: TrainingSe
 
 
 def usable_link(out: str | Path) -> Path:
-    if "://" in str(out):
+    if is_url(out):
         raise InputError(out, "is a URL, but a dataset is built on a disk. Give a folder with --out or training.out.")
     link = Path(os.path.abspath(Path(out).expanduser()))
     if link.is_symlink():

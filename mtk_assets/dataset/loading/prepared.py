@@ -13,6 +13,7 @@ from megatron.energon import TaskEncoder, WorkerConfig, load_dataset
 from megatron.energon.flavors.webdataset.empty_dataset_error import EmptyDatasetError
 
 from mtk_assets.core.digests import digest_of, file_digest
+from mtk_assets.core.files import is_url
 from mtk_assets.core.store import Store
 from mtk_assets.dataset.format import ARRAYS, STREAMS, Info, Spelling, read_info
 from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder
@@ -29,7 +30,7 @@ class Prepared:
     """
 
     def __init__(self, path: str | Path, pins: Mapping[str, str] | None = None) -> None:
-        self.given = str(path) if "://" in str(path) else os.path.abspath(os.path.expanduser(path))
+        self.given = str(path) if is_url(path) else os.path.abspath(os.path.expanduser(path))
         self.versions = dict(pins or {})  # the folder that each path led to
         self.exports: dict[Path, Info] = {}
         self.raw = False
@@ -84,7 +85,7 @@ class Prepared:
         return Path(self.versions.setdefault(link, os.path.realpath(link)))
 
     def _look(self, path: str, base: Path = Path()) -> None:
-        if "://" in path:
+        if is_url(path):
             self.raw = True
             self._identities.append(path)
         elif (place := self._locate(path, base)).suffix == ".yaml" and place.is_file():
@@ -110,7 +111,7 @@ class Prepared:
     def _entry(self, entry: dict[str, Any], base: Path, encoder: TaskEncoder) -> dict[str, Any]:
         """A reference to a dataset, changed to name its resolved folder and a config that can be loaded."""
         entry = {key: value for key, value in entry.items() if value is not None}
-        if "://" in entry["path"]:
+        if is_url(entry["path"]):
             return entry
         place = self._locate(entry["path"], base)
         if place.is_dir():

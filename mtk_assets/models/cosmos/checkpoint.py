@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Literal
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import Layout, ModelHub, find_checkpoint
+from mtk_assets.checkpoints.find import Layout, find_checkpoint
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.settings import VideoSettings
 
 Part = Literal["encoder", "decoder"]
 
 
-def find_cosmos(settings: VideoSettings, hub: ModelHub, part: Part = "encoder") -> Checkpoint:
+def find_cosmos(settings: VideoSettings, hub: HubClient, part: Part = "encoder") -> Checkpoint:
     """Each part is found alone, so encoding neither needs nor downloads the decoder."""
     pin = settings.digest if part == "encoder" else settings.decoder_digest
     found = find_checkpoint(settings.checkpoint, settings.revision, layout(part), hub, pin)
@@ -28,7 +29,7 @@ def layout(part: Part = "encoder") -> Layout:
     return Layout(files=(f"{part}.jit",), stand_in="cosmos-2", build_stand_in=_build_stand_in)
 
 
-def _build_stand_in(folder: Path, hub: ModelHub) -> str:
+def _build_stand_in(folder: Path, hub: HubClient) -> str:
     from mtk_assets.models.cosmos.stand_in.build import build_stand_in
 
     return build_stand_in(folder)

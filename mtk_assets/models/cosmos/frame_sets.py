@@ -10,10 +10,10 @@ from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.listing import Source
 from mtk_assets.tables.format import TIME_COLUMNS, Outcome, Recipe, column
-from mtk_assets.tables.producer import RowMaker, Rows, reading
+from mtk_assets.tables.producer import RowProducer, Rows, reading
 
 
-class FrameSets(RowMaker):
+class FrameSets(RowProducer):
     kind = "video"
     columns = (
         *TIME_COLUMNS,

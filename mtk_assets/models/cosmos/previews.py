@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.core.locks import take_turn
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.chunks import chunk_pixels
@@ -48,7 +48,7 @@ def reconstruction(
         from mtk_assets.models.cosmos.decoder import Decoder
 
         ids, gpu = np.reshape(row["ids"], row["grid"]), GpuSettings(device=device)
-        with take_turn(device):
+        with device_lock(device):
             decoded = Decoder(checkpoint, gpu, settings.path).decode(ids)[:CHUNK_FRAMES]
         psnr = float(10 * np.log10(255**2 / max(np.mean((decoded - pixels.astype(float)) ** 2), 1e-5)))
         picture = _markdown("A chunk above the decode of its ids", [pixels, decoded])

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,13 +49,6 @@ def from_text(text: str, origin: object = "text") -> list[np.ndarray]:
     if declared and sum(declared) != (found := sum(map(len, chunks))):
         raise InputError(origin, f"announces {sum(declared)} ids and holds {found}.")
     return chunks
-
-
-def read_text(path: Path) -> list[np.ndarray]:
-    try:
-        return from_text(path.read_text(encoding="utf-8-sig"), path)
-    except UnicodeDecodeError:
-        raise InputError(path, "is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def checked_ids(ids: ArrayLike, origin: object = "ids") -> np.ndarray:

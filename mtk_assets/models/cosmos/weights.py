@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mtk_assets.errors import WAY_ROUND, InputError
+from mtk_assets.errors import WORKAROUND, InputError
 from mtk_assets.models.cosmos.jit import load_jit
 
 HAAR_TAP = 0.70703125  # the root of 1/2 in bfloat16. The exact root changes 0.2% of ids.
@@ -54,4 +54,4 @@ class Weights:
         return tensor.detach().to(self.device, torch.float32)
 
     def _refusal(self, cause: str) -> InputError:
-        return InputError(self.path, f"{cause}, so the fast path cannot load it. Is it DV8x16x16? {WAY_ROUND}")
+        return InputError(self.path, f"{cause}, so the fast path cannot load it. Is it DV8x16x16? {WORKAROUND}")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import Layout, ModelHub, find_checkpoint
+from mtk_assets.checkpoints.find import Layout, find_checkpoint
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import InputError, MtkError, brief
 from mtk_assets.models.qwen3_codec.config import CodecConfig
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
-def _build_stand_in(folder: Path, hub: ModelHub) -> str:
+def _build_stand_in(folder: Path, hub: HubClient) -> str:
     from mtk_assets.models.qwen3_codec.stand_in import build_stand_in
 
     return build_stand_in(folder)
@@ -26,7 +27,7 @@ def _build_stand_in(folder: Path, hub: ModelHub) -> str:
 LAYOUT = Layout((CONFIG, WEIGHTS), "codec-1", _build_stand_in, subfolder="speech_tokenizer")
 
 
-def codec_checkpoint(name: str, revision: str | None, hub: ModelHub, digest: str | None = None) -> Checkpoint:
+def codec_checkpoint(name: str, revision: str | None, hub: HubClient, digest: str | None = None) -> Checkpoint:
     return find_checkpoint(name, revision, LAYOUT, hub, digest)
 
 
@@ -40,28 +41,16 @@ class Codec:
     @cached_property
     def decoder(self) -> "Decoder":
         import torch
-        from safetensors import SafetensorError, safe_open
 
+        from mtk_assets.checkpoints.tensors import read_tensors
         from mtk_assets.core.devices import resolve_device
         from mtk_assets.models.qwen3_codec.model import Decoder
 
-        file, device = self.checkpoint.folder / WEIGHTS, resolve_device(self.device)
         with torch.device("meta"):
             decoder = Decoder(self.config)
-        weights = {}
-        try:
-            with safe_open(file, framework="pt") as stored:
-                names = set(stored.keys())
-                for name, wanted in decoder.state_dict().items():
-                    if (key := f"decoder.{name}") not in names:
-                        raise InputError(file, f"lacks the tensor {key}, which {CONFIG} calls for.")
-                    if (tensor := stored.get_tensor(key)).shape != wanted.shape:
-                        shapes = f"{list(tensor.shape)}, and {CONFIG} calls for {list(wanted.shape)}"
-                        raise InputError(file, f"{key} has shape {shapes}.")
-                    weights[name] = tensor.to(device, torch.float32)
-        except SafetensorError as error:
-            raise InputError(file, f"is not a whole safetensors file ({brief(error)}). Download it again.") from None
-        decoder.load_state_dict(weights, assign=True)
+        shapes = {f"decoder.{name}": tensor.shape for name, tensor in decoder.state_dict().items()}
+        stored = read_tensors(self.checkpoint.folder, shapes, resolve_device(self.device))
+        decoder.load_state_dict({name.removeprefix("decoder."): w for name, w in stored.items()}, assign=True)
         self.checkpoint.require_unchanged()
         return decoder.requires_grad_(False)
 

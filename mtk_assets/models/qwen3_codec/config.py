@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
+from mtk_assets.core.files import read_text
 from mtk_assets.errors import InputError
 
 KERNEL = 7
@@ -40,7 +41,7 @@ class CodecConfig(BaseModel, frozen=True):
     @classmethod
     def read(cls, file: Path) -> "CodecConfig":
         try:
-            return cls.model_validate_json(file.read_text(encoding="utf-8-sig", errors="replace"))
+            return cls.model_validate_json(read_text(file))
         except ValidationError as error:
             first = error.errors()[0]
             cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import Layout, ModelHub, find_checkpoint
+from mtk_assets.checkpoints.find import Layout, find_checkpoint
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.models.whispervq.settings import SpeechSettings
 
 
-def _build_stand_in(folder: Path, hub: ModelHub) -> str:
+def _build_stand_in(folder: Path, hub: HubClient) -> str:
     from mtk_assets.models.whispervq.stand_in import build_stand_in
 
     return build_stand_in(folder, hub)
@@ -21,5 +22,5 @@ LAYOUT = Layout(
 )
 
 
-def find_whispervq(settings: SpeechSettings, hub: ModelHub) -> Checkpoint:
+def find_whispervq(settings: SpeechSettings, hub: HubClient) -> Checkpoint:
     return find_checkpoint(settings.checkpoint, settings.revision, LAYOUT, hub, settings.digest)

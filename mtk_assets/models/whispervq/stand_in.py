@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import brief
 from mtk_assets.media.audio import read_audio
 from mtk_assets.models.whispervq.config import WINDOW_FRAMES, WhisperVQConfig
@@ -34,7 +34,7 @@ CONFIG = WhisperVQConfig(
 )
 
 
-def build_stand_in(folder: Path, hub: ModelHub) -> str:
+def build_stand_in(folder: Path, hub: HubClient) -> str:
     shapes = tensor_shapes(CONFIG)
     codebook_shape = shapes.pop("codebook.weight")
     try:
@@ -62,7 +62,7 @@ def build_stand_in(folder: Path, hub: ModelHub) -> str:
     return f"{origin}, with a codebook fitted to the sample clips. Its ids mean nothing to a real model."
 
 
-def _donor_weights(hub: ModelHub, shapes: dict[str, tuple[int, ...]]) -> dict[str, Tensor]:
+def _donor_weights(hub: HubClient, shapes: dict[str, tuple[int, ...]]) -> dict[str, Tensor]:
     """The wanted tensors lie side by side in the file, so one range holds them, at a sixth of its size."""
 
     def read(start: int, stop: int) -> bytes:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import ModelHub
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CodePath, GpuSettings, Precision
-from mtk_assets.media.audio import Sound
+from mtk_assets.media.audio import AudioBlock
 from mtk_assets.models.whispervq.checkpoint import find_whispervq
 from mtk_assets.models.whispervq.config import SAMPLE_RATE, WINDOW_SAMPLES, WINDOW_SECONDS, read_config
 from mtk_assets.models.whispervq.margins import margins
@@ -16,7 +16,7 @@ from mtk_assets.models.whispervq.settings import CODE_VERSION, SpeechSettings
 from mtk_assets.models.whispervq.upstream import Upstream
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Encoder, Item, Tokenizer
-from mtk_assets.sources.audio import source_sound
+from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.listing import Source
 from mtk_assets.tables.agreement import Gate
@@ -32,7 +32,7 @@ class WhisperVQTokenizer(Tokenizer):
 
     settings: SpeechSettings
 
-    def __init__(self, settings: SpeechSettings, gpu: GpuSettings, hub: ModelHub) -> None:
+    def __init__(self, settings: SpeechSettings, gpu: GpuSettings, hub: HubClient) -> None:
         super().__init__(settings, gpu, hub)
         self.config = read_config(self.checkpoint.folder)
         if settings.reference_dir:
@@ -54,7 +54,7 @@ class WhisperVQTokenizer(Tokenizer):
         }
 
     def items(self, source: Source) -> Iterator[Item]:
-        return window_items(decode(source_sound, source, self.limits))
+        return window_items(decode(source_audio, source, self.limits))
 
     def load(self, path: CodePath, precision: Precision) -> Encoder:
         from mtk_assets.core.devices import DTYPES
@@ -77,7 +77,7 @@ class WhisperVQTokenizer(Tokenizer):
         return float((np.linalg.norm(actual - expected, axis=1) / lengths).max())
 
 
-def window_items(sounds: Iterable[Sound]) -> Iterator[Item]:
+def window_items(sounds: Iterable[AudioBlock]) -> Iterator[Item]:
     from mtk_assets.media.resample import windows
 
     for index, window in enumerate(windows(sounds, SAMPLE_RATE, WINDOW_SECONDS)):

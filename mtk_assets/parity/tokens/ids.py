@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mtk_assets.core.files import decode_text, is_url
 from mtk_assets.errors import InputError, brief
 from mtk_assets.models.cosmos.text import from_text
 from mtk_assets.tables.format import Manifest
@@ -71,7 +72,7 @@ def open_ids(name: str) -> TableIds | list[Row]:
         return read_id_file(path)
     match = None if path.exists() else re.fullmatch(r"(.+)@([0-9]{1,9})", name)
     location, version = (match[1], int(match[2])) if match else (name, None)
-    if "://" not in location and not Path(location).expanduser().exists():
+    if not is_url(location) and not Path(location).expanduser().exists():
         raise InputError(location, "no such file or table.")
     table = Table(location)
     return TableIds(table, table.manifest(version))
@@ -83,10 +84,7 @@ def read_id_file(file: Path) -> list[Row]:
         data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise InputError(file, f"is over {MAX_FILE_BYTES >> 20} MiB. Compare so many ids as tables.")
-    try:
-        text = data.decode("utf-8-sig").strip()
-    except UnicodeDecodeError:
-        raise InputError(file, "is not UTF-8 text. Give a table's folder, or ids as JSON or text in UTF-8.") from None
+    text = decode_text(data, file).strip()
     chunks = [np.array(_from_json(file, text))] if text.startswith(("{", "[")) else from_text(text, file)
     return [Row(number, None, ids) for number, ids in enumerate(chunks)]
 

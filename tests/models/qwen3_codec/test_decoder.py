@@ -107,8 +107,8 @@ def test_other_tensors_are_ignored_and_the_subfolder_may_be_named(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda weights: weights.pop(LAST_CONV), f"lacks the tensor {LAST_CONV}"),
-        (lambda weights: weights.update({LAST_CONV: torch.zeros(1, 8, 5)}), r"has shape \[1, 8, 5\]"),
+        (lambda weights: weights.pop(LAST_CONV), f"has no tensor {LAST_CONV}"),
+        (lambda weights: weights.update({LAST_CONV: torch.zeros(1, 8, 5)}), r"of shape \(1, 8, 5\)"),
         (lambda weights: weights[LAST_CONV].fill_(torch.nan), "not finite"),
     ],
 )
@@ -120,7 +120,7 @@ def test_wrong_weights_are_refused(tmp_path, edit, message):
 def test_a_cut_off_download_is_refused(tmp_path):
     file = write_checkpoint(tmp_path) / "speech_tokenizer/model.safetensors"
     file.write_bytes(file.read_bytes()[:100_000])
-    with pytest.raises(InputError, match="not a whole safetensors file"):
+    with pytest.raises(InputError, match="is cut off or damaged"):
         open_codec(tmp_path).decode(NARROW["one_codes"])
 
 
