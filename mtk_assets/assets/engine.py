@@ -15,6 +15,7 @@ from mtk_assets.assets.reporting import reported
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import STAND_IN
+from mtk_assets.engine.backends.tools import Tools, open_tools
 from mtk_assets.engine.layout import DYNAMIC, PLOT, PRODUCTION, PROFILE, REPORT, local_root, replaced
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError
@@ -74,8 +75,8 @@ def engine_inputs(settings: EngineSettings, storage_root: str, watch: Watch) -> 
         pipeline_files += Template(settings.template, settings.parser, settings.labels).paths.values()
     versions = [version("onnxruntime"), version("av")]
     if settings.backend != "cpu":
-        tools = engine_resources(settings)
-        tensorrt, deepstream = tools["tensorrt"], tools["deepstream"]
+        tools = open_tools(settings)
+        tensorrt, deepstream = tools.tensorrt, tools.deepstream
         versions += [tensorrt.help(), deepstream.versions(), tensorrt.query_gpus("name,driver_version")]
     return {
         "onnx_model": [values("model", "input_name", "height", "width"), watch.files(model_files)],
@@ -127,7 +128,7 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
         with _chain(context, settings) as chain:
             saved = None if config.again else chain.saved_profile()
             profile = saved if saved and saved.bs_opt else chain.measure_profile()  # a miss gets another chance
-            picture = base64.b64encode((chain.root / PLOT).read_bytes()).decode()
+            image = base64.b64encode((chain.root / PLOT).read_bytes()).decode()
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on])),
             metadata={
@@ -138,7 +139,7 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
                 "stopped_by": profile.stopped_by,
                 "fps_per_stream": round(profile.fps_per_stream, 2),
                 "images_per_second": round(profile.images_per_second, 1),
-                "plot": dg.MetadataValue.md(f"![The probes and pipeline runs](data:image/png;base64,{picture})"),
+                "plot": dg.MetadataValue.md(f"![The probes and pipeline runs](data:image/png;base64,{image})"),
                 "details": dg.MetadataValue.json(profile.model_dump(mode="json")),
                 "reused": profile is saved,
                 "profile": dg.MetadataValue.path(chain.root / PROFILE),
@@ -180,7 +181,6 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
 @contextmanager
 def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> Iterator["Chain"]:
     from mtk_assets.engine.chain import open_chain
-    from mtk_assets.engine.choose import Tools
 
     resources = context.resources
     tools = Tools(resources.tensorrt, resources.deepstream, resources.onnx_runtime)

@@ -8,12 +8,12 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from mtk_assets.checkpoints.find import NotDownloaded
-from mtk_assets.cli.engine import open_tools
 from mtk_assets.cli.fetch import finders, groups_on
 from mtk_assets.cli.report import Report
 from mtk_assets.config import Config, config_file
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.engine.backends.tools import open_tools
 from mtk_assets.errors import CheckFailed
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.engine.backends.tools import open_tools
 from mtk_assets.errors import CheckFailed
 
 if TYPE_CHECKING:
-    from mtk_assets.engine.choose import Tools
     from mtk_assets.engine.profile import Profile
     from mtk_assets.engine.settings import EngineSettings
 
@@ -66,26 +66,19 @@ def register(commands: Any) -> None:
         command.add_argument("--width", metavar="W", help="if the model leaves it dynamic (or the variable W)")
 
 
-def open_tools(settings: "EngineSettings") -> "Tools":
-    from mtk_assets.assets.engine import engine_resources
-    from mtk_assets.engine.choose import Tools
-
-    return Tools(**engine_resources(settings))
-
-
 def _sweep(args: argparse.Namespace) -> None:
-    from mtk_assets.engine.backends.base import Workplace
+    from mtk_assets.engine.backends.base import RunFolders
     from mtk_assets.engine.choose import device_lock_for
     from mtk_assets.engine.layout import local_root
     from mtk_assets.engine.sweep import closing_lines, sweep
 
     args.video, args.parser, args.labels = args.video or SAMPLE_VIDEO, args.parser or None, args.labels or None
     settings, errors = _settings(args), os.environ.get("DS_ERR_LOG")
-    place = Workplace(
+    folders = RunFolders(
         local_root(args.engines_dir), local_root(args.configs_dir), errors=Path(errors) if errors else None
     )
     with device_lock_for(settings, tools := open_tools(settings)):
-        profile = sweep(settings, tools, place)
+        profile = sweep(settings, tools, folders)
     _announce(profile)
     print(closing_lines(profile))
     if not profile.bs_opt:

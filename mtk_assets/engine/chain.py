@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.store import Store
-from mtk_assets.engine.backends.base import Workplace
-from mtk_assets.engine.choose import Tools, device_lock_for, find_model, open_backend, vet_model
+from mtk_assets.engine.backends.base import RunFolders
+from mtk_assets.engine.backends.tools import Tools
+from mtk_assets.engine.choose import check_model, device_lock_for, find_model, open_backend
 from mtk_assets.engine.engines import Engine, Engines, supplied_engine
 from mtk_assets.engine.layout import DYNAMIC, PLOT, PRODUCTION, PROFILE, REPORT, SEARCH
 from mtk_assets.engine.model import Model
@@ -74,7 +75,7 @@ class Chain:
         most = self.settings.max_streams
         if built := [width for width in self.dynamic.widths() if width <= most]:
             return self.dynamic.dynamic(max(built))
-        vet_model(self.backend.model, self.tools, self.backend.name)
+        check_model(self.backend.model, self.tools, self.backend.name)
         return self.dynamic.dynamic(min(FIRST_MAX_BATCH, most))
 
     def saved_profile(self) -> Profile | None:
@@ -89,18 +90,18 @@ class Chain:
     def measure_profile(self) -> Profile:
         from mtk_assets.engine.plot import plot  # matplotlib takes a second to import
 
-        place = self._workplace(SEARCH, "sweep")
-        notes = self.backend.start(place)
+        folders = self._folders(SEARCH, "sweep")
+        notes = self.backend.start(folders)
         engine = self.dynamic_engine()
         if engine.supplied:  # the production engine will still come from the model
-            vet_model(self.backend.model, self.tools, self.backend.name)
-        profile = measure(self.backend, engine, self.settings, place)
+            check_model(self.backend.model, self.tools, self.backend.name)
+        profile = measure(self.backend, engine, self.settings, folders)
         ceiling = self.settings.max_streams
         while profile.stopped_by == "engine_maximum" and not profile.engine.supplied and profile.bs_opt < ceiling:
             hoped = int(profile.images_per_second / profile.target_fps)
             width = min(ceiling, profile.bs_opt << max(hoped // profile.bs_opt, 1).bit_length())
             try:
-                profile = self._measure_wider(profile, width, hoped, place)
+                profile = self._measure_wider(profile, width, hoped, folders)
             except MtkError as error:
                 notes.append(f"An engine for batches up to {width} was of no use. {error}")
                 ceiling = width // 2
@@ -109,11 +110,11 @@ class Chain:
         self._write(PROFILE, profile)
         return profile
 
-    def _measure_wider(self, narrow: Profile, width: int, hoped: int, place: Workplace) -> Profile:
+    def _measure_wider(self, narrow: Profile, width: int, hoped: int, folders: RunFolders) -> Profile:
         """A wider engine is tuned for another batch and needs more memory, so it may do worse, or not run at all."""
         engine = self.dynamic.dynamic(width)
         try:
-            profile = measure(self.backend, engine, self.settings, place, start=hoped)
+            profile = measure(self.backend, engine, self.settings, folders, start=hoped)
             if profile.bs_opt < narrow.bs_opt:
                 raise MtkError(f"It held only {profile.bs_opt} streams.")
         except MtkError:
@@ -150,15 +151,15 @@ class Chain:
         return production
 
     def _check_rate(self, engine: Engine, allowance: float) -> RateCheck:
-        place = self._workplace(PRODUCTION, "production")
-        self.backend.start(place)
-        run = self.backend.run(engine.path, engine.max_batch, place)
+        folders = self._folders(PRODUCTION, "production")
+        self.backend.start(folders)
+        run = self.backend.run(engine.path, engine.max_batch, folders)
         needed = self.settings.target_fps * (1 - allowance)
         summary = f"{describe(run, needed)} The bar is the target less {100 * allowance:g}% for noise."
         return RateCheck(passed=run.fps >= needed, summary=summary, fps=run.fps, needed_fps=needed)
 
-    def _workplace(self, asset: str, stage: str) -> Workplace:
-        return Workplace(self.root / asset, self.root / asset, stage).prepare()
+    def _folders(self, asset: str, stage: str) -> RunFolders:
+        return RunFolders(self.root / asset, self.root / asset, stage).prepare()
 
     def _read(self, name: str, kind: type[Record]) -> Record | None:
         try:

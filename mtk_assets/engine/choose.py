@@ -2,9 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mtk_assets.checkpoints.find import find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
@@ -13,6 +11,7 @@ from mtk_assets.core.settings import STAND_IN
 from mtk_assets.engine.backends.base import Backend, processor
 from mtk_assets.engine.backends.cpu import CpuBackend
 from mtk_assets.engine.backends.nvidia import NvidiaBackend
+from mtk_assets.engine.backends.tools import Tools
 from mtk_assets.engine.backends.trtexec import Trtexec
 from mtk_assets.engine.clip import open_clip
 from mtk_assets.engine.model import Model, UnknownOperator, read_model, require_any_batch
@@ -20,27 +19,9 @@ from mtk_assets.engine.settings import BackendName, EngineSettings
 from mtk_assets.engine.stand_in import SHUFFLENET
 from mtk_assets.errors import InputError
 
-if TYPE_CHECKING:
-    from mtk_resources import DeepStream, OnnxRuntime, TensorRT
-
 log = logging.getLogger(__name__)
 
 NVIDIA_ONLY = ("dynamic_engine", "template", "parser", "labels")
-
-
-@dataclass(frozen=True)
-class Tools:
-    tensorrt: "TensorRT"
-    deepstream: "DeepStream"
-    onnx_runtime: "OnnxRuntime"
-
-    def missing_for_nvidia(self) -> list[str]:
-        absent = {
-            self.tensorrt.trtexec or "trtexec": not self.tensorrt.program(),
-            self.deepstream.gst_launch or "gst-launch-1.0": not self.deepstream.program(),
-            "DeepStream's nvinfer plugin": self.deepstream.lacks("nvinfer"),
-        }
-        return [name for name, is_absent in absent.items() if is_absent]
 
 
 def backend_name(settings: EngineSettings, tools: Tools) -> BackendName:
@@ -75,7 +56,7 @@ def find_model(settings: EngineSettings, hub: HubClient) -> Model:
     return read_model(Path(settings.model), settings)
 
 
-def vet_model(model: Model, tools: Tools, backend: BackendName) -> None:
+def check_model(model: Model, tools: Tools, backend: BackendName) -> None:
     try:
         require_any_batch(model, tools.onnx_runtime)
     except UnknownOperator as error:

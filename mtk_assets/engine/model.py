@@ -13,14 +13,13 @@ from google.protobuf.message import DecodeError
 
 from mtk_assets.checkpoints.checkpoint import STAND_IN_NOTE
 from mtk_assets.core.digests import digest_of, file_digest
+from mtk_assets.engine.backends.tools import OnnxRuntime
 from mtk_assets.engine.layout import ordinary_file
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError, MtkError, brief
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
-
-    from mtk_resources import OnnxRuntime
 
 Outputs = dict[str, np.ndarray]
 
@@ -34,7 +33,7 @@ _EXPORT_AGAIN = "Export it again with a dynamic batch axis."
 
 
 class UnknownOperator(InputError):
-    """A sound model that ONNX Runtime cannot run, such as one that uses a TensorRT plugin."""
+    """A valid model that ONNX Runtime cannot run, such as one that uses a TensorRT plugin."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,7 @@ def _side(path: Path, side: str, fixed: int | None, given: int | None) -> int:
     )
 
 
-def open_source(model: Model, runtime: "OnnxRuntime") -> "InferenceSession":
+def open_source(model: Model, runtime: OnnxRuntime) -> "InferenceSession":
     """The model as its file has it, with no optimization."""
     try:
         return runtime.session(model.path)
@@ -168,7 +167,7 @@ def open_source(model: Model, runtime: "OnnxRuntime") -> "InferenceSession":
         raise kind(model.path, f"ONNX Runtime cannot load it: {brief(error)}.") from None
 
 
-def require_any_batch(model: Model, runtime: "OnnxRuntime") -> None:
+def require_any_batch(model: Model, runtime: OnnxRuntime) -> None:
     """Run batches of 1 and 3. A graph can declare a dynamic batch and still hold a constant Reshape."""
     session = open_source(model, runtime)
     for batch in (1, 3):

@@ -1,16 +1,13 @@
 """Compare an engine's outputs at its full batch with the source model's, run one image at a time."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
 
 from mtk_assets.engine.backends.base import Backend
+from mtk_assets.engine.backends.tools import OnnxRuntime
 from mtk_assets.engine.model import Outputs, UnknownOperator, open_source
-
-if TYPE_CHECKING:
-    from mtk_resources import OnnxRuntime
 
 
 class OutputCheck(BaseModel):
@@ -23,7 +20,7 @@ class OutputCheck(BaseModel):
     spread: float | None = None  # how much the reference itself differs between images
 
 
-def check_outputs(backend: Backend, engine: Path, batch: int, runtime: "OnnxRuntime", tolerance: float) -> OutputCheck:
+def check_outputs(backend: Backend, engine: Path, batch: int, runtime: OnnxRuntime, tolerance: float) -> OutputCheck:
     model = backend.model
     try:
         source = open_source(model, runtime)

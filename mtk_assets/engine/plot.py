@@ -1,4 +1,4 @@
-"""A picture of a profile: the probes, each pipeline run, and the target."""
+"""An image of a profile: the probes, each pipeline run, and the target."""
 
 import io
 
@@ -48,6 +48,6 @@ def plot(profile: Profile) -> bytes:
     stand_in = ", stand-in model" if profile.model.stand_in else ""
     figure.suptitle(f"bs_opt = {profile.bs_opt} ({profile.backend} back end{stand_in})")
 
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png")
-    return picture.getvalue()
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()

@@ -7,10 +7,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from mtk_assets.core.digests import digest_of
-from mtk_assets.engine.backends.base import Backend, Workplace
+from mtk_assets.engine.backends.base import Backend, RunFolders
 from mtk_assets.engine.engines import Engine
 from mtk_assets.engine.model import Model
-from mtk_assets.engine.search import Fit, Run, Stop, first_guess, fit_power_law, probe_sizes, search
+from mtk_assets.engine.search import Fit, Measurement, Stop, first_guess, fit_power_law, probe_sizes, search
 from mtk_assets.engine.settings import BackendName, EngineSettings
 
 log = logging.getLogger(__name__)
@@ -89,18 +89,18 @@ def dependencies(backend: Backend, engine: Engine, settings: EngineSettings) -> 
 
 
 def measure(
-    backend: Backend, engine: Engine, settings: EngineSettings, place: Workplace, start: int | None = None
+    backend: Backend, engine: Engine, settings: EngineSettings, folders: RunFolders, start: int | None = None
 ) -> Profile:
     """Probe one engine, and search its range of batches."""
     target, top = settings.target_fps, min(engine.max_batch, settings.max_streams)
     clip = asdict(backend.clip) | {"path": str(backend.clip.path), "frames": backend.clip.frames}
     qps = {}
     for batch in probe_sizes(top):
-        qps[batch] = backend.probe(engine.path, batch, place)
+        qps[batch] = backend.probe(engine.path, batch, folders)
         log.info("The engine alone, at a batch of %d: %.1f qps, %.0f images/s.", batch, qps[batch], batch * qps[batch])
 
-    def run(streams: int) -> Run:
-        result = backend.run(engine.path, streams, place)
+    def run(streams: int) -> Measurement:
+        result = backend.run(engine.path, streams, folders)
         log.info("%s", describe(result, target))
         return result
 
@@ -125,7 +125,7 @@ def measure(
     )
 
 
-def describe(run: Run, target: float) -> str:
+def describe(run: Measurement, target: float) -> str:
     if run.fault:
         return f"The pipeline, at a batch of {run.streams}, failed: {run.fault}."
     rates = f"{run.fps:.1f} fps a stream, {run.fps * run.streams:.0f} images/s"

@@ -18,7 +18,7 @@ Rates = Mapping[int, float]  # mean fps by stream count, and 0 for a count that 
 
 
 @dataclass(frozen=True)
-class Run:
+class Measurement:
     """One start of the pipeline."""
 
     streams: int
@@ -31,7 +31,7 @@ class Found:
     streams: int
     fps: float
     stopped_by: Stop
-    runs: list[Run]
+    runs: list[Measurement]
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ def _last_two(qps: Mapping[int, float]) -> tuple[int, int]:
     return sizes[0], sizes[-1]
 
 
-def search(measure: Callable[[int], Run], start: int, top: int, target: float) -> Found:
+def search(measure: Callable[[int], Measurement], start: int, top: int, target: float) -> Found:
     """The most streams, up to `top`, that hold `target` fps. Ends when N has passed, and N + 1 failed or is too big."""
-    runs: list[Run] = []
+    runs: list[Measurement] = []
     widths: list[int] = []
     size, looked_past = min(start, top), False
     while True:
@@ -99,7 +99,7 @@ def search(measure: Callable[[int], Run], start: int, top: int, target: float) -
             return Found(low, rates[low], stop, runs)
 
 
-def mean_rates(runs: Sequence[Run]) -> dict[int, float]:
+def mean_rates(runs: Sequence[Measurement]) -> dict[int, float]:
     crashed = {run.streams for run in runs if run.fault}
     return {
         n: 0.0 if n in crashed else fmean(run.fps for run in runs if run.streams == n)
@@ -129,7 +129,7 @@ def _narrow(rates: Rates, low: int, high: int, target: float, stalled: bool) -> 
     return max(low + 1, min(high - 1, math.floor(estimate)))
 
 
-def _in_doubt(runs: Sequence[Run], ends: tuple[int, int], target: float) -> int | None:
+def _in_doubt(runs: Sequence[Measurement], ends: tuple[int, int], target: float) -> int | None:
     """An end of the bracket that rests on one run, which noise could have put on the wrong side."""
     for size in ends if len(runs) < MAX_CONFIRMED_RUNS else ():
         seen = [run.fps for run in runs if run.streams == size]

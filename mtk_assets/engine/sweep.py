@@ -5,22 +5,23 @@ from pathlib import Path
 
 from mtk_assets.core.digests import file_digest
 from mtk_assets.core.store import Store
-from mtk_assets.engine.backends.base import UNKNOWN, Workplace
-from mtk_assets.engine.choose import Tools, open_backend
+from mtk_assets.engine.backends.base import UNKNOWN, RunFolders
+from mtk_assets.engine.backends.tools import Tools
+from mtk_assets.engine.choose import open_backend
 from mtk_assets.engine.engines import supplied_engine
 from mtk_assets.engine.model import Model, read_model
 from mtk_assets.engine.profile import Profile, measure
 from mtk_assets.engine.settings import EngineSettings
 
 
-def sweep(settings: EngineSettings, tools: Tools, place: Workplace) -> Profile:
+def sweep(settings: EngineSettings, tools: Tools, folders: RunFolders) -> Profile:
     assert settings.dynamic_engine
     backend = open_backend(_model(settings), settings, tools)
     engine = supplied_engine(settings.dynamic_engine, backend)
-    notes = backend.start(place.prepare())
-    profile = measure(backend, engine, settings, place)
+    notes = backend.start(folders.prepare())
+    profile = measure(backend, engine, settings, folders)
     profile.notes = notes
-    store = Store(place.logs)
+    store = Store(folders.logs)
     store.write("profile.json", profile.model_dump_json(indent=2).encode())
     store.write("bs_opt.txt", "".join(f"{key}={value}\n" for key, value in _results(profile).items()).encode())
     return profile

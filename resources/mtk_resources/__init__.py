@@ -1,10 +1,10 @@
 """The outside world, as Dagster resources. Each holds settings, makes one contact and returns the raw result."""
 
+from mtk_assets.core.process import Finished
 from mtk_resources.deepstream import DeepStream
 from mtk_resources.gpu import Gpu
 from mtk_resources.hub import Hub
 from mtk_resources.onnx_runtime import OnnxRuntime
-from mtk_resources.process import Finished
 from mtk_resources.ray_cluster import Ray
 from mtk_resources.storage import Storage
 from mtk_resources.tensorrt import TensorRT

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtk_assets.core.process import Finished
 from mtk_assets.engine.backends import trtexec
 from mtk_assets.engine.backends.deepstream import judge
 from mtk_assets.errors import MtkError
-from mtk_resources import Finished
 from tests.support.engine_systems import GOLDENS
 
 

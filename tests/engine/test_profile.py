@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -355,3 +357,10 @@ def test_a_clip_that_was_cut_short_counts_for_the_frames_it_has(profile):
     assert summary(result)["passed"]
     assert 0 < saved()["clip"]["frames"] < saved()["clip"]["declared_frames"] == 300
     assert "of its 300 frames" in result.err
+
+
+@pytest.mark.slow
+def test_the_commands_need_no_dagster(model, clip):
+    script = "import sys; sys.modules['dagster'] = None; from mtk_assets.cli import main; sys.exit(main())"
+
+    subprocess.run([sys.executable, "-c", script, "engine", "profile", model, clip, *EASY], check=True)

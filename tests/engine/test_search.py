@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtk_assets.engine.search import Fit, Run, first_guess, fit_power_law, probe_sizes, search
+from mtk_assets.engine.search import Fit, Measurement, first_guess, fit_power_law, probe_sizes, search
 from mtk_assets.errors import MtkError
 from tests.support import engine_systems as systems
 from tests.support.engine_systems import CURVES, SYSTEMS
@@ -48,7 +48,11 @@ def test_whatever_the_rates_it_ends_with_evidence_for_its_answer(top, start, ran
     def erratic(n):
         assert 1 <= n <= top
         crashes = n > 1 and random.random() < 0.2
-        return Run(n, fault="crash") if crashes else Run(n, random.choice([0.01, 15, 29.9, 30, 30.1, 60, 5000]))
+        return (
+            Measurement(n, fault="crash")
+            if crashes
+            else Measurement(n, random.choice([0.01, 15, 29.9, 30, 30.1, 60, 5000]))
+        )
 
     found = search(erratic, start, top, 30)
 
@@ -63,14 +67,14 @@ def test_whatever_the_rates_it_ends_with_evidence_for_its_answer(top, start, ran
 
 @given(st.integers(0, 1024), st.integers(1, 1024), st.floats(0.1, 3))
 def test_any_falling_curve_gives_its_exact_answer(truth, start, slope):
-    found = search(lambda n: Run(n, 30 * ((truth + 0.5) / n) ** slope), start, 1024, 30)
+    found = search(lambda n: Measurement(n, 30 * ((truth + 0.5) / n) ** slope), start, 1024, 30)
 
     assert found.streams == truth
 
 
 def test_a_crash_with_one_stream_is_an_error_and_no_capacity():
     with pytest.raises(MtkError, match=r"single stream.*no decoder"):
-        search(lambda n: Run(n, fault="no decoder"), 16, 64, 30)
+        search(lambda n: Measurement(n, fault="no decoder"), 16, 64, 30)
 
 
 def test_the_fit_is_the_original_scripts():

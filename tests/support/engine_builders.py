@@ -50,11 +50,11 @@ def plugin():
 
 
 def write_clip(path, frames=300, codec="libx264", options=None):
-    picture = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+    image = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
     with av.open(str(Path(path).absolute()), "w", options=options) as container:
         stream = container.add_stream(codec, 30, width=64, height=48, options={"x265-params": "log-level=none"})
         for index in range(frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(picture, index, axis=1), format="rgb24")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(image, index, axis=1), format="rgb24")))
         container.mux(stream.encode())
     return Path(path).absolute()
 

@@ -3,8 +3,7 @@
 import pytest
 
 from mtk_assets.engine import plot
-from mtk_assets.engine.backends import cpu
-from mtk_resources import tensorrt
+from mtk_assets.engine.backends import cpu, tools
 from tests.support.engine_builders import FakeNvidia, write_clip, write_model
 
 
@@ -12,7 +11,7 @@ from tests.support.engine_builders import FakeNvidia, write_clip, write_model
 def _no_nvidia_tools(tmp_path, monkeypatch):
     """The same on a machine that has them."""
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    monkeypatch.setattr(tensorrt, "USUAL_PLACE", str(tmp_path / "bin/trtexec"))
+    monkeypatch.setattr(tools, "DEFAULT_TRTEXEC", str(tmp_path / "bin/trtexec"))
     for name in ("INPUT_NAME", "H", "W", "DS_ERR_LOG", "USE_NEW_NVSTREAMMUX"):
         monkeypatch.delenv(name, raising=False)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from mtk_assets.engine.search import PROBE_SIZES, Run, first_guess, search
+from mtk_assets.engine.search import PROBE_SIZES, Measurement, first_guess, search
 from tests.support import engine_systems as systems
 from tests.support.engine_systems import SYSTEMS, TARGET
 
@@ -22,10 +22,10 @@ class Trial:
     def probe(self) -> dict[int, float]:
         return {n: systems.qps(self.system, n) * self.random.gauss(1, self.sigma) for n in PROBE_SIZES}
 
-    def run(self, n: int) -> Run:
+    def run(self, n: int) -> Measurement:
         self.runs += 1
         fps = systems.fps(self.system, n) * self.random.gauss(1, self.sigma)
-        return Run(n, fps) if fps else Run(n, fault="out of memory")
+        return Measurement(n, fps) if fps else Measurement(n, fault="out of memory")
 
 
 def mtk(trial: Trial) -> int:

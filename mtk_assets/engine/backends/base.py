@@ -9,7 +9,7 @@ import numpy as np
 
 from mtk_assets.engine.clip import Clip
 from mtk_assets.engine.model import Model, Outputs
-from mtk_assets.engine.search import Run
+from mtk_assets.engine.search import Measurement
 from mtk_assets.engine.settings import BackendName
 
 UNKNOWN = "unknown"
@@ -17,7 +17,7 @@ CPU_INFO = Path("/proc/cpuinfo")
 
 
 @dataclass(frozen=True)
-class Workplace:
+class RunFolders:
     """Where a back end leaves the logs and configs of its runs."""
 
     logs: Path
@@ -29,7 +29,7 @@ class Workplace:
     def error_log(self) -> Path:
         return self.errors or self.logs / f"ds_{self.stage}_gst_errors.log"
 
-    def prepare(self) -> "Workplace":
+    def prepare(self) -> "RunFolders":
         for folder in (self.logs, self.configs, self.error_log.parent):
             folder.mkdir(parents=True, exist_ok=True)
         return self
@@ -51,7 +51,7 @@ class Backend(Protocol):
     builder: dict[str, str]  # all that an engine depends on besides the model
     pipeline: dict[str, str]  # all else that the measured rate depends on
 
-    def start(self, place: Workplace) -> list[str]:
+    def start(self, folders: RunFolders) -> list[str]:
         """Get ready to run pipelines. Returns what a reader of their rates should know."""
 
     def build(self, engine: Path, smallest: int, largest: int, caches: Path, log: Path) -> None:
@@ -60,10 +60,10 @@ class Backend(Protocol):
     def largest_batch(self, engine: Path) -> int:
         """The limit of an engine that mtk did not build."""
 
-    def probe(self, engine: Path, batch: int, place: Workplace) -> float:
+    def probe(self, engine: Path, batch: int, folders: RunFolders) -> float:
         """Batches a second, of the engine alone."""
 
-    def run(self, engine: Path, streams: int, place: Workplace) -> Run:
+    def run(self, engine: Path, streams: int, folders: RunFolders) -> Measurement:
         """Run the pipeline. A crash or a hang is a fault in the result, and a wrong set-up is raised."""
 
     def infer(self, engine: Path, inputs: np.ndarray) -> Outputs: ...

@@ -8,19 +8,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mtk_assets.engine.backends.base import Workplace, processor
+from mtk_assets.engine.backends.base import RunFolders, processor
+from mtk_assets.engine.backends.tools import OnnxRuntime
 from mtk_assets.engine.clip import Clip
 from mtk_assets.engine.model import MAX_BYTES, Model, Outputs
-from mtk_assets.engine.search import Run
+from mtk_assets.engine.search import Measurement
 from mtk_assets.engine.settings import MAX_BATCH, BackendName
 from mtk_assets.errors import InputError, MtkError, brief
-
-if TYPE_CHECKING:
-    from mtk_resources import OnnxRuntime
 
 QUEUED = 2  # frames that a decoder may be ahead
 PROBE_SECONDS = (0.1, 0.5)  # to warm up, and to measure
@@ -33,10 +30,10 @@ class CpuBackend:
     fps_allowance = 0.1
     output_tolerance = 0.001
 
-    def __init__(self, model: Model, clip: Clip, runtime: "OnnxRuntime", patience: float) -> None:
+    def __init__(self, model: Model, clip: Clip, runtime: OnnxRuntime, idle_timeout: float) -> None:
         if sum(file.stat().st_size for file in model.files) > MAX_BYTES:
             raise InputError(model.path, "is over 2 GiB with its weights, which only the NVIDIA back end can take.")
-        self.model, self.clip, self.runtime, self.patience = model, clip, runtime, patience
+        self.model, self.clip, self.runtime, self.idle_timeout = model, clip, runtime, idle_timeout
         self.precision = model.weight_type
         self.tools = {name: version(name) for name in ("onnxruntime", "av")}
         self.hardware = processor(runtime.cores())
@@ -44,26 +41,26 @@ class CpuBackend:
         self.builder = {"onnxruntime": self.tools["onnxruntime"], "cpu": self.hardware["cpu"]}
         self.pipeline = {"stages": "decode, scale, batch, infer"}
 
-    def start(self, place: Workplace) -> list[str]:
+    def start(self, folders: RunFolders) -> list[str]:
         return ["Parsing of the model's outputs was not measured."]
 
     def build(self, engine: Path, smallest: int, largest: int, caches: Path, log: Path) -> None:
-        with _blamed_on(self.model.path, "optimize"):
+        with _errors_naming(self.model.path, "optimize"):
             graph = self.model.with_shape(largest if smallest == largest else None)
             self.runtime.session(graph, optimize=True, save_to=engine)
 
     def largest_batch(self, engine: Path) -> int:
         return MAX_BATCH
 
-    def probe(self, engine: Path, batch: int, place: Workplace) -> float:
+    def probe(self, engine: Path, batch: int, folders: RunFolders) -> float:
         inputs = self.model.tensor(self.clip.different_images(1, self.model.height, self.model.width)).repeat(batch, 0)
-        with _blamed_on(engine, "run"):
+        with _errors_naming(engine, "run"):
             session = self.runtime.session(engine)
             return rate(lambda: self.model.infer(session, inputs), *PROBE_SECONDS)
 
-    def run(self, engine: Path, streams: int, place: Workplace) -> Run:
+    def run(self, engine: Path, streams: int, folders: RunFolders) -> Measurement:
         def one_batch() -> None:
-            frames = [source.get(timeout=self.patience) for source in sources]
+            frames = [source.get(timeout=self.idle_timeout) for source in sources]
             for frame in frames:
                 if isinstance(frame, Exception):
                     raise frame
@@ -72,14 +69,14 @@ class CpuBackend:
         try:
             session = self.runtime.session(engine)
             with self._playing(streams) as sources:
-                return Run(streams, rate(one_batch, *PIPELINE_SECONDS))
+                return Measurement(streams, rate(one_batch, *PIPELINE_SECONDS))
         except queue.Empty:
-            return Run(streams, fault=f"it hung: a stream gave no frame for {self.patience:g} s")
+            return Measurement(streams, fault=f"it hung: a stream gave no frame for {self.idle_timeout:g} s")
         except Exception as error:  # out of memory, threads or open files, in any of three libraries
-            return Run(streams, fault=brief(error))
+            return Measurement(streams, fault=brief(error))
 
     def infer(self, engine: Path, inputs: np.ndarray) -> Outputs:
-        with _blamed_on(engine, "run"):
+        with _errors_naming(engine, "run"):
             return self.model.infer(self.runtime.session(engine), inputs)
 
     @contextlib.contextmanager
@@ -122,7 +119,7 @@ def rate(step: Callable[[], object], warm_up: float, seconds: float) -> float:
 
 
 @contextlib.contextmanager
-def _blamed_on(file: Path, action: str) -> Iterator[None]:
+def _errors_naming(file: Path, action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors share no narrower class

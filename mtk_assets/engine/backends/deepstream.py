@@ -3,14 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from mtk_assets.core.process import Finished
 from mtk_assets.engine.clip import Clip
-from mtk_assets.engine.search import Run
+from mtk_assets.engine.search import Measurement
 from mtk_assets.errors import InputError, MtkError
-
-if TYPE_CHECKING:
-    from mtk_resources import Finished
 
 DEMUXERS = {"mov": "qtdemux", "matroska": "matroskademux"}
 PARSERS = {"h264": "h264parse", "hevc": "h265parse"}
@@ -62,7 +59,7 @@ def _quoted(path: Path) -> str:
     return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", str(path)))
 
 
-def judge(done: "Finished", streams: int, frames: int) -> Run:
+def judge(done: Finished, streams: int, frames: int) -> Measurement:
     """A rate, only for a run that took the whole clip to its end. The tool's own clock leaves start-up out."""
     for pattern, advice in _WRONG_SET_UP.items():
         if line := re.search(f"^.*?(?:{pattern}).*", done.log, re.MULTILINE):
@@ -72,14 +69,14 @@ def judge(done: "Finished", streams: int, frames: int) -> Run:
     clock = re.search(r"^Execution ended after (\d+):(\d+):(\d+\.\d+)", done.out, re.MULTILINE)
     seconds = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3]) if clock else 0
     if error := re.search(_ERROR_LINE, done.log, re.MULTILINE):
-        return Run(streams, fault=_message(error[0]))
+        return Measurement(streams, fault=_message(error[0]))
     if done.code != 0:
-        return Run(streams, fault=done.ending)
+        return Measurement(streams, fault=done.ending)
     if "Got EOS from element" not in done.out or not seconds:
-        return Run(streams, fault="it stopped before the end of the clip")
+        return Measurement(streams, fault="it stopped before the end of the clip")
     if batches < 0.99 * frames:
-        return Run(streams, fault=f"only {batches} of {frames} batches came out")
-    return Run(streams, min(batches, frames) / seconds)
+        return Measurement(streams, fault=f"only {batches} of {frames} batches came out")
+    return Measurement(streams, min(batches, frames) / seconds)
 
 
 def _message(line: str) -> str:

@@ -2,26 +2,23 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.engine.backends import deepstream
-from mtk_assets.engine.backends.base import UNKNOWN, Workplace
+from mtk_assets.engine.backends.base import UNKNOWN, RunFolders
 from mtk_assets.engine.backends.nvinfer import Template
+from mtk_assets.engine.backends.tools import DeepStream
 from mtk_assets.engine.backends.trtexec import Trtexec
 from mtk_assets.engine.clip import Clip
 from mtk_assets.engine.model import Model, Outputs
-from mtk_assets.engine.search import Run
+from mtk_assets.engine.search import Measurement
 from mtk_assets.engine.settings import BackendName, EngineSettings
 from mtk_assets.errors import MtkError
 
-if TYPE_CHECKING:
-    from mtk_resources import DeepStream
 
-
-def tool_versions(trtexec: Trtexec, launcher: "DeepStream") -> dict[str, str]:
+def tool_versions(trtexec: Trtexec, launcher: DeepStream) -> dict[str, str]:
     printed = launcher.versions()
 
     def version(name: str) -> str:
@@ -48,7 +45,7 @@ class NvidiaBackend:
         clip: Clip,
         settings: EngineSettings,
         trtexec: Trtexec,
-        launcher: "DeepStream",
+        launcher: DeepStream,
         host: dict[str, str],
     ) -> None:
         self.model, self.clip, self.trtexec, self.launcher = model, clip, trtexec, launcher
@@ -69,13 +66,13 @@ class NvidiaBackend:
             "precision": self.precision,
         }
 
-    def start(self, place: Workplace) -> list[str]:
+    def start(self, folders: RunFolders) -> list[str]:
         frames, notes = self.clip.frames, self.template.notes
         if frames < deepstream.GOOD_FRAMES:
             notes.append(f"The clip has {frames} frames. With fewer than {deepstream.GOOD_FRAMES}, rates read high.")
         if not self.trtexec.takes_precision and self.precision != UNKNOWN:
             notes.append(f"TensorRT 11 takes precision from the ONNX file, whose weights are {self.precision}.")
-        place.error_log.write_text("")
+        folders.error_log.write_text("")
         return notes
 
     def build(self, engine: Path, smallest: int, largest: int, caches: Path, log: Path) -> None:
@@ -86,18 +83,18 @@ class NvidiaBackend:
     def largest_batch(self, engine: Path) -> int:
         return self.trtexec.largest_batch(self.model, engine)
 
-    def probe(self, engine: Path, batch: int, place: Workplace) -> float:
-        return self.trtexec.probe(self.model, engine, batch, place.logs / f"probe_bs{batch}.log")
+    def probe(self, engine: Path, batch: int, folders: RunFolders) -> float:
+        return self.trtexec.probe(self.model, engine, batch, folders.logs / f"probe_bs{batch}.log")
 
-    def run(self, engine: Path, streams: int, place: Workplace) -> Run:
-        config = self.template.write(place.configs, f"config_infer_{place.stage}_b{streams}", engine, streams)
-        done = self.launcher.launch(deepstream.command(self.clip, streams, config), self.trtexec.patience)
-        with place.error_log.open("a") as log:
+    def run(self, engine: Path, streams: int, folders: RunFolders) -> Measurement:
+        config = self.template.write(folders.configs, f"config_infer_{folders.stage}_b{streams}", engine, streams)
+        done = self.launcher.launch(deepstream.command(self.clip, streams, config), self.trtexec.idle_timeout)
+        with folders.error_log.open("a") as log:
             log.write(f"# {streams} streams: {done.ending}\n{done.err}" if done.err or done.code != 0 else "")
         try:
             return deepstream.judge(done, streams, self.clip.frames)
         except MtkError as error:
-            raise MtkError(f"{error} The config is {config}, and the log {place.error_log}.") from None
+            raise MtkError(f"{error} The config is {config}, and the log {folders.error_log}.") from None
 
     def infer(self, engine: Path, inputs: np.ndarray) -> Outputs:
         return self.trtexec.infer(self.model, engine, inputs)

@@ -5,19 +5,17 @@ import re
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mtk_assets.core.process import Finished
 from mtk_assets.engine.backends.base import UNKNOWN
+from mtk_assets.engine.backends.tools import TensorRT
 from mtk_assets.engine.model import Model, Outputs
 from mtk_assets.engine.settings import MAX_BATCH
 from mtk_assets.errors import InputError, MtkError, brief
 
-if TYPE_CHECKING:
-    from mtk_resources import Finished, TensorRT
-
-LONG_PATIENCE = 4 * 3600  # it prints nothing while it times kernels, or writes large outputs as text
+LONG_IDLE_TIMEOUT = 4 * 3600  # it prints nothing while it times kernels, or writes large outputs as text
 WARM_UP_MS, PROBE_SECONDS = 2000, 10
 ONE_QUERY = ["--warmUp=0", "--duration=0", "--iterations=1"]
 
@@ -35,8 +33,8 @@ _SKIPPED_KERNEL = "Skipping tactic|resizePhysical"
 
 
 class Trtexec:
-    def __init__(self, tensorrt: "TensorRT", patience: float) -> None:
-        self.tensorrt, self.patience = tensorrt, patience
+    def __init__(self, tensorrt: TensorRT, idle_timeout: float) -> None:
+        self.tensorrt, self.idle_timeout = tensorrt, idle_timeout
 
     @cached_property
     def version(self) -> str:
@@ -55,7 +53,7 @@ class Trtexec:
     def gpu(self) -> str:
         """The GPU that trtexec picks. It names that before it reads the engine, so an empty one will do."""
         with tempfile.NamedTemporaryFile(suffix=".engine") as empty:
-            log = self.tensorrt.run([f"--loadEngine={empty.name}"], self.patience).log
+            log = self.tensorrt.run([f"--loadEngine={empty.name}"], self.idle_timeout).log
         if found := re.search(r"Selected Device: (.+)[\s\S]*?Compute Capability: (\S+)", log):
             return f"{found[1].strip()}, compute capability {found[2]}"
         return self.tensorrt.query_gpus("name").replace("\n", ", ") or UNKNOWN
@@ -64,7 +62,7 @@ class Trtexec:
         smallest, largest = (_shape(model, batch) for batch in batches)
         arguments = [f"--onnx={model.path}", f"--minShapes={smallest}", f"--optShapes={largest}"]
         arguments += [f"--maxShapes={largest}", f"--saveEngine={engine}", f"--timingCacheFile={cache}"]
-        done = self.tensorrt.run([*arguments, "--skipInference", *["--fp16"] * fp16], LONG_PATIENCE)
+        done = self.tensorrt.run([*arguments, "--skipInference", *["--fp16"] * fp16], LONG_IDLE_TIMEOUT)
         _require_success(done, f"{model.path}: trtexec could not build it for a batch of {batches[1]}", log)
         if not (engine.exists() and engine.stat().st_size):
             raise MtkError(f"{model.path}: trtexec reported no error, but wrote no engine. Its log is {log}.")
@@ -78,7 +76,7 @@ class Trtexec:
         return qps
 
     def largest_batch(self, model: Model, engine: Path) -> int:
-        def once(batch: int) -> "Finished":
+        def once(batch: int) -> Finished:
             return self._load(model, engine, batch, ONE_QUERY + ["--dumpOptimizationProfile"] * (self.major >= 10))
 
         _require_success(done := once(1), f"{engine}: trtexec could not run it at a batch of 1")
@@ -91,7 +89,7 @@ class Trtexec:
         with tempfile.TemporaryDirectory() as scratch:  # --loadInputs splits at colons, so it gets a bare file name
             inputs.tofile(Path(scratch, "in.bin"))
             files = [f"--loadInputs={model.input_name}:in.bin", "--exportOutput=out.json"]
-            done = self._load(model, engine, len(inputs), files + ONE_QUERY, Path(scratch), LONG_PATIENCE)
+            done = self._load(model, engine, len(inputs), files + ONE_QUERY, Path(scratch), LONG_IDLE_TIMEOUT)
             _require_success(done, f"{engine}: trtexec could not run it at a batch of {len(inputs)}")
             try:
                 return parse_outputs(Path(scratch, "out.json").read_bytes())
@@ -100,10 +98,10 @@ class Trtexec:
 
     def _load(
         self, model: Model, engine: Path, batch: int, flags: list[str], cwd: Path | None = None, busy: float = 0
-    ) -> "Finished":
+    ) -> Finished:
         """`busy` is how long these flags may keep it silent."""
         arguments = [f"--loadEngine={engine}", f"--shapes={_shape(model, batch)}", *flags]
-        return self.tensorrt.run(arguments, self.patience + busy, cwd)
+        return self.tensorrt.run(arguments, self.idle_timeout + busy, cwd)
 
 
 def _shape(model: Model, batch: int) -> str:
@@ -112,7 +110,7 @@ def _shape(model: Model, batch: int) -> str:
     return f"{model.input_name}:{'x'.join(map(str, model.shape(batch)))}"
 
 
-def _require_success(done: "Finished", failure: str, log: Path | None = None) -> None:
+def _require_success(done: Finished, failure: str, log: Path | None = None) -> None:
     if log:
         log.write_text(done.log)
     if cause := fault(done):
@@ -120,7 +118,7 @@ def _require_success(done: "Finished", failure: str, log: Path | None = None) ->
         raise MtkError(" ".join([f"{failure}: {cause}.", *advice, *[f"Its log is {log}."] * bool(log)]))
 
 
-def fault(done: "Finished") -> str | None:
+def fault(done: Finished) -> str | None:
     """Why a run failed. Neither the exit code nor the closing PASSED can be trusted alone."""
     errors = re.findall(r"^(?:\[[^\]\n]*\] )?\[E\] +(\S.*)", done.log, re.MULTILINE)
     if errors := [error for error in errors if done.code != 0 or not re.search(_SKIPPED_KERNEL, error)]:

@@ -35,9 +35,9 @@ def locate(*names: str) -> str | None:
     return next((os.path.abspath(path) for name in names if (path := shutil.which(os.path.expanduser(name)))), None)
 
 
-def run(command: Sequence[str], patience: float, cwd: Path | None = None) -> Finished:
-    """Run to the end, or until the tool has printed nothing for `patience` seconds."""
-    with _mortal_group() as group:
+def run(command: Sequence[str], idle_timeout: float, cwd: Path | None = None) -> Finished:
+    """Run to the end, or until the tool has printed nothing for `idle_timeout` seconds."""
+    with _process_group() as group:
         tool = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -52,7 +52,7 @@ def run(command: Sequence[str], patience: float, cwd: Path | None = None) -> Fin
             assert tool.stderr
             printed = {tool.stdout.fileno(): bytearray(), tool.stderr.fileno(): bytearray()}
             try:
-                code = tool.wait(patience) if _drain(printed, patience) else None
+                code = tool.wait(idle_timeout) if _drain(printed, idle_timeout) else None
             except subprocess.TimeoutExpired:
                 code = None
             finally:
@@ -64,19 +64,19 @@ def run(command: Sequence[str], patience: float, cwd: Path | None = None) -> Fin
 def ask(*command: str) -> str:
     """What an optional tool prints, or nothing if it is absent or fails."""
     try:
-        answer = run(command, patience=60)
+        answer = run(command, idle_timeout=60)
     except OSError:
         return ""
     return answer.out.strip() if answer.code == 0 else ""
 
 
-def _drain(printed: Mapping[int, bytearray], patience: float) -> bool:
+def _drain(printed: Mapping[int, bytearray], idle_timeout: float) -> bool:
     """Read these pipes until all close. False if they fall silent first."""
     with selectors.DefaultSelector() as selector:
         for pipe in printed:
             selector.register(pipe, selectors.EVENT_READ)
         while selector.get_map():
-            if not (ready := selector.select(patience)):
+            if not (ready := selector.select(idle_timeout)):
                 return False
             for key, _ in ready:
                 if chunk := os.read(key.fd, 1 << 16):
@@ -87,7 +87,7 @@ def _drain(printed: Mapping[int, bytearray], patience: float) -> bool:
 
 
 @contextmanager
-def _mortal_group() -> Iterator[int]:
+def _process_group() -> Iterator[int]:
     """A process group that is killed when this block ends, or when this process does, even by SIGKILL.
 
     Its leader waits for the end of a pipe that only this process holds, and then kills its own group.

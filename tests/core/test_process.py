@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from mtk_resources.process import run
+from mtk_assets.core.process import run
 
 # It starts a tool that has a child of its own, as a wrapper script would.
 CALLER = """
@@ -15,7 +15,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job, or
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 run = runpy.run_path(sys.argv[1])["run"]
-run([sys.argv[2], "--onnx=model.onnx", "--minShapes=a:1", "--maxShapes=a:1", "--saveEngine=out"], patience=300)
+run([sys.argv[2], "--onnx=model.onnx", "--minShapes=a:1", "--maxShapes=a:1", "--saveEngine=out"], idle_timeout=300)
 """
 
 
@@ -53,6 +53,6 @@ def test_no_process_outlives_a_cancelled_run(nvidia, model, cancel):
 def test_both_streams_are_read_in_full_in_a_plain_locale():
     script = "import os, sys; sys.stderr.write('e' * 10**6); os.write(1, os.environb[b'LANGUAGE'] + b'\\xff'); exit(3)"
 
-    done = run([sys.executable, "-c", script], patience=60)
+    done = run([sys.executable, "-c", script], idle_timeout=60)
 
     assert (done.code, done.out, len(done.err)) == (3, "C\ufffd", 10**6)
