@@ -4,15 +4,16 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from benchmarks import measure
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CodePath, GpuSettings
-from mtk_assets.models.cosmos.settings import VideoSettings
-from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
-from mtk_assets.models.whispervq.settings import SpeechSettings
-from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
-from mtk_assets.pipeline.model import Tokenizer
+from mtk_assets.models.registry import spec_named
+from mtk_assets.pipeline import executors
+from mtk_assets.pipeline.loop import Loop
+from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.producer import token_producer
 from mtk_assets.sources.listing import source_at
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
@@ -34,31 +35,36 @@ class Timing(NamedTuple):
 
 
 @functools.cache
-def tokenizer_for(setup: Setup) -> Tokenizer:
+def model_for(setup: Setup) -> Model:
     gpu = GpuSettings(device=setup.device, batch_size=setup.batch_size if setup.path == "fast" else 1)
-    given = {"checkpoint": setup.checkpoint, "path": setup.path}
-    if measure.CASES[setup.case].model == "cosmos":
-        tokenizer = CosmosTokenizer(VideoSettings(**given, convention=setup.case), gpu, HubClient())
-    else:
-        tokenizer = WhisperVQTokenizer(SpeechSettings(**given), gpu, HubClient())
-    tokenizer.takes_turns = False  # the end of a turn would unload a GPU's models
-    return tokenizer
+    spec = spec_named(measure.CASES[setup.case].model)
+    own = {"convention": setup.case} if spec.modality == "video" else {}
+    model = spec.open(spec.settings(checkpoint=setup.checkpoint, path=setup.path, **own), gpu, HubClient())
+    model.load = functools.cache(model.load)  # a run would drop its encoders at its end
+    return model
 
 
 def flops_per_id(setup: Setup, file: Path) -> Iterator[float]:
     """Counted on the file's first item, once the model is warm."""
-    tokenizer = tokenizer_for(setup)
-    first, *_ = tokenizer.items(source_at(file.parent, file.name))
+    model = model_for(setup)
+    (first, *_), encoder = model.items(source_at(file.parent, file.name)), model.encoder()
     with measure.flop_counter() as counter:
-        (result,) = tokenizer.encode([first.data])
+        (result,) = encoder.encode([first.data])
     yield counter.get_total_flops() / result.ids.size
 
 
+def timed_run(model: Model, media: Path, out: Path) -> Timing:
+    """The product's own run, with an eye on its loop."""
+    loops: list[Loop] = []
+    producer = token_producer(model, executors.LocalExecutor(hub=HubClient()))
+    with mock.patch.object(executors, "Loop", lambda *args: loops.append(Loop(*args)) or loops[-1]):
+        update = update_table(Table(out), media, producer)
+    (loop,) = loops
+    return Timing(out / "current", update.seconds - loop.verifier.seconds, loop.wait_seconds, loop.verifier.seconds)
+
+
 def run_mtk(setup: Setup, media: Path, out: Path) -> Iterator[Timing]:
-    tokenizer = tokenizer_for(setup)
-    run = update_table(Table(out), media, tokenizer)
-    check = tokenizer.loop.check.seconds
-    yield Timing(out / "current", run.seconds - check, tokenizer.loop.wait_seconds, check)
+    yield timed_run(model_for(setup), media, out)
 
 
 def run_daft(setup: Setup, media: Path, out: Path) -> Iterator[Timing]:

@@ -15,12 +15,13 @@ import daft
 import numpy as np
 from daft import DataType
 
-from benchmarks.contenders import Setup, Timing, tokenizer_for
+from benchmarks.contenders import Setup, Timing, model_for
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.media.audio import read_audio
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.models.cosmos.chunks import chunk_pixels
-from mtk_assets.models.whispervq.tokenizer import window_items
+from mtk_assets.models.whispervq.config import SAMPLE_RATE
+from mtk_assets.pipeline.audio import window_items
 from mtk_assets.sources.listing import source_at
 
 daft.set_runner_native()
@@ -41,28 +42,28 @@ def chunks(path: str, convention: str) -> Iterator[dict]:
 
 @daft.func(**_rows_of(DataType.float32()))
 def windows(path: str) -> Iterator[dict]:
-    for item in window_items(read_audio(Path(path))):
+    for item in window_items(read_audio(Path(path)), SAMPLE_RATE):
         yield {"start": item.columns["start"], "data": item.data}
 
 
 def encode(setup: Setup, data: np.ndarray) -> np.ndarray:
     """The model stays in this process. A daft.cls would load it again for each query."""
     began = time.perf_counter()
-    (result,) = tokenizer_for(setup).reference.encode([data])
+    (result,) = model_for(setup).reference().encode([data])
     _model_calls.append((began, time.perf_counter()))
     return result.ids.ravel()
 
 
 def tokenize(setup: Setup, media: Path, out: Path) -> Timing:
-    tokenizer = tokenizer_for(setup)
-    _ = tokenizer.reference  # before Daft's threads ask for it
+    model_for(setup).reference()  # before Daft's threads ask for it
     _model_calls.clear()
     began = time.perf_counter()
 
     model = daft.func(lambda data: encode(setup, data), return_dtype=DataType.list(DataType.int32()), use_process=False)
     source, item = daft.col("source"), daft.col("item")
     files = daft.from_glob_path(f"{media}/*").select(source=daft.col("path").replace("file://", "")).into_batches(1)
-    items = files.select(source, item=chunks(source, setup.case) if tokenizer.kind == "video" else windows(source))
+    is_video = model_for(setup).spec.modality == "video"
+    items = files.select(source, item=chunks(source, setup.case) if is_video else windows(source))
     with exact_inference():  # its switches are global, so one thread's end must not turn TF32 on for another
         items.select(source, start=item["start"], ids=model(item["data"])).write_parquet(str(out))
     seconds = time.perf_counter() - began

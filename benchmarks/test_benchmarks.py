@@ -7,15 +7,14 @@ import torch
 
 from benchmarks import measure, split_precision
 from benchmarks.engine_search import original
-from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.devices import exact_inference
-from mtk_assets.core.settings import GpuSettings
-from mtk_assets.models.cosmos.settings import VideoSettings
-from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.kernels import Conv3x3, Linear
+from mtk_assets.pipeline.verifier import Verifier
 from tests.support.cosmos import golden_clip
 from tests.support.engine_systems import SYSTEMS
 from tests.support.engine_trials import Trial
+from tests.support.tokenizers import open_model
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,15 +41,15 @@ def test_the_models_benchmark_runs_with_only_the_models_packages(cosmos_checkpoi
 
 @pytest.mark.parametrize("second_part", [True, False])
 def test_split_precision_passes_the_fp32_gate_only_with_both_parts(second_part, cosmos_checkpoint, monkeypatch):
-    tokenizer = CosmosTokenizer(VideoSettings(checkpoint=cosmos_checkpoint), GpuSettings(device="cpu"), HubClient())
-    encoder = split_precision.split_encoder(cosmos_checkpoint / "encoder.jit", tokenizer.device, torch.float32)
+    verifier = Verifier(model := open_model(COSMOS, checkpoint=cosmos_checkpoint))
+    encoder = split_precision.split_encoder(cosmos_checkpoint / "encoder.jit", model.device, torch.float32)
     if not second_part:
         call = split_precision.SplitConv3x3.__call__
         monkeypatch.setattr(split_precision.SplitConv3x3, "__call__", lambda conv, x: call(conv, x.bfloat16().float()))
 
-    (expected,), (actual,) = (each.encode([golden_clip("square")]) for each in (tokenizer.reference, encoder))
+    (expected,), (actual,) = (each.encode([golden_clip("square")]) for each in (verifier.reference, encoder))
 
-    assert (tokenizer.exact_gate.fault(tokenizer.compare(expected, actual)) is None) == second_part
+    assert (model.exact_gate.fault(verifier.compare(expected, actual)) is None) == second_part
 
 
 def test_flops_are_those_that_run():

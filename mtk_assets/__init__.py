@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 from mtk_assets.errors import CheckFailed, InputError, MtkError
 
 if TYPE_CHECKING:
-    from mtk_assets.api import Cosmos, WhisperVQ
+    from mtk_assets.api import Cosmos, Mimi, WhisperVQ
     from mtk_assets.tables.table import read_rejects, read_table
 
-__all__ = ["CheckFailed", "Cosmos", "InputError", "MtkError", "WhisperVQ", "read_rejects", "read_table"]
+__all__ = ["CheckFailed", "Cosmos", "InputError", "Mimi", "MtkError", "WhisperVQ", "read_rejects", "read_table"]
 
 # Imported on first use, so that the models run where there is no Dagster or PyAV.
-_HOMES = {"Cosmos": "api", "WhisperVQ": "api", "read_rejects": "tables.table", "read_table": "tables.table"}
+_HOMES = {
+    "Cosmos": "api",
+    "Mimi": "api",
+    "WhisperVQ": "api",
+    "read_rejects": "tables.table",
+    "read_table": "tables.table",
+}
 
 
 def __getattr__(name: str) -> Any:

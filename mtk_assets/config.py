@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, create_model
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.files import read_text
@@ -15,9 +15,9 @@ from mtk_assets.core.settings import AutomationSettings, GpuSettings, Section, S
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.settings import VideoSettings
-from mtk_assets.models.whispervq.settings import SpeechSettings
+from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.settings import ParitySettings
+from mtk_assets.pipeline.spec import TokenizerSpec
 
 Sections = Mapping[str, Mapping[str, Any]]
 Given = dict[str, tuple[Any, str]]  # "section.key": its value, and where that came from
@@ -25,16 +25,34 @@ Given = dict[str, tuple[Any, str]]  # "section.key": its value, and where that c
 OTHER_VARIABLES = ("MTK_CONFIG", "MTK_WEBHOOK_URL")  # the second is a secret, and settings are stored with each run
 
 
-class Config(Section):
+class _Shared(Section):
     storage: StorageSettings = Field(default_factory=StorageSettings)
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     hub: HubClient = Field(default_factory=HubClient)
     automation: AutomationSettings = Field(default_factory=AutomationSettings)
-    video: VideoSettings = Field(default_factory=VideoSettings)
-    speech: SpeechSettings = Field(default_factory=SpeechSettings)
+
+
+_sections: dict[str, Any] = {spec.section: (spec.settings, Field(default_factory=spec.settings)) for spec in TOKENIZERS}
+_WithTokenizers: Any = create_model("WithTokenizers", __base__=_Shared, **_sections)
+
+
+class Config(_WithTokenizers):
+    """An attribute for each section of mtk.toml, a tokenizer's included."""
+
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     engine: EngineSettings = Field(default_factory=EngineSettings)
     parity: ParitySettings = Field(default_factory=ParitySettings)
+
+    def section_of(self, spec: TokenizerSpec) -> Any:
+        return getattr(self, spec.section)
+
+    @property
+    def tokenizers(self) -> list[TokenizerSpec]:
+        """Those that have sources."""
+        return [spec for spec in TOKENIZERS if self.section_of(spec).sources]
+
+    def open_model(self, spec: TokenizerSpec) -> Any:
+        return spec.open(self.section_of(spec), self.gpu, self.hub)
 
 
 KEYS = [f"{name}.{key}" for name, section in Config() for key in type(section).model_fields]

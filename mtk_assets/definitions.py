@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import dagster as dg
 
 from mtk_assets.assets.codec import codec_assets, codec_inputs
 from mtk_assets.assets.engine import engine_assets, engine_inputs, engine_resources
-from mtk_assets.assets.speech import speech_assets, speech_inputs, speech_table
+from mtk_assets.assets.speech import speech_assets, speech_inputs
 from mtk_assets.assets.sweep import sweep_assets, sweep_inputs
-from mtk_assets.assets.tokens import TokenTable
+from mtk_assets.assets.tokens import TokenTable, tokenizer_assets, tokenizer_inputs
 from mtk_assets.assets.training import training_assets, training_inputs
-from mtk_assets.assets.video import video_assets, video_inputs, video_table
+from mtk_assets.assets.video import video_assets, video_inputs
 from mtk_assets.assets.watch import Watch
 from mtk_assets.config import Config
 from mtk_assets.core.digests import digest_of
-from mtk_assets.core.settings import AutomationSettings
+from mtk_assets.core.settings import AutomationSettings, GpuSettings
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import MtkError
 from mtk_resources import Gpu, Hub, Storage
@@ -26,8 +27,7 @@ def build_definitions(read_config: Callable[[], Config]) -> dg.Definitions:
     """A group that is not configured is left out. The settings are read again at each tick, as they are by each run."""
     config = read_config()
     assets = [
-        *video_assets(config.video),
-        *speech_assets(config.speech),
+        *(asset for tokens in _tables(config) for asset in _group(tokens).assets(tokens)),
         *codec_assets(config.parity),
         *sweep_assets(config.parity, _tables(config)),
         *training_assets(config.training, _tables(config)),
@@ -51,16 +51,28 @@ def build_definitions(read_config: Callable[[], Config]) -> dg.Definitions:
 
 
 def _tables(config: Config) -> list[TokenTable]:
-    return list(filter(None, [video_table(config.video), speech_table(config.speech)]))
+    return [TokenTable(spec, config.section_of(spec)) for spec in config.tokenizers]
+
+
+class _Group(NamedTuple):
+    assets: Callable[[TokenTable], list[dg.AssetsDefinition]]
+    inputs: Callable[[TokenTable, GpuSettings, Watch], dict[str, object]]
+
+
+def _group(tokens: TokenTable) -> _Group:
+    """Two tokenizers have assets beyond those that all have."""
+    own = {"cosmos": _Group(video_assets, video_inputs), "whispervq": _Group(speech_assets, speech_inputs)}
+    return own.get(tokens.spec.name, _Group(tokenizer_assets, tokenizer_inputs))
 
 
 def _look(read_config: Callable[[], Config]) -> dict[str, str] | str:
     try:
         config = read_config()
         watch = Watch(config.hub, config.automation.settle_seconds)
-        inputs = {
-            **video_inputs(config.video, config.gpu, watch),
-            **speech_inputs(config.speech, config.gpu, watch),
+        inputs: dict[str, object] = {}
+        for tokens in _tables(config):
+            inputs |= _group(tokens).inputs(tokens, config.gpu, watch)
+        inputs |= {
             **codec_inputs(config.parity, watch),
             **sweep_inputs(config.parity),
             **training_inputs(config.training, _tables(config), watch),

@@ -137,6 +137,7 @@ def test_a_group_with_no_sources_is_left_out():
     [
         ("import mtk_assets.definitions", {"torch", "transformers", "av", "pyarrow"}),
         ("from mtk_assets.cli import main\ntry: main(['--help'])\nexcept SystemExit: pass", {"torch", "dagster"}),
+        ("from mtk_assets import Cosmos, Mimi, WhisperVQ, read_table", {"dagster", "mtk_resources"}),
         (
             "from mtk_assets.models.cosmos import model, reference\nfrom mtk_assets.models.whispervq import model",
             {"dagster", "av", "pyarrow", "pydantic", "soundfile", "PIL"},

@@ -7,6 +7,7 @@ import dagster as dg
 from mtk_assets.assets.reporting import report_files, reported
 from mtk_assets.assets.tokens import TokenTable
 from mtk_assets.core.digests import digest_of
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
@@ -49,13 +50,13 @@ def sweep_assets(settings: ParitySettings, tables: list[TokenTable]) -> list[dg.
             earlier = stored.sweeps if (stored := SweepReport.stored(out)) else {}
             sweeps, stand_in = {}, False
             for tokens in tables:
-                name, tokenizer = tokens.name, tokens.tokenizer(gpu, hub)
-                run = tokens.update(storage, tokenizer)
-                ids = TableIds(tokens.table(storage), run.manifest)
+                name, model = tokens.name, tokens.model(gpu, hub)
+                run = tokens.update(storage, gpu, hub)
+                ids = TableIds(storage.table(name), run.manifest)
                 if ids.manifest.rows:  # silent films leave a speech table rightly empty
-                    with tokenizer.turn():
-                        sweeps[name] = sweep_table(ids, run.sources, tokenizer, settings, earlier.get(name))
-                stand_in |= tokenizer.checkpoint.stand_in
+                    with device_lock(gpu.device):
+                        sweeps[name] = sweep_table(ids, run.sources, model, settings, earlier.get(name))
+                stand_in |= model.checkpoint.stand_in
             if not sweeps:
                 raise InputError(storage.root, "its token tables have no rows to compare. Add sources.")
             report = SweepReport(passed=not any(s.fault for s in sweeps.values()), stand_in=stand_in, sweeps=sweeps)

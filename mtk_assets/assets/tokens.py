@@ -1,66 +1,98 @@
-"""The assets that every tokenizer has: its sources, and its token table with two checks."""
+"""The assets that every tokenizer has: its checkpoint, its sources, and its token table with two checks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pkgutil import resolve_name
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
+from mtk_assets.assets.checkpoints import checkpoint_asset
 from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import CheckFailed
-from mtk_assets.pipeline.settings import TokenizerSettings
-from mtk_assets.sources.listing import Kind
-from mtk_resources import Gpu, Hub, Ray, Storage
+from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
-    from mtk_assets.pipeline.model import Tokenizer
+    from mtk_assets.pipeline.model import Model
     from mtk_assets.sources.listing import Source
     from mtk_assets.tables.table import Table
-    from mtk_assets.tables.update import Run
+    from mtk_assets.tables.update import Update
+
+SOURCES = {"video": "The video files and folders of frames.", "audio": "The audio files, and videos for their audio."}
+
+Illustrate = Callable[["Table", "Update", Gpu, Hub], dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class TokenTable:
     """A token table as every asset gets at it, so that each can run with nothing materialized."""
 
-    name: str
-    kind: Kind
-    root: str
-    settings: TokenizerSettings
-    factory: str  # the "module:class" of its tokenizer, which only a run imports
+    spec: TokenizerSpec
+    settings: Any  # the spec's section, with sources
 
-    def table(self, storage: Storage) -> "Table":
-        from mtk_assets.tables.table import Table
+    @property
+    def name(self) -> str:
+        return self.spec.tokens_asset
 
-        return Table(storage.location(self.name))
+    @property
+    def root(self) -> str:
+        return self.settings.sources
 
     def sources(self, storage: Storage) -> "list[Source]":
         from mtk_assets.tables.update import scan
 
-        return scan(self.table(storage), self.root, self.kind)
+        return scan(storage.table(self.name), self.root, self.spec.modality)
 
-    def tokenizer(self, gpu: Gpu, hub: Hub) -> "Tokenizer":
-        tokenizer = resolve_name(self.factory)(self.settings, GpuSettings(**gpu.model_dump()), hub.client())
-        tokenizer.cluster = Ray(address=gpu.ray_address) if gpu.ray_address else None
-        return tokenizer
+    def model(self, gpu: Gpu, hub: Hub) -> "Model":
+        return self.spec.open(self.settings, gpu.settings(), hub.client())
 
-    def update(self, storage: Storage, tokenizer: "Tokenizer") -> "Run":
+    def update(self, storage: Storage, gpu: Gpu, hub: Hub) -> "Update":
+        from mtk_assets.pipeline.producer import token_producer
         from mtk_assets.tables.update import update_table
 
-        return update_table(self.table(storage), self.root, tokenizer, self.settings.allow_shrink)
-
-    def inputs(self, gpu: GpuSettings) -> list[object]:
-        """The settings that can change the table, or mend a run that failed. In fp32 the device cannot."""
-        own = self.settings.model_dump(mode="json", include={"path", "digest", "max_rejected_share", "allow_shrink"})
-        own |= vars(self.settings.limits)
-        return [own, gpu.precision, gpu.precision != "fp32" and gpu.device]
+        producer = token_producer(self.model(gpu, hub), gpu.executor(hub.client()))
+        return update_table(storage.table(self.name), self.root, producer, self.settings.allow_shrink)
 
 
-def sources_asset(name: str, group: str, description: str, tokens: TokenTable) -> dg.AssetsDefinition:
-    @dg.asset(name=name, group_name=group, description=description, kinds={"file"}, code_version="1")
+def tokenizer_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict[str, object]:
+    """What each asset reads outside Dagster. In fp32 the device cannot change a table."""
+    spec, settings = tokens.spec, tokens.settings
+    names = {"path", "digest", "max_rejected_share", "allow_shrink", *spec.options}
+    own = settings.model_dump(mode="json", include=names) | vars(settings.limits)
+    return {
+        spec.checkpoint_asset: watch.checkpoint(settings.checkpoint, settings.revision, spec.layout),
+        spec.sources_asset: watch.sources(tokens.root, spec.modality),
+        spec.tokens_asset: [own, gpu.precision, gpu.precision != "fp32" and gpu.device],
+    }
+
+
+def tokenizer_assets(
+    tokens: TokenTable, after: str | None = None, illustrate: Illustrate | None = None
+) -> list[dg.AssetsDefinition]:
+    """`after` is an asset between the sources and the tokens. `illustrate` adds to the tokens' metadata."""
+    spec = tokens.spec
+    find = partial(spec.find_checkpoint, tokens.settings)
+    return [
+        checkpoint_asset(spec.checkpoint_asset, spec.section, f"The {spec.title} weights, by their digest.", find),
+        _sources_asset(tokens),
+        _tokens_asset(tokens, [after or spec.sources_asset, spec.checkpoint_asset], illustrate),
+    ]
+
+
+def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
+    spec = tokens.spec
+
+    @dg.asset(
+        name=spec.sources_asset,
+        group_name=spec.section,
+        description=SOURCES[spec.modality],
+        kinds={"file"},
+        code_version="1",
+    )
     def asset(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
         with reported(context):
             sources = tokens.sources(storage)
@@ -76,15 +108,7 @@ def sources_asset(name: str, group: str, description: str, tokens: TokenTable) -
     return asset
 
 
-def tokens_asset(
-    tokens: TokenTable,
-    group: str,
-    description: str,
-    *,
-    deps: list[str],
-    code_version: int,
-    illustrate: Callable[["Table", "Run", Gpu, Hub], dict[str, Any]] | None = None,
-) -> dg.AssetsDefinition:
+def _tokens_asset(tokens: TokenTable, deps: list[str], illustrate: Illustrate | None) -> dg.AssetsDefinition:
     matches = dg.AssetCheckSpec(
         "matches_reference",
         asset=tokens.name,
@@ -97,23 +121,23 @@ def tokens_asset(
 
     @dg.asset(
         name=tokens.name,
-        group_name=group,
-        description=description,
+        group_name=tokens.spec.section,
+        description=f"{tokens.spec.title} ids, one row for each {tokens.spec.row}.",
         deps=deps,
         kinds={"pytorch", "parquet"},
-        code_version=str(code_version),
+        code_version=str(tokens.spec.code_version),
         pool="gpu",
         check_specs=[matches, few_rejects],
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
         with reported(context):
             try:
-                run = tokens.update(storage, tokens.tokenizer(gpu, hub))
+                run = tokens.update(storage, gpu, hub)
             except CheckFailed as error:
                 # No materialization is recorded, since the table is as it was.
                 yield dg.AssetCheckResult(check_name=matches.name, passed=False, description=str(error))
                 raise
-            table, manifest = tokens.table(storage), run.manifest
+            table, manifest = storage.table(tokens.name), run.manifest
             metadata = {"weights": manifest.weights, "ids": manifest.ids, **table_metadata(table, run)}
             metadata |= illustrate(table, run, gpu, hub) if illustrate else {}
             first_rejects = table.rejects(manifest).slice(0, 20).to_pylist()
@@ -140,7 +164,7 @@ def tokens_asset(
     return asset
 
 
-def table_metadata(table: "Table", run: "Run") -> dict[str, Any]:
+def table_metadata(table: "Table", run: "Update") -> dict[str, Any]:
     from mtk_assets.tables.overview import overview
 
     manifest = run.manifest

@@ -50,8 +50,8 @@ def training_assets(settings: TrainingSettings, tables: list[TokenTable]) -> lis
             link = usable_link(settings.out or storage.location("energon_dataset"))  # before hours of tokenizing
             streams: dict[Stream, Table] = {}
             for tokens in tables:
-                tokens.update(storage, tokens.tokenizer(gpu, hub))
-                streams["video" if tokens.kind == "video" else "speech"] = tokens.table(storage)
+                tokens.update(storage, gpu, hub)
+                streams[tokens.spec.section] = storage.table(tokens.name)  # type: ignore[index]
             try:
                 with device_lock("cpu"):
                     made = export(streams, link, settings)

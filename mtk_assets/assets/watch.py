@@ -10,7 +10,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import File, file_at, walk
 from mtk_assets.errors import InputError, MtkError, brief
-from mtk_assets.sources.listing import Kind, list_sources
+from mtk_assets.sources.listing import Modality, list_sources
 
 
 class Watch:
@@ -23,9 +23,9 @@ class Watch:
         """A file that is missing counts too: the run will say so, and its return is a change."""
         return self._settled([_file_or_gap(str(path)) for path in paths if path])
 
-    def sources(self, root: str, kind: Kind) -> str:
+    def sources(self, root: str, modality: Modality) -> str:
         try:
-            return self._settled([file for source in list_sources(root, kind) for file in source.files])
+            return self._settled([file for source in list_sources(root, modality) for file in source.files])
         except InputError:  # which the run will report
             return ""
 

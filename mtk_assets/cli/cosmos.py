@@ -1,29 +1,34 @@
 """mtk cosmos encode | decode | tokenize"""
 
 import argparse
+import logging
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
-from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, device_lock_for, tokenize
-from mtk_assets.core.files import is_url, read_text
+from mtk_assets.checkpoints.find import local_folder
+from mtk_assets.cli.decoding import table_rows, with_own_checkpoint
+from mtk_assets.cli.tokenize import add_model_flags, add_options, add_tokenize, device_lock_for
+from mtk_assets.core.files import read_text
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.settings import ConventionName
+from mtk_assets.models.cosmos.checkpoint import layout
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, Grid
+from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.pipeline.spec import TokenizerSpec
 
 if TYPE_CHECKING:
     import numpy as np
 
     from mtk_assets.api import Cosmos
 
+log = logging.getLogger(__name__)
+
 SQUARE_GRID = (2, 10, 10)
 
 
-def register(commands: Any) -> None:
-    actions = commands.add_parser("cosmos", help="video tokens").add_subparsers(metavar="ACTION", required=True)
-
+def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     encode = actions.add_parser("encode", help="print the ids of eight frames")
-    encode.add_argument("--frames", nargs="+", type=Path, required=True, metavar="F", help="eight pictures, in order")
+    encode.add_argument("--frames", nargs="+", type=Path, required=True, metavar="F", help="eight images, in order")
     encode.add_argument("--output", metavar="FILE", help="also write the ids here")
     encode.add_argument("--text", action="store_true", help="spell the ids as <cosmos_N>, not with commas")
     add_model_flags(encode, path="reference")
@@ -37,11 +42,9 @@ def register(commands: Any) -> None:
     add_model_flags(decode, path="reference")
     decode.set_defaults(run=_decode)
 
-    bulk = add_tokenize(actions, "videos and folders of frames")
+    add_options(encode, spec)
+    bulk = add_tokenize(actions, spec)
     bulk.add_argument("--max-pixels", type=int, metavar="N", help="reject a source with larger frames")
-    bulk.set_defaults(run=_tokenize)
-    for parser in (encode, bulk):
-        parser.add_argument("--convention", choices=get_args(ConventionName), help="default: square")
 
 
 def _model(args: argparse.Namespace) -> "Cosmos":
@@ -66,13 +69,23 @@ def _encode(args: argparse.Namespace) -> None:
 
 
 def _decode(args: argparse.Namespace) -> None:
+    import numpy as np
     from PIL import Image
     from tqdm import tqdm
 
     if args.output.exists() and any(args.output.iterdir()):
         raise InputError(args.output, "is not empty, and old frames would mix with the new. Choose a new folder.")
-    is_table = is_url(args.ids) or Path(args.ids).is_dir()
-    chunks = _from_table(args) if is_table else _from_text(args)
+    if found := table_rows(args, COSMOS):
+        if args.grid:
+            raise InputError(args.ids, "is a table, and knows its own grid. Leave --grid out.")
+        manifest, rows = found
+        chunks = [np.reshape(row["ids"], row["grid"]) for row in rows]
+        if _has_decoder_alone(args):
+            log.warning("The checkpoint has no encoder.jit, so nothing shows that it is the table's own.")
+        else:
+            args = with_own_checkpoint(args, COSMOS, manifest)
+    else:
+        chunks = _from_text(args)
     model, count = _model(args), 0
     for ids in tqdm(chunks, desc="decode", unit=" chunks", disable=None):
         with device_lock_for(args):
@@ -84,22 +97,9 @@ def _decode(args: argparse.Namespace) -> None:
     print(f"Saved {count} frames: {args.output}")
 
 
-def _from_table(args: argparse.Namespace) -> "list[np.ndarray]":
-    import numpy as np
-    import pyarrow.compute as pc
-
-    from mtk_assets.tables.table import Table
-
-    table = Table(args.ids)
-    manifest = table.manifest()
-    if manifest.recipe.name != "cosmos":
-        raise InputError(args.ids, f"is a {manifest.recipe.name} table, not a cosmos one.")
-    if args.source is None or args.grid:
-        raise InputError(args.ids, "is a table, so it takes --source, and knows its own grid.")
-    for part in table.parts(manifest):
-        if rows := part.filter(pc.field("source") == args.source).to_pylist():
-            return [np.reshape(row["ids"], row["grid"]) for row in rows]
-    raise InputError(args.ids, f"has no rows for {args.source!r}. Give the path as its `source` column has it.")
+def _has_decoder_alone(args: argparse.Namespace) -> bool:
+    folder = local_folder(args.checkpoint, layout("decoder")) if args.checkpoint else None
+    return bool(folder and (folder / "decoder.jit").exists() and not (folder / "encoder.jit").exists())
 
 
 def _from_text(args: argparse.Namespace) -> "list[np.ndarray]":
@@ -107,8 +107,6 @@ def _from_text(args: argparse.Namespace) -> "list[np.ndarray]":
 
     from mtk_assets.models.cosmos.text import from_text
 
-    if args.source:
-        raise InputError(args.ids, "is not a table, so --source does not apply.")
     grid, chunks = args.grid or SQUARE_GRID, []
     for ids in from_text(read_text(Path(args.ids)), args.ids):
         if not args.grid and len(ids) != math.prod(grid):
@@ -124,9 +122,3 @@ def _grid(text: str) -> Grid:
     if not (match := re.fullmatch(r"([1-9][0-9]*)[x,]([1-9][0-9]*)[x,]([1-9][0-9]*)", text.lower())):
         raise argparse.ArgumentTypeError("give steps, rows and columns, as in 2x16x28")
     return int(match[1]), int(match[2]), int(match[3])
-
-
-def _tokenize(args: argparse.Namespace) -> None:
-    from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
-
-    tokenize(args, "video", CosmosTokenizer)

@@ -57,7 +57,7 @@ def _preview(args: argparse.Namespace) -> None:
         raise InputError("--samples", "cannot be negative.")
     if args.dataset is None:
         config = config_or_demo()
-        args.dataset = config.training.out or f"{config.storage.root}/energon_dataset"
+        args.dataset = config.training.out or config.storage.location("energon_dataset")
     from mtk_assets.dataset.preview import preview
 
     with warnings.catch_warnings():

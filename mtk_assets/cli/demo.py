@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mtk_assets.cli.init import DAGSTER_YAML
-from mtk_assets.cli.status import TABLES, describe_table
+from mtk_assets.cli.status import describe_table
 from mtk_assets.config import Config, config_file, load_config
 from mtk_assets.demo.settings import DEMO, save_settings
 from mtk_assets.errors import MtkError
@@ -32,9 +32,8 @@ def _demo(args: argparse.Namespace) -> None:
     _materialize(config, home)
 
     print("Done. The tables are:")
-    for group, name in TABLES.items():
-        if getattr(config, group).sources:
-            print(f"\n{describe_table(f'{config.storage.root}/{name}')}")
+    for spec in config.tokenizers:
+        print(f"\n{describe_table(config.storage.location(spec.tokens_asset))}")
     for page in sorted(Path(config.storage.root).glob("*_parity_report/*.html")):
         print(f"\n{page.parent.name} passed: {page}")
     if config.engine.model:

@@ -10,13 +10,15 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import Config, load_config
 from mtk_assets.demo.settings import toml_line
 from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.models.registry import TOKENIZERS
 
 if TYPE_CHECKING:
     from mtk_assets.checkpoints.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
-GROUPS = ["video", "speech", "parity"]
+GROUPS = [*(spec.section for spec in TOKENIZERS), "parity"]
 
 
 def register(commands: Any) -> None:
@@ -28,19 +30,15 @@ def register(commands: Any) -> None:
 
 
 def groups_on(config: Config) -> list[str]:
-    switches = {"video": config.video.sources, "speech": config.speech.sources, "parity": config.parity.has_codec}
-    return [group for group, on in switches.items() if on]
+    return [spec.section for spec in config.tokenizers] + ["parity"] * config.parity.has_codec
 
 
-def finders(config: Config, hub: HubClient) -> dict[str, Callable[..., "Checkpoint"]]:
-    from mtk_assets.models.cosmos.checkpoint import find_cosmos
+def finders(config: Config, hub: HubClient) -> dict[str, Callable[[], "Checkpoint"]]:
     from mtk_assets.models.qwen3_codec.checkpoint import codec_checkpoint
-    from mtk_assets.models.whispervq.checkpoint import find_whispervq
 
     parity = config.parity
     return {
-        "video": partial(find_cosmos, config.video, hub),
-        "speech": partial(find_whispervq, config.speech, hub),
+        **{spec.section: partial(spec.find_checkpoint, config.section_of(spec), hub) for spec in TOKENIZERS},
         "parity": partial(codec_checkpoint, parity.checkpoint, parity.revision, hub, parity.digest),
     }
 
@@ -64,7 +62,7 @@ def _pins(config: Config, group: str, hub: HubClient) -> list[str]:
     if found.stand_in:
         return ["# stand-in weights, which each machine builds for itself: there is nothing to pin"]
     pins = {"checkpoint": getattr(config, group).checkpoint, "revision": found.commit, "digest": found.digest}
-    if group == "video":
+    if group == COSMOS.section:
         pins["decoder_digest"] = _decoder_digest(config, found, hub)
     return [toml_line(key, value) for key, value in pins.items() if value]
 

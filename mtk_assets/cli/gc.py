@@ -40,8 +40,7 @@ def _steps(args: argparse.Namespace, config: Config, older_than: float) -> Itera
     from mtk_assets.tables.gc import collect
     from mtk_assets.tables.table import Table
 
-    root = config.storage.root.rstrip("/")
-    exported = str(config.training.out or f"{root}/energon_dataset")
+    exported = str(config.training.out or config.storage.location("energon_dataset"))
     places = args.places or [exported, *made_tables(config)]
     links = {place: Path(place).expanduser().absolute() for place in [*places, exported]}
     links = {place: link for place, link in links.items() if link.is_symlink() and versions.all_versions(link)}
@@ -59,7 +58,8 @@ def _steps(args: argparse.Namespace, config: Config, older_than: float) -> Itera
         own = {version for location, version in pinned if location == versions.table_location(table.store)}
         yield from ((place, what) for what in collect(table, args.keep, older_than, own, args.dry_run))
     if not args.places:
-        yield from _remove("engines", unused_engines(str(config.engine.folder or root), older_than), args.dry_run)
+        engines = unused_engines(str(config.engine.folder or config.storage.root), older_than)
+        yield from _remove("engines", engines, args.dry_run)
 
 
 def _remove(place: str, paths: Iterable[Path], dry_run: bool) -> Iterator[tuple[object, str]]:

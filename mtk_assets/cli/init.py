@@ -9,14 +9,15 @@ from typing import Any
 from mtk_assets.config import Config
 from mtk_assets.core.settings import Section
 from mtk_assets.demo.settings import DEMO, toml_line
+from mtk_assets.models.registry import TOKENIZERS
 
 DEFINITIONS = "mtk_assets.definitions"
 DAGSTER_YAML = "telemetry:\n  enabled: false\n"
 
-HEADER = """\
+HEADER = f"""\
 # mtk's settings. Each "# key = value" shows a default, and a key with no value is unset.
 # Relative paths start from this folder, and a variable MTK_<SECTION>_<KEY> wins over this file.
-# To begin, set sources under [video] or [speech].
+# To begin, set sources under {" or ".join(f"[{spec.section}]" for spec in TOKENIZERS)}.
 """
 # The only lines in force. They give bs_opt something to measure, and cannot touch the user's media.
 TRIAL = {"engine.model": DEMO["engine"]["model"], "engine.video": DEMO["engine"]["video"]}

@@ -1,7 +1,9 @@
 """`mtk doctor --published`: try each published checkpoint on the sample media."""
 
 import time
-from typing import TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,63 +14,60 @@ from mtk_assets.config import Config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
-from mtk_assets.models.cosmos.checkpoint import find_cosmos
+from mtk_assets.models.cosmos.checkpoint import find_decoder
 from mtk_assets.models.cosmos.decoder import Decoder
-from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
-from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
-from mtk_assets.models.whispervq.settings import SpeechSettings
-from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
+from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.audio.align import snr_db
-from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.model import Tokenizer
+from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.samples import SAMPLES
 from mtk_assets.sources.listing import list_sources
 from mtk_assets.tables.agreement import Agreement
 
-Settings = TypeVar("Settings", VideoSettings, SpeechSettings, ParitySettings)
-
+SAMPLE_FOLDERS = {"video": SAMPLES / "video", "audio": SAMPLES / "speech"}
 PINS = {"revision", "digest", "decoder_digest"}
 CODEC_FRAMES = 90  # more than the attention window
 LEAST_DECODER_PSNR = 50  # dB between the two paths, which may round a pixel differently
 
 
 def try_published(config: Config, report: Report) -> None:
-    hub = config.hub
-    trials = [("Cosmos", "video", _cosmos), ("WhisperVQ", "speech", _whispervq), ("Qwen3-TTS", "parity", _codec)]
-    for title, group, trial in trials:
+    trials: list[tuple[str, str, Callable[[Config, HubClient, Report], None]]]
+    trials = [(spec.title, spec.section, partial(_tokenizer, spec)) for spec in TOKENIZERS]
+    for title, group, trial in [*trials, ("Qwen3-TTS", "parity", _codec)]:
         report.heading(title)
         with report.step(f"{group}.checkpoint"), device_lock(config.gpu.device):
-            trial(config, hub, report)
+            trial(config, config.hub, report)
 
 
-def _published(settings: Settings) -> Settings:
+def _published(settings: Any) -> Any:
     """A section's defaults, which name the published checkpoint, with any pins that the user has put on that one."""
     section = type(settings)
     is_published = settings.checkpoint == section.model_fields["checkpoint"].default
     return section(**settings.model_dump(include=PINS if is_published else set()))
 
 
-def _cosmos(config: Config, hub: HubClient, report: Report) -> None:
-    settings, gpu = _published(config.video), config.gpu
-    chunks, encoded = _both_paths(CosmosTokenizer(settings, gpu, hub), "video", report)
-    if not encoded:
-        return
+def _tokenizer(spec: TokenizerSpec, config: Config, hub: HubClient, report: Report) -> None:
+    model = spec.open(_published(config.section_of(spec)), config.gpu, hub)
+    inputs, encoded = _both_paths(model, report)
+    if encoded and spec is COSMOS:
+        _cosmos_decoder(model, hub, inputs[0], encoded[0].ids, report)
+
+
+def _cosmos_decoder(model: Model, hub: HubClient, chunk: np.ndarray, ids: np.ndarray, report: Report) -> None:
     with report.step("video.decoder"):
-        checkpoint, exact = find_cosmos(settings, hub, "decoder"), GpuSettings(device=gpu.device)
+        checkpoint, exact = find_decoder(model.settings, hub), GpuSettings(device=model.gpu.device)
         report.fact("video.decoder", _described(checkpoint))
-        frames = Decoder(checkpoint, exact, "reference").decode(encoded[0].ids)
-        psnr, flat = _psnr(chunks[0], frames[:CHUNK_FRAMES]), _psnr(chunks[0], chunks[0].mean((0, 1, 2)))
+        frames = Decoder(checkpoint, exact, "reference").decode(ids)
+        psnr, flat = _psnr(chunk, frames[:CHUNK_FRAMES]), _psnr(chunk, chunk.mean((0, 1, 2)))
         report.verdict("video.rebuilt", psnr > flat, f"PSNR {psnr:.1f} dB, where one flat colour gives {flat:.1f}")
         with report.step("video.fast_decoder"):
-            psnr = _psnr(frames, Decoder(checkpoint, exact, "fast").decode(encoded[0].ids))
+            psnr = _psnr(frames, Decoder(checkpoint, exact, "fast").decode(ids))
             report.verdict("video.fast_decoder", psnr >= LEAST_DECODER_PSNR, f"PSNR {psnr:.1f} dB between the paths")
-
-
-def _whispervq(config: Config, hub: HubClient, report: Report) -> None:
-    _both_paths(WhisperVQTokenizer(_published(config.speech), config.gpu, hub), "speech", report)
 
 
 def _codec(config: Config, hub: HubClient, report: Report) -> None:
@@ -85,24 +84,25 @@ def _codec(config: Config, hub: HubClient, report: Report) -> None:
         report.verdict("parity.decoder", snr >= settings.min_snr_db, text)
 
 
-def _both_paths(tokenizer: Tokenizer, group: str, report: Report) -> tuple[list[np.ndarray], list[Encoded]]:
+def _both_paths(model: Model, report: Report) -> tuple[list[Any], list[Encoded]]:
     """Returns the first item of each sample, and the reference path's results, if it ran."""
-    report.fact(f"{group}.checkpoint", _described(tokenizer.checkpoint))
-    clips = [list(tokenizer.items(source)) for source in list_sources(SAMPLES / group, tokenizer.kind)]
+    group, modality, verifier = model.spec.section, model.spec.modality, Verifier(model)
+    report.fact(f"{group}.checkpoint", _described(model.checkpoint))
+    clips = [list(model.items(source)) for source in list_sources(SAMPLE_FOLDERS[modality], modality)]
     batch, expected = [items[0].data for items in clips], []
     with report.step(f"{group}.reference"):
         began = time.perf_counter()
-        expected = [tokenizer.encode([data], on_reference=True)[0] for data in batch]
+        expected = [verifier.expected(data) for data in batch]
         ids = np.concatenate([result.ids.ravel() for result in expected])
         text = f"{ids.size} ids, {len(set(ids))} distinct, in {time.perf_counter() - began:.1f} s with loading"
         report.verdict(f"{group}.reference", len(set(ids)) > 1, text)
     with report.step(f"{group}.fast"):
-        actual = tokenizer.encode(batch)
+        actual = model.encoder().encode(batch)
         if not expected:
             raise Mismatch("it ran, but there is no reference to compare it with.")
-        found = sum(map(tokenizer.compare, expected, actual), Agreement())
-        fault = tokenizer.gate.fault(found)
-        text = f"{tokenizer.gpu.precision}: {found}, latents within {found.latent_error:.1e}"
+        found = sum(map(verifier.compare, expected, actual), Agreement())
+        fault = model.gate.fault(found)
+        text = f"{model.gpu.precision}: {found}, latents within {found.latent_error:.1e}"
         report.verdict(f"{group}.fast", not fault, f"{text}: {fault}" if fault else text)
     return batch, expected
 

@@ -6,8 +6,8 @@ from typing import Any
 from mtk_assets.config import Config, config_file
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import CheckFailed, InputError
+from mtk_assets.models.registry import TOKENIZERS
 
-TABLES = {"video": "cosmos_tokens", "speech": "whispervq_tokens"}
 SHOWN_REJECTS = 5
 
 
@@ -30,7 +30,7 @@ def _status(args: argparse.Namespace) -> None:
 def made_tables(config: Config) -> list[str]:
     from mtk_assets.tables.table import Table
 
-    locations = (f"{config.storage.root.rstrip('/')}/{name}" for name in ["frame_sets", *TABLES.values()])
+    locations = map(config.storage.location, ["frame_sets", *(spec.tokens_asset for spec in TOKENIZERS)])
     return [location for location in locations if Table(location).versions()]
 
 
@@ -38,9 +38,9 @@ def _describe_project(config: Config) -> None:
     from mtk_assets.tables.table import Table
 
     print(f"Settings: {config_file() or 'the demo, since there is no mtk.toml'}")
-    for group, name in TABLES.items():
-        location = f"{config.storage.root.rstrip('/')}/{name}"
-        if getattr(config, group).sources is None:
+    for spec in TOKENIZERS:
+        group, name, location = spec.section, spec.tokens_asset, config.storage.location(spec.tokens_asset)
+        if spec not in config.tokenizers:
             print(f"\nThe {group} group is off. To turn it on, set sources under [{group}].")
         elif not Table(location).versions():
             print(f"\n{location}\n  not made yet: dagster asset materialize --select {name}")

@@ -5,22 +5,21 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from mtk_assets.cli.tokenizers import add_model_flags, add_tokenize, build, device_lock_for, settings_for, tokenize
+from mtk_assets.cli.tokenize import add_model_flags, add_tokenize, settings_for
 from mtk_assets.errors import CheckFailed, Mismatch
+from mtk_assets.models.whispervq.spec import WHISPERVQ
+from mtk_assets.pipeline.spec import TokenizerSpec
 
 log = logging.getLogger(__name__)
 
 
-def register(commands: Any) -> None:
-    actions = commands.add_parser("whispervq", help="speech tokens").add_subparsers(metavar="ACTION", required=True)
-
+def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     ids = actions.add_parser("ids", help='print {"count": N, "ids": [...]} for one recording')
-    ids.add_argument("--audio", type=Path, required=True, metavar="F", help="an audio file, or a video with sound")
+    ids.add_argument("--audio", type=Path, required=True, metavar="F", help="an audio file, or a video with audio")
     add_model_flags(ids, "--model-dir", path="reference")
     ids.set_defaults(run=_ids)
 
-    bulk = add_tokenize(actions, "recordings and sound tracks", "--model-dir")
-    bulk.set_defaults(run=_tokenize)
+    bulk = add_tokenize(actions, spec, "--model-dir")
     for parser in (ids, bulk):
         parser.add_argument("--reference-dir", metavar="D", help="a GLM-TTS checkout, to run and compare with")
         parser.add_argument("--reference-python", metavar="P", type=_program, help="the Python that runs the checkout")
@@ -36,21 +35,23 @@ def _ids(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from mtk_assets.media.audio import read_audio
+    from mtk_assets.models.whispervq.config import SAMPLE_RATE
     from mtk_assets.models.whispervq.reference_ids import ids_json
-    from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer, window_items
-    from mtk_assets.models.whispervq.upstream import Upstream
+    from mtk_assets.pipeline.audio import window_items
+    from mtk_assets.pipeline.executors import LocalExecutor
 
-    limits = settings_for(args, "speech").speech.limits
-    windows = [item.data for item in window_items(read_audio(args.audio, limits))]
-    tokenizer = build(args, "speech", WhisperVQTokenizer)
-    with device_lock_for(args):
-        ids = [tokenizer.encode([part])[0].ids for part in tqdm(windows, unit=" windows", disable=None, leave=False)]
+    config = settings_for(args, "speech")
+    windows = [item.data for item in window_items(read_audio(args.audio, config.speech.limits), SAMPLE_RATE)]
+    model, executor = config.open_model(WHISPERVQ), LocalExecutor(hub=config.hub)
+    with executor.lock(config.gpu.device):
+        encoder = model.encoder()
+        ids = [encoder.encode([part])[0].ids for part in tqdm(windows, unit=" windows", disable=None, leave=False)]
     if len(ids) > 1:
         log.info("%s: %d windows of 30 s are joined. The first gave %d ids.", args.audio, len(ids), len(ids[0]))
 
-    if isinstance(upstream := tokenizer.witness, Upstream):
+    if upstream := model.upstream_check(executor):
         try:
-            with device_lock_for(args):
+            with executor.lock(config.gpu.device):
                 agreement = upstream.compare([(str(args.audio), *pair) for pair in zip(windows, ids, strict=True)])
             log.info("Against %s: %s.", upstream.folder, agreement)
         except Mismatch:
@@ -58,9 +59,3 @@ def _ids(args: argparse.Namespace) -> None:
         except CheckFailed as error:  # callers of the original script had to pass a checkout, working or not
             log.warning("The ids were not compared. %s", error)
     print(ids_json(value for window in ids for value in window))
-
-
-def _tokenize(args: argparse.Namespace) -> None:
-    from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
-
-    tokenize(args, "speech", WhisperVQTokenizer)

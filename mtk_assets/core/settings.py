@@ -64,11 +64,14 @@ class Section(BaseModel):
 class StorageSettings(Section):
     root: Location = Field(default="mtk-data", description="Where assets are written: a folder or an fsspec URL.")
 
+    def location(self, asset: str) -> str:
+        return f"{self.root.rstrip('/')}/{asset}"
+
 
 class GpuSettings(Section):
     device: str = Field(default="auto", description='"auto", "cpu", "cuda", "cuda:N", or a list: "cuda:0,cuda:2".')
     precision: Precision = Field(default="fp32", description="fp16 and bf16 change some ids.")
-    batch_size: CountOrAuto = Field(default=None, description='Video chunks, or 30 s loads of speech, or "auto".')
+    batch_size: CountOrAuto = Field(default=None, description='Video chunks, or 30 s loads of audio, or "auto".')
     decoders: CountOrAuto = Field(default=None, description='Processes that decode for each worker, or "auto".')
     ray_address: str | None = Field(default=None, description='Tokenize on this Ray cluster: "auto" or "HOST:PORT".')
 

@@ -1,1 +1,1 @@
-"""What every tokenizer shares: the loop that encodes sources, its check, and the workers that run it."""
+"""What every tokenizer shares: its spec, its model's interface, the loop, the verifier and the executors."""

@@ -1,22 +1,32 @@
-"""The tokenizing loop: decode ahead, batch, encode and check."""
+"""The tokenizing loop: decode ahead, batch, encode and verify."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from mtk_assets.core.devices import describe_device
+from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import OutOfMemory
 from mtk_assets.pipeline.batch_size import BatchSize
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.model import Item, Tokenizer
+from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
 from mtk_assets.pipeline.prefetch import prefetch
 from mtk_assets.pipeline.progress import Progress
-from mtk_assets.pipeline.verifier import Check
+from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import Source
+from mtk_assets.tables.cache import Cache, Rows, ShardWriter
 from mtk_assets.tables.format import Outcome
-from mtk_assets.tables.producer import Rows, reading
+from mtk_assets.tables.producer import reading
+
+MOST_DECODERS = 16
+
+
+def decoders_for(gpu: GpuSettings, device: str, cpus: int) -> int:
+    """A CPU needs its cores for the model, and a GPU needs them for decoding."""
+    return gpu.decoders or (1 if device == "cpu" else max(1, min(cpus - 1, MOST_DECODERS)))
 
 
 @dataclass
@@ -39,17 +49,29 @@ Decoded = Generator[tuple[_Work, Item | None], None, None]  # each source's item
 
 
 class Loop:
-    """One worker's part in a run, which may come in several lots of sources."""
+    """One worker's part in a run, which may come as several tasks. The model's weights live as long as it does."""
 
-    def __init__(self, tokenizer: Tokenizer, decoders: int) -> None:
-        self.tokenizer, self.decoders = tokenizer, decoders
-        key = [describe_device(tokenizer.device), tokenizer.recipe.digest]
+    def __init__(self, model: Model, cache: Cache, run: str, cpus: int) -> None:
+        from mtk_assets.core.devices import describe_device  # imports torch
+
+        self.model, self.decoders = model, decoders_for(model.gpu, model.device.type, cpus)
+        key = [describe_device(model.device), model.recipe.digest]
         # The reference path takes one item at a time anyway.
-        given = tokenizer.gpu.batch_size or (1 if tokenizer.settings.path == "reference" else None)
-        self.batch_size, self.check = BatchSize(given, tokenizer.device.type, key), Check(tokenizer)
+        given = model.gpu.batch_size or (1 if model.settings.path == "reference" else None)
+        self.batch_size = BatchSize(given, model.device.type, key)
+        self.verifier = verifier = Verifier(model)
+        self.writer = ShardWriter(cache, run, lambda: verifier.agreement)
         self.wait_seconds = 0.0  # for which the model had nothing to do
 
-    def run(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
+    @cached_property
+    def encoder(self) -> LoadedEncoder:
+        return self.model.encoder()
+
+    def run(self, sources: list[Source], progress: Progress | None = None) -> int:
+        """Put each source's outcome in the cache. Returns the number of rows."""
+        return self.writer.write(self._outcomes(sources, progress))
+
+    def _outcomes(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
         waiting = deque(sources)
         decoded = prefetch(*(self._decode(waiting) for _ in range(min(self.decoders, len(sources)))))
         with closing(prefetch(self._batches(decoded))) as batches:
@@ -68,7 +90,7 @@ class Loop:
         while source := _take(waiting):
             work = _Work(source, Outcome(source.digest))
             with reading(source, work.outcome):
-                for item in self.tokenizer.items(source):
+                for item in self.model.items(source):
                     work.outcome.notes += [note for note in item.notes if note not in work.outcome.notes]
                     yield work, item
             yield work, None
@@ -91,17 +113,17 @@ class Loop:
     def _encode(self, batch: _Batch) -> None:
         items, began = [item for _, item in batch.items], time.perf_counter()
         results = self._encode_what_fits(items)
-        data = [item.data for item in items]
         if not batch.last:
-            self.batch_size.record(batch.size, sum(array.size for array in data) / (time.perf_counter() - began))
-        self.check.consider([work.source.name for work, _ in batch.items], data, results, batch.last)
+            size = sum(math.prod(item.data.shape) for item in items)
+            self.batch_size.record(batch.size, size / (time.perf_counter() - began))
+        self.verifier.consider([work.source.name for work, _ in batch.items], items, results, batch.last)
         for (work, item), result in zip(batch.items, results, strict=True):
             # A copy: small tensors that live long keep the freed memory around them from being used again.
-            work.rows.append({**item.columns, "ids": result.ids.flatten()})
+            work.rows.append({**item.columns, "ids": result.ids.flatten(), "grid": result.ids.shape})
 
     def _encode_what_fits(self, items: list[Item]) -> list[Encoded]:
         try:
-            return self.tokenizer.encode([item.data for item in items])
+            return self.encoder.encode([item.data for item in items])
         except OutOfMemory:
             if len(items) == 1:
                 raise

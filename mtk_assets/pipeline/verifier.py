@@ -1,64 +1,98 @@
 """Compare a sample of a run's real batches with the reference path."""
 
+import math
 import time
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from mtk_assets.errors import WORKAROUND, Mismatch
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.model import Tokenizer
+from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
+from mtk_assets.tables.agreement import Agreement
 
 EARLY_ITEMS, EARLY_SECONDS = 3, 6  # whichever comes first: on a small CPU, one long item can take longer
 TIME_SHARE = 0.02  # of the run, up to which further batches are sampled
 
 
-class Check:
-    """Takes the first items of a run, its first batch of mixed shapes, its last batch, and more as time allows."""
+class Verifier:
+    """Owns the reference encoder, and the agreement with it that one run has shown."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, model: Model) -> None:
+        self.model, self.agreement = model, Agreement()
         self.began = time.perf_counter()
         self.seconds = 0.0  # spent on the reference path, loading it included
-        self.comparing = self.dearest = 0.0  # without loading it: in all, and for one item
-        self.seen_mixed = False
-        self.turn = 0
+        self._comparing = self._slowest = 0.0  # without loading it: in all, and for one item
+        self._batches, self._seen_mixed = 0, False
+        self._seen_traits: set[str] = set()
 
-    def consider(self, names: list[str], batch: list[np.ndarray], results: list[Encoded], last: bool) -> None:
-        if self.tokenizer.is_reference:
+    @cached_property
+    def reference(self) -> LoadedEncoder:
+        return self.model.reference()
+
+    def expected(self, data: Any) -> Encoded:
+        return self.reference.encode([data])[0]
+
+    def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
+        """In the shape of the expected ids."""
+        return self.reference.network.distances(expected, ids.reshape(expected.ids.shape))
+
+    def compare(self, expected: Encoded, actual: Encoded) -> Agreement:
+        if (expected.ids.shape, expected.latents.shape) != (actual.ids.shape, actual.latents.shape):
+            return Agreement(items=1, ids=expected.ids.size, distance=np.inf)
+        return Agreement(
+            items=1,
+            ids=expected.ids.size,
+            equal=int((expected.ids == actual.ids).sum()),
+            distance=float(self.distances(expected, actual.ids).max()),
+            latent_error=self.model.latent_error(expected.latents, actual.latents),
+        )
+
+    def consider(self, names: list[str], items: list[Item], results: list[Encoded], last: bool) -> None:
+        """Raises Mismatch if a sampled item fails the model's gate.
+
+        It samples a run's first items, the first with each trait, the first batch of mixed shapes, the last batch,
+        and more as time allows.
+        """
+        if self.model.is_reference:
             return
-        by_size = sorted(range(len(batch)), key=lambda i: batch[i].size)
-        first_mixed = not self.seen_mixed and len({data.shape for data in batch}) > 1
-        self.seen_mixed |= first_mixed
-        self.turn += 1
-        # Padding faults show in the shortest item, and position faults in the longest.
-        if self._is_early() or first_mixed:
-            chosen = list(dict.fromkeys([by_size[0], by_size[-1], by_size[len(batch) // 2]]))
-        elif last or self.comparing + self.dearest < TIME_SHARE * (time.perf_counter() - self.began):
-            chosen = [by_size[self.turn % len(batch)]]
-        else:
-            return
-        for i in chosen:
-            self._compare(names[i], batch[i], results[i])
-            if self.comparing >= EARLY_SECONDS:
+        by_size = sorted(range(len(items)), key=lambda i: math.prod(items[i].data.shape))
+        done = set()
+        for i in self._sample(items, by_size, last):
+            self._verify(names[i], items[i], results[i])
+            done.add(i)
+            if self._comparing >= EARLY_SECONDS:
                 break
+        for i in reversed(by_size):
+            if i not in done and items[i].traits - self._seen_traits:
+                self._verify(names[i], items[i], results[i])
 
-    def _is_early(self) -> bool:
-        return self.tokenizer.agreement.items < EARLY_ITEMS and self.comparing < EARLY_SECONDS
+    def _sample(self, items: list[Item], by_size: list[int], last: bool) -> list[int]:
+        first_mixed = not self._seen_mixed and len({item.data.shape for item in items}) > 1
+        self._seen_mixed |= first_mixed
+        self._batches += 1
+        # Padding faults show in the shortest item, and position faults in the longest.
+        if first_mixed or (self.agreement.items < EARLY_ITEMS and self._comparing < EARLY_SECONDS):
+            return list(dict.fromkeys([by_size[0], by_size[-1], by_size[len(items) // 2]]))
+        if last or self._comparing + self._slowest < TIME_SHARE * (time.perf_counter() - self.began):
+            return [by_size[self._batches % len(items)]]
+        return []
 
-    def _compare(self, name: str, data: np.ndarray, result: Encoded) -> None:
-        tokenizer, began = self.tokenizer, time.perf_counter()
-        path, precision = tokenizer.settings.path, tokenizer.gpu.precision
-        _ = tokenizer.reference
+    def _verify(self, name: str, item: Item, result: Encoded) -> None:
+        began = time.perf_counter()
+        _ = self.reference
         loaded = time.perf_counter()
-        (expected,) = tokenizer.encode([data], on_reference=True)
-        tokenizer.agreement += tokenizer.compare(expected, result)
-        if fault := tokenizer.gate.fault(tokenizer.agreement):
+        self.agreement += self.compare(self.expected(item.data), result)
+        self._seen_traits |= item.traits
+        if fault := self.model.gate.fault(self.agreement):
+            path, precision = self.model.settings.path, self.model.gpu.precision
             advice = [WORKAROUND] if path == "fast" else []
             advice += ["fp32 is exact."] if precision != "fp32" else []
             raise Mismatch(
                 f"{name}: the {path} path in {precision} does not match the reference: {fault}, "
-                f"with {tokenizer.agreement}. Nothing was published. {' '.join(advice)}"
+                f"with {self.agreement}. Nothing was published. {' '.join(advice)}"
             )
         ended = time.perf_counter()
         self.seconds += ended - began
-        self.comparing, self.dearest = self.comparing + ended - loaded, max(self.dearest, ended - loaded)
+        self._comparing, self._slowest = self._comparing + ended - loaded, max(self._slowest, ended - loaded)

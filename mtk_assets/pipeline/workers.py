@@ -1,33 +1,31 @@
-"""Share sources among workers that each hold the model. Paths go out, shards go to the cache, and nobody commits."""
+"""Divide sources among workers that each hold the model. Paths go out, shards go to the cache, and nobody commits."""
 
 import logging
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.child import Child
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.store import Store
 from mtk_assets.errors import MtkError, OutOfMemory, brief, from_os_error
+from mtk_assets.pipeline.loop import Loop, decoders_for
+from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.settings import TokenizerSettings
+from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.sources.listing import Source
-from mtk_assets.tables.cache import Cache, ShardWriter
+from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.heartbeat import is_running
-
-if TYPE_CHECKING:
-    from mtk_assets.pipeline.model import Tokenizer
 
 log = logging.getLogger(__name__)
 
-LOTS_EACH, LARGEST_LOT = 8, 2000  # small lots end together, and large ones keep the pipeline full
-MOST_DECODERS = 16
-MOST_LOSSES = 3  # of one lot, or of one place's workers while they start
+TASKS_EACH, LARGEST_TASK = 8, 2000  # small tasks end together, and large ones keep the pipeline full
+MOST_LOSSES = 3  # of one task, or of one slot's workers while they start
 
 
 class Worker(Protocol):
@@ -37,12 +35,12 @@ class Worker(Protocol):
     def stop(self) -> None: ...
 
 
-Place = tuple[str, int, Callable[[], Worker]]  # a device, the CPUs that go with it, and a way to start its worker
+class Slot(NamedTuple):
+    """Room for one worker."""
 
-
-class Cluster(Protocol):
-    def places(self, device: str) -> AbstractContextManager[Sequence[Place]]:
-        """Raises OSError if the cluster cannot be used."""
+    device: str
+    cpus: int
+    start: Callable[[], Worker]
 
 
 class LocalWorker:
@@ -63,9 +61,9 @@ def _yield_result(function: Callable[..., Any], *args: Any) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs to make the driver's tokenizer for itself."""
+    """All that a worker needs to make the driver's model for itself."""
 
-    kind: type["Tokenizer"]
+    spec: TokenizerSpec
     settings: TokenizerSettings
     gpu: GpuSettings
     hub: HubClient
@@ -75,101 +73,94 @@ class Job:
     run: str
 
 
-def decoders_for(gpu: GpuSettings, device: str, cpus: int) -> int:
-    """A CPU needs its cores for the model, and a GPU needs them for decoding."""
-    return gpu.decoders or (1 if device == "cpu" else max(1, min(cpus - 1, MOST_DECODERS)))
-
-
-def share_out(tokenizer: "Tokenizer", cache: Cache, run: str, sources: list[Source], places: Sequence[Place]) -> None:
-    """A lost worker's lot goes to another, and a new worker is started in its place."""
-    each = math.ceil(len(sources) / len(places))
-    decoders = max(decoders_for(tokenizer.gpu, device, cpus) for device, cpus, _ in places)  # each needs a source
-    size = min(max(math.ceil(each / LOTS_EACH), decoders), each, LARGEST_LOT)
-    lots = deque(sources[start : start + size] for start in range(0, len(sources), size))
+def dispatch(
+    model: Model, hub: HubClient, cache: Cache, run: str, sources: list[Source], slots: Sequence[Slot]
+) -> None:
+    """A lost worker's task goes to another, and a new worker is started in its slot."""
+    each = math.ceil(len(sources) / len(slots))
+    decoders = max(decoders_for(model.gpu, device, cpus) for device, cpus, _ in slots)  # each needs a source
+    size = min(max(math.ceil(each / TASKS_EACH), decoders), each, LARGEST_TASK)
+    tasks = deque(sources[start : start + size] for start in range(0, len(sources), size))
     workers: dict[int, Worker] = {}
     busy: dict[Future, tuple[int, list[Source]]] = {}
     idle: list[int] = []
     losses: Counter[str | int] = Counter()
-    progress = Progress(tokenizer.name, sources)
+    progress = Progress(model.spec.name, sources)
 
-    def send(number: int, lot: list[Source]) -> None:
-        device, cpus, start = places[number]
+    def send(number: int, task: list[Source]) -> None:
+        device, cpus, start = slots[number]
         if number not in workers:
             workers[number] = start()
-        gpu = tokenizer.gpu.model_copy(update={"device": device, "ray_address": None})
+        gpu = model.gpu.model_copy(update={"device": device, "ray_address": None})
         table = cache.store.where("").rstrip("/")
-        same = tokenizer.recipe.digest, cache.decoder
-        job = Job(type(tokenizer), tokenizer.settings, gpu, tokenizer.hub, *same, table, run)
-        busy[workers[number].submit(_work, job, cpus, lot)] = number, lot
+        same = model.recipe.digest, cache.decoder
+        job = Job(model.spec, model.settings, gpu, hub, *same, table, run)
+        busy[workers[number].submit(_work, job, cpus, task)] = number, task
 
-    def recover(number: int, lot: list[Source], error: BaseException) -> None:
+    def recover(number: int, task: list[Source], error: BaseException) -> None:
         workers.pop(number).stop()
-        losses[key := lot[0].name if lot else number] += not isinstance(error, OutOfMemory)
-        doing = f"encoding {len(lot)} sources from {key} on" if lot else "starting"
+        losses[key := task[0].name if task else number] += not isinstance(error, OutOfMemory)
+        doing = f"encoding {len(task)} sources from {key} on" if task else "starting"
         if isinstance(error, OutOfMemory) and not workers:  # else another program may be using that one device
             raise error
-        if losses[key] == MOST_LOSSES and (lot or not workers):
+        if losses[key] == MOST_LOSSES and (task or not workers):
             cause = f"{MOST_LOSSES} workers were lost while {doing}: {brief(error)}. Finished shards are kept."
             raise MtkError(f"{cache.store.location}: {cause}")
-        log.warning("A worker on %s was lost while %s: %s.", places[number][0], doing, brief(error))
+        log.warning("A worker on %s was lost while %s: %s.", slots[number].device, doing, brief(error))
         cache.refresh()
-        progress.advance([source for source in lot if source.digest in cache.outcomes], 0)
-        if rest := [source for source in lot if source.digest not in cache.outcomes]:
-            lots.appendleft(rest)
+        progress.advance([source for source in task if source.digest in cache.outcomes], 0)
+        if rest := [source for source in task if source.digest not in cache.outcomes]:
+            tasks.appendleft(rest)
         if losses[number] < MOST_LOSSES and not isinstance(error, OutOfMemory):
             send(number, [])
-        while idle:  # they may have gone with the same node, which must not count against the next lot
+        while idle:  # they may have gone with the same node, which must not count against the next task
             send(idle.pop(), [])
 
-    log.info("Starting %d workers.", min(len(places), len(lots)))
+    log.info("Starting %d workers.", min(len(slots), len(tasks)))
     try:
-        for number in range(min(len(places), len(lots))):
-            send(number, [])  # one that waits for its device must hold no lot
-        while lots or any(lot for _, lot in busy.values()):
+        for number in range(min(len(slots), len(tasks))):
+            send(number, [])  # one that waits for its device must hold no task
+        while tasks or any(task for _, task in busy.values()):
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
-                number, lot = busy.pop(future)
+                number, task = busy.pop(future)
                 result = future.exception() or future.result()
                 if isinstance(result, int):
                     idle.append(number)
-                    progress.advance(lot, result)
+                    progress.advance(task, result)
                 elif future.exception() or isinstance(result, OutOfMemory):
-                    recover(number, lot, result)
+                    recover(number, task, result)
                 else:
                     raise result
-            while idle and lots:
-                send(idle.pop(), lots.popleft())
+            while idle and tasks:
+                send(idle.pop(), tasks.popleft())
     finally:
         progress.close()
         for worker in workers.values():
             worker.stop()
 
 
-_started: "dict[str, tuple[Tokenizer, ShardWriter]]" = {}  # in a worker, by run
+_loops: dict[str, Loop] = {}  # in a worker, by run
 
 
-def _work(job: Job, cpus: int, lot: list[Source]) -> int | MtkError:
+def _work(job: Job, cpus: int, task: list[Source]) -> int | MtkError:
     """Returns the rows that it wrote. A failure is returned too, so that only a lost worker raises."""
     try:
-        if job.run not in _started:
-            _started[job.run] = _start(job, cpus)
-        tokenizer, writer = _started[job.run]
-        before = writer.rows
-        tokenizer.write(writer, lot)
+        if job.run not in _loops:
+            _loops[job.run] = _start(job, cpus)
+        return _loops[job.run].run(task)
     except (MtkError, OSError) as error:
         return error if isinstance(error, MtkError) else from_os_error(error)
-    return writer.rows - before
 
 
-def _start(job: Job, cpus: int) -> tuple["Tokenizer", ShardWriter]:
+def _start(job: Job, cpus: int) -> Loop:
     if not is_running(store := Store(job.table), job.run):
         raise MtkError(f"{job.table}: a worker does not see this run's table. Put it on storage that all nodes share.")
-    tokenizer = job.kind(job.settings, job.gpu, job.hub)
-    if tokenizer.recipe.digest != job.recipe:
+    model = job.spec.open(job.settings, job.gpu, job.hub)
+    if model.recipe.digest != job.recipe:
         raise MtkError(
-            f"{tokenizer.weights}: a worker on {job.gpu.device} has another recipe than the driver. "
+            f"{model.checkpoint.label}: a worker on {job.gpu.device} has another recipe than the driver. "
             "Give every node the same checkpoint and the same release of mtk, and in 16 bits name the device."
         )
-    if (cache := tokenizer.cache(store)).decoder != job.decoder:
+    if (cache := Cache(store, model.recipe, model.columns, model.settings.limits)).decoder != job.decoder:
         raise MtkError(f"A worker decodes with {cache.decoder}, and the driver with {job.decoder}. Install the same.")
-    tokenizer.begin(cpus)
-    return tokenizer, ShardWriter(cache, job.run)
+    return Loop(model, cache, job.run, cpus)

@@ -24,7 +24,7 @@ AUDIO = frozenset(
 IMAGES = frozenset(".bmp .jpeg .jpg .png .tif .tiff .webp".split())
 KNOWN = VIDEO | AUDIO | IMAGES | {".csv", ".json", ".jsonl", ".md", ".txt"}  # the last are plainly not media
 
-Kind = Literal["video", "audio"]
+Modality = Literal["video", "audio"]
 
 
 @dataclass(slots=True)
@@ -56,13 +56,13 @@ class Source:
             file.require_unchanged()
 
 
-def list_sources(root: str | Path, kind: Kind, others: Counter[str] | None = None) -> list[Source]:
+def list_sources(root: str | Path, modality: Modality, others: Counter[str] | None = None) -> list[Source]:
     """Every source of a kind under `root`, by name. Audio includes video files, for their sound tracks.
 
     `others` counts the files that are no kind of media, by suffix.
     """
     require_folder(root)
-    suffixes, top = VIDEO if kind == "video" else VIDEO | AUDIO, absolute(root)
+    suffixes, top = VIDEO if modality == "video" else VIDEO | AUDIO, absolute(root)
     sources = []
     for folder, files in walk(root):
         name, location = (_text(folder), f"{top}/{folder}") if folder else (".", top)
@@ -77,20 +77,20 @@ def list_sources(root: str | Path, kind: Kind, others: Counter[str] | None = Non
                 sources.append(Source(prefix + _text(file.name), file.location, (file,)))
             elif others is not None and suffix not in KNOWN:
                 others[suffix] += 1
-        if kind == "video" and (frames := _frames(files)):
+        if modality == "video" and (frames := _frames(files)):
             sources.append(_clip(name, location, frames))
     return sorted(sources, key=lambda source: source.name)
 
 
-def require_sources(root: str | Path, kind: Kind) -> list[Source]:
+def require_sources(root: str | Path, modality: Modality) -> list[Source]:
     others: Counter[str] = Counter()
-    if sources := list_sources(root, kind, others):
+    if sources := list_sources(root, modality, others):
         if others:
             counts = ", ".join(f"{count} {suffix or 'with no suffix'}" for suffix, count in others.most_common(8))
             log.info("%s: not read as media: %s.", root, counts)
         return sources
-    wanted = "video files or folders of frames" if kind == "video" else "audio or video files"
-    suffixes = VIDEO | (IMAGES if kind == "video" else AUDIO)
+    wanted = "video files or folders of frames" if modality == "video" else "audio or video files"
+    suffixes = VIDEO | (IMAGES if modality == "video" else AUDIO)
     raise InputError(root, f"holds no {wanted}. Give a folder with any of: {' '.join(sorted(suffixes))}")
 
 

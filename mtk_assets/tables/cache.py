@@ -8,13 +8,15 @@ import contextlib
 import json
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
 from pydantic import BaseModel
 
 from mtk_assets.core.store import Store
+from mtk_assets.media.limits import Limits
+from mtk_assets.media.versions import decoder_version
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.format import DIGEST, FORMAT_VERSION, Outcome, Recipe, Stored, from_parquet, to_parquet
 
@@ -23,6 +25,8 @@ SHARD_SECONDS = 60
 SHARD_IDS = 8_000_000
 
 DAMAGED = "cache/damaged.json"  # the files that the last verification found damaged
+
+Rows = list[dict[str, Any]]
 
 
 class CommitConflict(Exception):
@@ -84,8 +88,8 @@ def latest_agreements(shards: Iterable[ShardMetadata]) -> dict[str, Agreement]:
 class Cache:
     """One recipe's shards."""
 
-    def __init__(self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], decoder: str) -> None:
-        self.store, self.folder, self.decoder = store, f"cache/{recipe.digest}", decoder
+    def __init__(self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], limits: Limits) -> None:
+        self.store, self.folder, self.decoder = store, f"cache/{recipe.digest}", decoder_version(limits)
         self.schema = pa.schema([DIGEST, *columns])
         self.shards: dict[str, ShardMetadata] = {}  # by shard
         self.outcomes: dict[str, Outcome] = {}
@@ -131,25 +135,37 @@ class Cache:
 
 
 class ShardWriter:
-    """One worker's part in a run."""
+    """One worker's part in a run. Each shard records the `agreement` that the worker's checks have found so far."""
 
-    def __init__(self, cache: Cache, run: str) -> None:
-        self.cache, self.name = cache, f"{run}-{uuid.uuid4().hex[:8]}"
-        self.shards = self.rows = 0
+    def __init__(self, cache: Cache, run: str, agreement: Callable[[], Agreement] = Agreement) -> None:
+        self.cache, self.name, self.agreement = cache, f"{run}-{uuid.uuid4().hex[:8]}", agreement
+        self.shards = 0
         self._open: list[tuple[Outcome, pa.Table]] = []
         self._open_ids, self._opened = 0, time.monotonic()
 
-    def add(self, outcome: Outcome, rows: list[dict[str, Any]], agreement: Agreement) -> None:
+    def write(self, results: Iterable[tuple[Outcome, Rows]]) -> int:
+        """Returns the number of rows. Ctrl-C keeps the sources that were finished."""
+        count = 0
+        try:
+            for outcome, rows in results:
+                self._add(outcome, rows)
+                count += outcome.rows
+        except KeyboardInterrupt:
+            self._close_shard()
+            raise
+        self._close_shard()
+        return count
+
+    def _add(self, outcome: Outcome, rows: Rows) -> None:
         rows = rows if outcome.status == "ok" else []
         outcome.rows, outcome.ids = len(rows), sum(len(row.get("ids", ())) for row in rows)
         stamped = [{"digest": outcome.digest, "index": index, **row} for index, row in enumerate(rows)]
         self._open.append((outcome, pa.Table.from_pylist(stamped, self.cache.schema)))
         self._open_ids += outcome.ids
-        self.rows += outcome.rows
         if self._open_ids >= SHARD_IDS or time.monotonic() - self._opened >= SHARD_SECONDS:
-            self.close_shard(agreement)
+            self._close_shard()
 
-    def close_shard(self, agreement: Agreement) -> None:
+    def _close_shard(self) -> None:
         if self._open:
             outcomes, tables = zip(*self._open, strict=True)
             write_shard(
@@ -158,7 +174,7 @@ class ShardWriter:
                 pa.concat_tables(tables),
                 created=time.time(),
                 decoder=self.cache.decoder,
-                agreements={self.name: agreement},
+                agreements={self.name: self.agreement()},
                 outcomes=outcomes,
             )
             self.shards += 1

@@ -32,6 +32,11 @@ class Recipe(BaseModel, frozen=True):
     device: str | None = None
 
     @property
+    def codebooks(self) -> int:
+        """The ids in a frame. A row holds them frame after frame."""
+        return int(self.preprocessing.get("codebooks", 1))
+
+    @property
     def digest(self) -> str:
         return digest_of(self.model_dump(exclude_none=True))[:16]
 

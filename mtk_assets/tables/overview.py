@@ -26,10 +26,10 @@ def overview(table: Table, manifest: Manifest) -> Overview:
     preview = [{name: _short(value) for name, value in row.items()} for row in first.slice(0, PREVIEW_ROWS).to_pylist()]
     if not (size := manifest.recipe.codebook_size):
         return Overview(first.schema, preview, None)
-    used, counted = np.zeros(size, bool), 0
+    used, counted = np.zeros((manifest.recipe.codebooks, size), bool), 0
     for part in table.parts(manifest, ["ids"]):
         ids = pc.list_flatten(part["ids"]).to_numpy()
-        used[ids] = True
+        used[np.arange(len(used)), ids.reshape(-1, len(used))] = True
         if (counted := counted + len(ids)) >= COUNTED_IDS:
             break
     return Overview(first.schema, preview, float(used.mean()))

@@ -1,26 +1,23 @@
 """What a table needs from whoever makes its rows."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, Unsuitable, brief
-from mtk_assets.media.limits import DEFAULT_LIMITS
-from mtk_assets.media.versions import decoder_version
-from mtk_assets.sources.listing import Kind, Source
+from mtk_assets.media.limits import Limits
+from mtk_assets.sources.listing import Modality, Source
 from mtk_assets.tables.agreement import Agreement
-from mtk_assets.tables.cache import Cache, ShardWriter
+from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.format import Outcome, Recipe
 
-Rows = list[dict[str, Any]]
 
-
-class Witness(Protocol):
+class UpstreamCheck(Protocol):
     """Another implementation, which a table's ids must match."""
 
     @property
@@ -30,37 +27,20 @@ class Witness(Protocol):
         """Compare the ids of each source's first row. Raises CheckFailed if it cannot run, Mismatch if they differ."""
 
 
-class RowProducer(ABC):
-    kind: Kind
+@dataclass(frozen=True)
+class RowProducer:
+    recipe: Recipe
+    modality: Modality
     columns: Sequence[pa.Field]
-    limits = DEFAULT_LIMITS
+    limits: Limits
+    # Puts each source's outcome in the cache, in shards that are named for the run.
+    # It raises Mismatch if what it has written cannot be trusted.
+    fill: Callable[[Cache, str, list[Source]], None]
     weights: str | None = None
-    witness: Witness | None = None
-    agreement = Agreement()  # what the check has found in this run
-
-    @property
-    @abstractmethod
-    def recipe(self) -> Recipe: ...
-
-    @abstractmethod
-    def make(self, sources: list[Source]) -> Iterator[tuple[Outcome, Rows]]:
-        """One outcome for each source. Raises Mismatch if what it has yielded cannot be trusted."""
+    upstream_check: UpstreamCheck | None = None
 
     def cache(self, store: Store) -> Cache:
-        return Cache(store, self.recipe, self.columns, decoder_version(self.limits))
-
-    def fill(self, cache: Cache, run: str, sources: list[Source]) -> None:
-        """Put each source's outcome in the cache, in shards that are named for the run."""
-        self.write(ShardWriter(cache, run), sources)
-
-    def write(self, writer: ShardWriter, sources: list[Source]) -> None:
-        try:
-            for outcome, rows in self.make(sources):
-                writer.add(outcome, rows, self.agreement)
-        except KeyboardInterrupt:
-            writer.close_shard(self.agreement)
-            raise
-        writer.close_shard(self.agreement)
+        return Cache(store, self.recipe, self.columns, self.limits)
 
 
 @contextmanager

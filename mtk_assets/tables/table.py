@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, brief
@@ -53,6 +54,14 @@ class Table:
         """A version's rows, a part at a time. A source's rows are together, in order, in one part."""
         for part in manifest.parts:
             yield self._read(f"{manifest.folder}/rows/{part}", columns)
+
+    def source_rows(self, manifest: Manifest, source: str) -> list[dict[str, Any]]:
+        for part in self.parts(manifest):
+            if rows := part.filter(pc.field("source") == source).to_pylist():
+                return rows
+        raise InputError(
+            self.store.location, f"has no rows for {source!r}. Give the path as its `source` column has it."
+        )
 
     def sources(self, manifest: Manifest) -> pa.Table:
         return self._read(f"{manifest.folder}/sources.parquet")

@@ -15,18 +15,18 @@ import pyarrow.compute as pc
 from mtk_assets.core.digests import DigestMemo
 from mtk_assets.core.files import absolute
 from mtk_assets.errors import CheckFailed, InputError, Mismatch, MtkError
-from mtk_assets.sources.listing import Kind, Source, add_digests, require_sources
+from mtk_assets.sources.listing import Modality, Source, add_digests, require_sources
 from mtk_assets.tables.cache import Cache, CommitConflict, remove_shard
 from mtk_assets.tables.format import Manifest, Outcome, Witnessed
 from mtk_assets.tables.heartbeat import running
 from mtk_assets.tables.outcomes import digests_with_rows, log_outcomes, outcomes_of, refuse_to_shrink, still_listed
-from mtk_assets.tables.producer import RowProducer, Witness
+from mtk_assets.tables.producer import RowProducer, UpstreamCheck
 from mtk_assets.tables.publish import point_at_newest, publish
 from mtk_assets.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-WITNESS_SOURCES = 3
+UPSTREAM_SOURCES = 3
 MOST_PLANS = 20
 
 
@@ -38,7 +38,7 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class Update:
     manifest: Manifest
     counts: dict[str, int]  # each source once: encoded, reused, skipped or rejected
     rows_encoded: int
@@ -59,9 +59,9 @@ class Run:
             )
 
 
-def scan(table: Table, root: str | Path, kind: Kind, share: Share | None = None) -> list[Source]:
+def scan(table: Table, root: str | Path, modality: Modality, share: Share | None = None) -> list[Source]:
     """The sources under `root` with their digests, which the table remembers."""
-    sources, memo = require_sources(root, kind), DigestMemo(table.store, "cache/digests")
+    sources, memo = require_sources(root, modality), DigestMemo(table.store, "cache/digests")
     if share:
         sources = [source for source in sources if zlib.crc32(source.name.encode()) % share.of == share.number]
     add_digests(sources, memo)
@@ -78,13 +78,13 @@ def update_table(
     *,
     only_commit: bool = False,
     scanner: Callable[[], list[Source]] | None = None,
-) -> Run:
+) -> Update:
     """If a check fails this raises CheckFailed, and the last good version stays current."""
     began = time.perf_counter()
     made: set[str] = set()
     for _ in range(MOST_PLANS):
         previous = _newest(table, producer)
-        sources = scanner() if scanner else scan(table, root, producer.kind)
+        sources = scanner() if scanner else scan(table, root, producer.modality)
         try:
             with _run(table, producer) as (cache, run):
                 before = digests_with_rows(table, previous)
@@ -107,14 +107,14 @@ def update_table(
             continue
         log_outcomes(outcomes)
         rows = sum(cache.outcomes[digest].rows for digest in made if digest in cache.outcomes)
-        return Run(manifest, _counts(outcomes, made), rows, time.perf_counter() - began, sources)
+        return Update(manifest, _counts(outcomes, made), rows, time.perf_counter() - began, sources)
     raise MtkError(f"{table.store.location}: gave up after {MOST_PLANS} plans, the last since {last_cause}.")
 
 
 def fill_share(table: Table, root: str | Path, producer: RowProducer, share: Share) -> dict[str, int]:
     """Make one job's rows, and publish nothing. Returns the counts of its sources, and how many are to be retried."""
     _newest(table, producer)
-    sources = scan(table, root, producer.kind, share)
+    sources = scan(table, root, producer.modality, share)
     with _run(table, producer) as (cache, run):
         made = _fill(cache, run, producer, sources)
     log_outcomes(outcomes := outcomes_of(sources, cache, {}))
@@ -146,8 +146,8 @@ def _missing(cache: Cache, sources: list[Source]) -> dict[str, Source]:
 def _fill(cache: Cache, run: str, producer: RowProducer, sources: list[Source]) -> set[str]:
     """Returns the digests that it made rows for."""
     if missing := _missing(cache, sources):
-        if producer.witness:
-            producer.witness.verify([])  # one that cannot run should say so before the work
+        if producer.upstream_check:
+            producer.upstream_check.verify([])  # one that cannot run should say so before the work
         cache.to_retry.clear()
         producer.fill(cache, run, list(missing.values()))
         cache.refresh()
@@ -175,22 +175,22 @@ def _counts(outcomes: dict[str, Outcome], made: set[str]) -> dict[str, int]:
 def _witnessed(
     producer: RowProducer, previous: Manifest | None, cache: Cache, sources: list[Source], new: set[str]
 ) -> Witnessed | None:
-    """What a witness said of the last version holds only until there are rows that it has not seen."""
+    """The upstream check of the last version holds only until there are rows that it has not seen."""
     earlier = previous.witnessed if previous and previous.recipe == producer.recipe and not new else None
-    if not producer.witness or (earlier and earlier.by == producer.witness.name):
+    if not producer.upstream_check or (earlier and earlier.by == producer.upstream_check.name):
         return earlier
     try:
-        return _ask_witness(producer.witness, cache, sources, new)
+        return _ask_upstream(producer.upstream_check, cache, sources, new)
     except Mismatch:
         for shard in {cache.shard_of[digest] for digest in new}:  # other jobs may have made them
             remove_shard(cache.store, shard)
         raise
 
 
-def _ask_witness(witness: Witness, cache: Cache, sources: list[Source], new: set[str]) -> Witnessed:
+def _ask_upstream(upstream: UpstreamCheck, cache: Cache, sources: list[Source], new: set[str]) -> Witnessed:
     usable = {s.digest: s for s in sources if s.digest in cache.outcomes and cache.outcomes[s.digest].rows}
     cases = []
-    for digest in sorted(usable, key=lambda digest: (digest not in new, digest))[:WITNESS_SOURCES]:
+    for digest in sorted(usable, key=lambda digest: (digest not in new, digest))[:UPSTREAM_SOURCES]:
         rows = cache.rows(cache.shard_of[digest]).filter(pc.field("digest") == digest)
         cases.append((usable[digest], rows["ids"][0].values.to_numpy()))
-    return Witnessed(by=witness.name, agreement=witness.verify(cases))
+    return Witnessed(by=upstream.name, agreement=upstream.verify(cases))

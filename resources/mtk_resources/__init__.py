@@ -1,4 +1,4 @@
-"""The outside world, as Dagster resources. Each holds settings, makes one contact and returns the raw result."""
+"""The outside world, as Dagster resources. Each holds settings, and hands out the object that does the work."""
 
 from mtk_assets.core.process import Finished
 from mtk_resources.deepstream import DeepStream

@@ -1,68 +1,21 @@
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 import dagster as dg
 from pydantic import Field
 
-
-class _Runner:
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        return function(*args)
-
-
-class _Actor:
-    def __init__(self, node: str, **resources: int) -> None:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        where = NodeAffinitySchedulingStrategy(node, soft=True)  # anywhere, once that node is gone
-        self.handle: Any = ray.remote(_Runner).options(scheduling_strategy=where, **resources).remote()
-
-    def submit(self, function: Callable[..., Any], *args: Any) -> Future:
-        return self.handle.call.remote(function, *args).future()
-
-    def stop(self) -> None:
-        import ray
-
-        ray.kill(self.handle)
+if TYPE_CHECKING:
+    from mtk_assets.pipeline.workers import Slot
 
 
 class Ray(dg.ConfigurableResource):
-    """A running Ray cluster."""
+    """A running Ray cluster. mtk's own assets reach one through `Gpu.ray_address`."""
 
     address: str = Field(description='"auto", or the head node\'s "HOST:PORT".')
 
-    @contextmanager
-    def places(self, device: str) -> Iterator[Sequence[tuple[str, int, Callable[[], _Actor]]]]:
-        """One for each GPU, or else for each node: its device, its CPUs, and a way to start an actor there."""
-        try:
-            import ray
-        except ImportError:
-            raise OSError("Ray is not installed. Install mtk's ray extra: pip install '.[ray]'") from None
-        try:
-            if ours := not ray.is_initialized():
-                ray.init(self.address, logging_level=logging.ERROR)
-        except ValueError as error:
-            raise OSError(str(error)) from None
-        try:
-            nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-            gpus = [
-                ("cuda", int(has.get("CPU", 0) // has["GPU"]), partial(_Actor, node, num_gpus=1, num_cpus=0))
-                for node, has in nodes.items()
-                for _ in range(int(has.get("GPU", 0)))
-            ]
-            whole_nodes = [
-                ("cpu", cpus, partial(_Actor, node, num_cpus=cpus))
-                for node, has in nodes.items()
-                if (cpus := int(has.get("CPU", 0)))
-            ]
-            if not (places := whole_nodes if device == "cpu" or (device == "auto" and not gpus) else gpus):
-                raise OSError(f"the cluster has no node for the device {device!r}")
-            yield places
-        finally:
-            if ours:
-                ray.shutdown()
+    def places(self, device: str) -> "AbstractContextManager[Sequence[Slot]]":
+        """A worker slot for each GPU, or else for each node."""
+        from mtk_assets.pipeline.ray_cluster import ray_slots
+
+        return ray_slots(self.address, device)

@@ -1,5 +1,12 @@
+from typing import TYPE_CHECKING
+
 import dagster as dg
 from pydantic import Field
+
+from mtk_assets.core.settings import StorageSettings
+
+if TYPE_CHECKING:
+    from mtk_assets.tables.table import Table
 
 
 class Storage(dg.ConfigurableResource):
@@ -8,4 +15,9 @@ class Storage(dg.ConfigurableResource):
     root: str = Field(description="A folder or an fsspec URL.")
 
     def location(self, asset: str) -> str:
-        return f"{self.root.rstrip('/')}/{asset}"
+        return StorageSettings.model_construct(root=self.root).location(asset)
+
+    def table(self, asset: str) -> "Table":
+        from mtk_assets.tables.table import Table
+
+        return Table(self.location(asset))

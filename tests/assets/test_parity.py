@@ -16,7 +16,7 @@ from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.pipeline.settings import TokenizerSettings
 from mtk_assets.samples import SAMPLES
 from mtk_resources import Gpu, Hub, Storage
-from tests.support.rounding import Rounding, draw_ids, make_table
+from tests.support.rounding import ROUNDING, Rounding, draw_ids, make_table
 
 
 def materialize(assets, key):
@@ -68,18 +68,18 @@ def test_a_folder_with_no_captures_fails_the_step(codec_checkpoint):
 def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
     values = draw_ids(400).astype(float)
     values[350] += 0.4
-    make_table("data/rounded", {"one.wav": values}, Rounding(offset=0.2))
-    own = TokenizerSettings(sources="data/rounded-sources", checkpoint="none")
-    tokens = TokenTable("rounded", "audio", own.sources, own, "tests.support.rounding:rounding_tokenizer")
+    make_table("data/rounding_tokens", {"one.wav": values}, Rounding(offset=0.2))
+    own = TokenizerSettings(sources="data/rounding_tokens-sources", checkpoint="none")
+    tokens = TokenTable(ROUNDING, own)
     assets = sweep_assets(ParitySettings(sample_rows=2), [tokens])
 
     metadata, _, checks = materialize(assets, "token_parity_report")
-    assert (checks, metadata["rounded/equal_share"], metadata["rounded/coverage"]) == ([True], 1, 0.5)
+    assert (checks, metadata["rounding_tokens/equal_share"], metadata["rounding_tokens/coverage"]) == ([True], 1, 0.5)
     metadata, _, checks = materialize(assets, "token_parity_report")
-    assert (checks, metadata["rounded/equal_share"], metadata["rounded/faults"]) == ([False], 0.995, 1)
+    assert (checks, metadata["rounding_tokens/equal_share"], metadata["rounding_tokens/faults"]) == ([False], 0.995, 1)
     assert "one.wav, row 3" in Path(metadata["page"]).read_text()
 
-    shutil.rmtree("data/rounded/cache")
+    shutil.rmtree("data/rounding_tokens/cache")
     assert materialize(assets, "token_parity_report")[2] == [True]
 
 

@@ -12,10 +12,11 @@ from mtk_assets import Cosmos, InputError, WhisperVQ
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
-from mtk_assets.models.cosmos.checkpoint import find_cosmos
+from mtk_assets.models.cosmos.checkpoint import find_decoder
 from mtk_assets.models.cosmos.settings import VideoSettings
-from mtk_assets.models.whispervq.checkpoint import find_whispervq
+from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.whispervq.settings import SpeechSettings
+from mtk_assets.models.whispervq.spec import WHISPERVQ
 from tests.support.clips import cut_off, tone
 from tests.support.codec import CODEC_GOLDENS, write_checkpoint
 from tests.support.hub import COMMIT, put_in_hub_cache
@@ -38,40 +39,44 @@ def test_the_published_repos_are_the_defaults_and_a_digest_ignores_where_files_a
     put_in_hub_cache("nvidia/Cosmos-0.1-Tokenizer-DV8x16x16", cosmos_checkpoint)
     hub = put_in_hub_cache("zai-org/GLM-TTS", folder, "speech_tokenizer")
 
-    video, speech = find_cosmos(VideoSettings(), hub), find_whispervq(SpeechSettings(), hub)
+    video, speech = COSMOS.find_checkpoint(VideoSettings(), hub), WHISPERVQ.find_checkpoint(SpeechSettings(), hub)
 
     assert speech.origin == f"zai-org/GLM-TTS@{COMMIT}"
-    assert speech.digest == find_whispervq(SpeechSettings(checkpoint=folder), hub).digest
+    assert speech.digest == WHISPERVQ.find_checkpoint(SpeechSettings(checkpoint=folder), hub).digest
     assert [file.name for file in video.files] == ["encoder.jit"]
-    assert video.digest == find_cosmos(VideoSettings(checkpoint=cosmos_checkpoint / "encoder.jit"), hub).digest
+    assert (
+        video.digest == COSMOS.find_checkpoint(VideoSettings(checkpoint=cosmos_checkpoint / "encoder.jit"), hub).digest
+    )
 
 
 def test_a_local_folder_wins_over_the_repo_of_its_name(folder):
     shutil.copytree(folder, "zai-org/GLM-TTS/speech_tokenizer")
 
-    assert find_whispervq(SpeechSettings(), HubClient(offline=True)).folder.is_relative_to(Path("zai-org").absolute())
+    assert WHISPERVQ.find_checkpoint(SpeechSettings(), HubClient(offline=True)).folder.is_relative_to(
+        Path("zai-org").absolute()
+    )
 
 
 def test_a_hub_that_cannot_be_reached_says_how_to_supply_the_files():
     with pytest.raises(InputError, match=r"^nvidia/Cosmos.*give a folder that holds encoder\.jit"):
-        find_cosmos(VideoSettings(), HubClient(cache_dir="hub", offline=True))
+        COSMOS.find_checkpoint(VideoSettings(), HubClient(cache_dir="hub", offline=True))
 
 
 def test_a_pin_is_the_whole_digest_or_its_start(folder):
-    digest = find_whispervq(SpeechSettings(checkpoint=folder), None).digest
+    digest = WHISPERVQ.find_checkpoint(SpeechSettings(checkpoint=folder), None).digest
     pinned = [SpeechSettings(checkpoint=folder, digest=pin) for pin in (digest, digest[:16])]
-    assert [find_whispervq(settings, None).digest for settings in pinned] == [digest, digest]
+    assert [WHISPERVQ.find_checkpoint(settings, None).digest for settings in pinned] == [digest, digest]
 
     edit(folder / "config.json", pooling_kernel_size=4)
 
     for settings in pinned:
         with pytest.raises(InputError, match=f"not the pinned {settings.digest}, so nothing was loaded"):
-            find_whispervq(settings, None)
+            WHISPERVQ.find_checkpoint(settings, None)
 
 
 def test_torchscript_that_is_not_the_pinned_file_is_never_loaded(cosmos_checkpoint, monkeypatch):
     settings = VideoSettings(checkpoint=cosmos_checkpoint)
-    encoder, decoder = (find_cosmos(settings, None, part).digest for part in ("encoder", "decoder"))
+    encoder, decoder = (find(settings, None).digest for find in (COSMOS.find_checkpoint, find_decoder))
     frames, grid = np.zeros((8, 16, 16, 3), np.uint8), np.zeros((2, 1, 1), int)
 
     def cosmos(**pins):

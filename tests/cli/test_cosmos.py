@@ -8,6 +8,7 @@ from PIL import Image
 
 from mtk_assets import Cosmos, read_rejects, read_table
 from mtk_assets.media.video import read_video
+from tests.support.checkpoints import write_cosmos
 from tests.support.clips import cut_off, noise, write_frames, write_video
 from tests.support.weights import GOLDENS
 
@@ -121,3 +122,21 @@ def test_no_stand_in_is_used_unasked(mtk):
 
     assert result.code == 2
     assert result.err.startswith("mtk: nvidia/Cosmos-0.1-Tokenizer-DV8x16x16: ")
+
+
+def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(cosmos, mtk, cosmos_checkpoint):
+    write_frames("in/clip", noise(8))
+    cosmos("tokenize", "in", "--out", "out")
+    other = write_cosmos(Path("other"), salt="other")
+    Path("mtk.toml").write_text('[video]\ncheckpoint = "other"')
+    decode = ["cosmos", "decode", "out", "--source", "clip", "--output"]
+
+    refused = mtk(*decode, "wrong", "--checkpoint", other)
+
+    assert (refused.code, Path("wrong").exists()) == (2, False)
+    assert f"out: can be decoded only by the weights that made it: {cosmos_checkpoint}" in refused.err
+    Path("alone").mkdir()
+    shutil.copy(cosmos_checkpoint / "decoder.jit", "alone")
+    assert "nothing shows that it is the table's own" in mtk(*decode, "unchecked", "--checkpoint", "alone").err
+    assert mtk(*decode, "own").code == 0
+    assert Path("own/000000.png").read_bytes() == Path("unchecked/000000.png").read_bytes()

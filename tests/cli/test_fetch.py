@@ -7,6 +7,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.cli.fetch import finders
 from mtk_assets.config import load_config
 from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos.checkpoint import find_decoder
 from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
 
 SPEECH = ["config.json", "preprocessor_config.json", "model.safetensors"]
@@ -55,7 +56,9 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
         assert {group: (find[group]().commit, find[group]().digest) for group in find} == {
             group: (COMMIT, pins[group]["digest"]) for group in pins
         }
-        assert find["video"]("decoder").digest == pins["video"]["decoder_digest"] != pins["video"]["digest"]
+        assert (
+            find_decoder(config.video, config.hub).digest == pins["video"]["decoder_digest"] != pins["video"]["digest"]
+        )
     assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 3
     assert not requests
 

@@ -14,7 +14,6 @@ import soundfile
 from mtk_assets import InputError, read_rejects, read_table
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_plans
-from mtk_assets.models.whispervq import tokenizer as speech_module
 from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.listing import source_at
@@ -34,7 +33,7 @@ def test_a_decoder_that_crashes_or_hangs_costs_only_its_file(update, speech, mon
     for number, name in enumerate(["a_crash", "b_hang", "b_stop", "c_raise"]):
         write_wav(f"in/{name}.wav", seed=10 + number)
     with monkeypatch.context() as patch:
-        patch.setattr(speech_module, "source_audio", misbehaving)
+        patch.setattr("mtk_assets.pipeline.audio.source_audio", misbehaving)
         assert update(speech(timeout_seconds=1.5)).counts == counts(encoded=3, rejected=4)
 
     causes = [cause.removeprefix("cannot be read: its decoder ") for cause in read_rejects("out").cause]

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from mtk_assets import MtkError
 from mtk_assets.pipeline.batch_size import LARGEST, BatchSize
 from tests.support.clips import write_wav
-from tests.support.tokenizers import content
+from tests.support.tokenizers import content, network
 
 
 def probe(key, rate):
@@ -33,8 +34,9 @@ def test_a_size_that_is_given_wins_over_one_that_is_remembered():
     assert BatchSize(3, "cuda", "key").size == 3
 
 
-def limit_memory(tokenizer, items):
-    encode, sizes = tokenizer.encoder.encode, []
+def limit_memory(model, items):
+    encoder = network(model)
+    encode, sizes = encoder.encode, []
 
     def cramped(batch):
         sizes.append(len(batch))
@@ -42,7 +44,7 @@ def limit_memory(tokenizer, items):
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         return encode(batch)
 
-    tokenizer.encoder.encode = cramped
+    encoder.encode = cramped
     return sizes
 
 
@@ -50,21 +52,21 @@ def test_a_batch_that_does_not_fit_is_halved_and_the_run_goes_on(update, speech,
     for number in range(13):
         write_wav(f"in/{number}.wav", seed=10 + number)
     update(out="roomy")
-    sizes = limit_memory(tokenizer := speech(), items=5)
+    sizes = limit_memory(model := speech(), items=5)
 
-    update(tokenizer)
+    update(model)
 
     assert sizes == [16, 8, 4, 4, 8, 4, 4]
-    assert tokenizer.loop.batch_size.size < 5 * 0.5 / 30
+    assert float(re.findall(r"batches of ([0-9.]+)\.", caplog.text)[-1]) < 5 * 0.5 / 30
     assert content("out") == content("roomy")
     assert "Memory ran out" in caplog.text
 
 
 def test_one_item_that_does_not_fit_stops_the_run(update, speech):
-    limit_memory(tokenizer := speech(), items=0)
+    limit_memory(model := speech(), items=0)
 
     with pytest.raises(MtkError, match=r"out of memory.*Free some memory"):
-        update(tokenizer)
+        update(model)
 
     assert not Path("out/manifests").exists()
 

@@ -1,5 +1,7 @@
 """Faults in a fast path must never reach a table."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,22 +9,20 @@ import pytest
 import torch
 
 from mtk_assets import CheckFailed, read_table
-from mtk_assets.checkpoints.hub import HubClient
-from mtk_assets.core.settings import GpuSettings
-from mtk_assets.models.cosmos.settings import VideoSettings
-from mtk_assets.models.cosmos.tokenizer import CosmosTokenizer
+from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.whispervq.mel import log_mel
 from mtk_assets.pipeline import verifier
 from mtk_assets.tables import cache
 from mtk_assets.tables.agreement import Agreement, Gate
 from mtk_assets.tables.table import Table
 from tests.support.clips import noise, write_frames, write_wav
+from tests.support.tokenizers import network, open_model
 
 
 @pytest.fixture
 def video(cosmos_checkpoint):
     write_frames("in/clip", noise(8))
-    return lambda **gpu: CosmosTokenizer(VideoSettings(checkpoint=cosmos_checkpoint), GpuSettings(**gpu), HubClient())
+    return partial(open_model, COSMOS, checkpoint=cosmos_checkpoint)
 
 
 def pad_batches_with_silence(encoder):
@@ -38,11 +38,11 @@ def pad_batches_with_silence(encoder):
 
 
 def test_one_corrupt_cosmos_weight_stops_the_table(update, video):
-    tokenizer = video()
-    tokenizer.encoder.stack.layers[1].conv1.spatial.conv.weight[0, 0, 1, 1] += 0.1
+    model = video()
+    network(model).stack.layers[1].conv1.spatial.conv.weight[0, 0, 1, 1] += 0.1
 
     with pytest.raises(CheckFailed, match=r'clip: the fast path in fp32 does not match.*path = "reference"'):
-        update(tokenizer)
+        update(model)
 
     assert Table("out").versions() == []
     assert update(video()).counts["encoded"] == 1
@@ -51,11 +51,11 @@ def test_one_corrupt_cosmos_weight_stops_the_table(update, video):
 def test_one_corrupt_whispervq_weight_leaves_the_last_good_version_current(update, speech):
     update()
     write_wav("in/d.wav", seed=7)
-    tokenizer = speech()
-    tokenizer.encoder.layers[2].final_norm[0][5] += 0.1
+    model = speech()
+    network(model).layers[2].final_norm[0][5] += 0.1
 
     with pytest.raises(CheckFailed, match="latents differ"):
-        update(tokenizer)
+        update(model)
 
     assert read_table("out").source.tolist() == ["a.wav", "b.wav", "c.wav"]
 
@@ -65,29 +65,47 @@ def test_the_padding_fault_is_caught_even_when_the_first_batches_cannot_show_it(
     write_wav("in/0.wav", seconds=90)
     write_wav("in/a.wav", seconds=0.32)  # ends in mid-sound, on the boundary of an id
     write_wav("in/z.wav", seconds=30)
-    tokenizer = speech()
-    pad_batches_with_silence(tokenizer.encoder)
+    model = speech()
+    pad_batches_with_silence(network(model))
 
     with pytest.raises(CheckFailed, match=r"^a\.wav: "):
-        update(tokenizer)
+        update(model)
 
     assert Table("out").versions() == []
+
+
+def test_the_first_item_with_a_trait_is_verified_however_late_it_comes(update, speech, monkeypatch):
+    monkeypatch.setattr(verifier, "TIME_SHARE", 0)
+    for number, name in enumerate(["0", "m", "x", "y"]):
+        write_wav(f"in/{name}.wav", seconds=29, seed=20 + number)
+    write_wav("in/n.wav", seconds=28.5)
+    model = speech()
+    items, encoder = model.items, network(model)
+    encode = encoder.encode
+    encoder.encode = lambda batch: [out._replace(ids=out.ids + (len(out.ids) == 713)) for out in encode(batch)]
+    assert update(model, out="unseen").manifest.rows == 8
+
+    model.items = lambda source: (replace(item, traits={source.name} & {"n.wav"}) for item in items(source))
+
+    with pytest.raises(CheckFailed, match=r"^n\.wav: "):
+        update(model)
 
 
 def test_a_fault_that_begins_late_withdraws_the_whole_run(update, speech, monkeypatch):
     monkeypatch.setattr(verifier, "TIME_SHARE", 0)
     monkeypatch.setattr(cache, "SHARD_IDS", 1)
     write_wav("in/z.wav", seconds=60)
-    tokenizer = speech()
-    encode, shards_seen = tokenizer.encoder.encode, []
+    model = speech()
+    encoder = network(model)
+    encode, shards_seen = encoder.encode, []
 
     def drifting(batch):
         shards_seen.extend(Path("out/cache").glob("*/*.parquet"))
         return [result._replace(ids=result.ids + bool(shards_seen)) for result in encode(batch)]
 
-    tokenizer.encoder.encode = drifting
+    encoder.encode = drifting
     with pytest.raises(CheckFailed, match="from its boundary"):
-        update(tokenizer)
+        update(model)
 
     assert shards_seen
     assert update().counts["encoded"] == 4
@@ -95,21 +113,21 @@ def test_a_fault_that_begins_late_withdraws_the_whole_run(update, speech, monkey
 
 @pytest.mark.parametrize("path", ["fast", "reference"])
 def test_values_that_are_not_finite_are_refused_on_either_path(path, update, speech):
-    tokenizer = speech(path=path)
-    encoder = tokenizer.encoder
+    model = speech(path=path)
+    encoder = network(model)
     (encoder.positions if path == "fast" else encoder.weights["conv1.bias"])[0] = torch.nan
 
     with pytest.raises(CheckFailed, match="not finite"):
-        update(tokenizer)
+        update(model)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_lossy_precision_passes_its_looser_gate_and_shows_its_agreement(precision, update, speech, video):
-    for tokenizer in (speech(precision=precision), video(precision=precision)):
-        agreement = update(tokenizer, out=tokenizer.name).manifest.agreement
+    for model in (speech(precision=precision), video(precision=precision)):
+        agreement = update(model, out=model.spec.name).manifest.agreement
 
         assert agreement.equal > 0.85 * agreement.ids
-        assert tokenizer.exact_gate.fault(agreement)
+        assert model.exact_gate.fault(agreement)
 
 
 @pytest.mark.parametrize(

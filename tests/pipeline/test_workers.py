@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from mtk_assets import CheckFailed, MtkError, read_rejects
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import OutOfMemory
 from mtk_assets.pipeline import workers
 from mtk_assets.sources.listing import Source
@@ -22,7 +23,7 @@ from mtk_resources import Ray
 from tests.support.clips import write_wav
 from tests.support.faulty import Mortal, WrongAtTheEnd
 from tests.support.servers import ray_cluster
-from tests.support.tokenizers import before_reading, content, counts, fail
+from tests.support.tokenizers import before_reading, content, counts, fail, producer_of
 
 
 @pytest.fixture
@@ -64,7 +65,8 @@ def test_shards_and_a_commit_give_the_local_table(local, tokenize):
 
 
 def test_a_commit_goes_ahead_without_a_source_that_a_shard_could_not_read(update, speech):
-    fill_share(Table("out"), "in", before_reading(speech(), "a.wav", lambda: fail(OSError("no answer"))), Share(0, 1))
+    model = before_reading(speech(), "a.wav", lambda: fail(OSError("no answer")))
+    fill_share(Table("out"), "in", producer_of(model), Share(0, 1))
 
     assert update(only_commit=True).counts == counts(reused=2, rejected=1)
     assert read_rejects("out").retry.tolist() == [True]
@@ -135,11 +137,6 @@ def cluster():
         yield address
 
 
-def on_ray(tokenizer, address):
-    tokenizer.cluster = Ray(address=address)
-    return tokenizer
-
-
 @pytest.mark.slow
 def test_ray_gives_the_local_table(cluster, local, tokenize):
     found = tokenize("--ray-address", cluster, "--device", "cpu")
@@ -153,7 +150,7 @@ def test_ray_gives_the_local_table(cluster, local, tokenize):
 def test_ray_gives_the_local_table_when_it_loses_a_worker(cluster, local, update, speech, caplog):
     Path("in/life").touch()
 
-    update(on_ray(speech(kind=Mortal, sources="in"), cluster))
+    update(speech(kind=Mortal, sources="in", ray_address=cluster))
 
     assert content("out") == local
     assert "A worker on cpu was lost" in caplog.text
@@ -163,17 +160,17 @@ def test_ray_gives_the_local_table_when_it_loses_a_worker(cluster, local, update
 @pytest.mark.slow
 def test_one_workers_mismatch_withdraws_the_shards_of_all(cluster, update, speech):
     with pytest.raises(CheckFailed, match=r"c\.wav: the fast path"):
-        update(on_ray(speech(kind=WrongAtTheEnd), cluster))
+        update(speech(kind=WrongAtTheEnd, ray_address=cluster))
 
     assert Table("out").versions() == []
     assert update().counts == counts(encoded=3)
 
 
 @pytest.mark.slow
-def test_ray_has_a_place_for_each_gpu(cluster):
-    with Ray(address=cluster).places("auto") as places:
-        assert [device for device, _, _ in places] == ["cuda", "cuda"]
-        actors = [start() for _, _, start in places]
+def test_ray_has_a_slot_for_each_gpu(cluster):
+    with Ray(address=cluster).places("auto") as slots:
+        assert [device for device, _, _ in slots] == ["cuda", "cuda"]
+        actors = [start() for _, _, start in slots]
         seen = [actor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result(120) for actor in actors]
 
     assert sorted(seen) == ["0", "1"]
@@ -188,74 +185,74 @@ def test_ray_has_a_place_for_each_gpu(cluster):
     ],
 )
 def test_a_worker_that_differs_from_the_driver_does_no_work(change, cause, speech):
-    tokenizer, store = speech(), Table("out").store
+    model, store = speech(), Table("out").store
     with running(store) as run:
-        same = tokenizer.recipe.digest, tokenizer.cache(store).decoder
-        job = workers.Job(type(tokenizer), tokenizer.settings, tokenizer.gpu, tokenizer.hub, *same, "out", run)
+        same = model.recipe.digest, producer_of(model).cache(store).decoder
+        job = workers.Job(model.spec, model.settings, model.gpu, HubClient(), *same, "out", run)
 
         assert cause in str(workers._work(replace(job, **change), 1, []))
         assert workers._work(job, 1, []) == 0
 
 
 class Scripted:
-    """A worker that answers at once with what `answer` gives or raises for its lot."""
+    """A worker that answers at once with what `answer` gives or raises for its task."""
 
     def __init__(self, answer):
         self.answer = answer
 
-    def submit(self, function, job, cpus, lot):
+    def submit(self, function, job, cpus, task):
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(self.answer, lot)
+            return thread.submit(self.answer, task)
 
     def stop(self):
         pass
 
 
-def share_out(tokenizer, count, starts):
+def dispatch(model, count, starts):
     sources = [Source(str(number), "", digest=str(number)) for number in range(count)]
-    places = [("cuda", 17, start) for start in starts]
-    workers.share_out(tokenizer, tokenizer.cache(Table("out").store), "run", sources, places)
+    slots = [workers.Slot("cuda", 17, start) for start in starts]
+    workers.dispatch(model, HubClient(), producer_of(model).cache(Table("out").store), "run", sources, slots)
 
 
-def test_a_lot_has_a_source_for_each_decoder_of_a_gpu(speech):
-    lots = []
+def test_a_task_has_a_source_for_each_decoder_of_a_gpu(speech):
+    tasks = []
 
-    share_out(speech(), 64, [lambda: Scripted(lambda lot: lots.append(len(lot)) or 0)] * 2)
+    dispatch(speech(), 64, [lambda: Scripted(lambda task: tasks.append(len(task)) or 0)] * 2)
 
-    assert list(filter(None, lots)) == [16] * 4
+    assert list(filter(None, tasks)) == [16] * 4
 
 
 def test_a_node_that_takes_its_idle_workers_with_it_is_one_loss(speech):
     done, node = [], {"era": 0}
 
     def start():
-        def answer(lot, era=node["era"]):
-            if era == 0 and [source.name for source in lot] == ["3"]:
+        def answer(task, era=node["era"]):
+            if era == 0 and [source.name for source in task] == ["3"]:
                 node["era"] = 1
             if era < node["era"]:
                 raise ConnectionError("the node is gone")
-            return done.extend(source.name for source in lot) or 0
+            return done.extend(source.name for source in task) or 0
 
         return Scripted(answer)
 
-    share_out(speech(), 4, [start] * 4)
+    dispatch(speech(), 4, [start] * 4)
 
     assert sorted(done) == ["0", "1", "2", "3"]
 
 
 def test_a_gpu_that_has_no_room_is_left_out_unless_all_are_full(speech):
     done = []
-    full = partial(Scripted, lambda lot: OutOfMemory("no room") if lot else 0)
+    full = partial(Scripted, lambda task: OutOfMemory("no room") if task else 0)
 
-    share_out(speech(), 4, [full, full, full, partial(Scripted, lambda lot: done.extend(lot) or 0)])
+    dispatch(speech(), 4, [full, full, full, partial(Scripted, lambda task: done.extend(task) or 0)])
 
     assert len(done) == 4
     with pytest.raises(OutOfMemory):
-        share_out(speech(), 4, [full, full])
+        dispatch(speech(), 4, [full, full])
 
 
 def test_a_shard_on_a_node_that_cannot_read_fails(update, tokenize, monkeypatch):
-    monkeypatch.setattr("mtk_assets.models.whispervq.tokenizer.decode", lambda *_: fail(OSError("No space left")))
+    monkeypatch.setattr("mtk_assets.pipeline.audio.decode", lambda *_: fail(OSError("No space left")))
 
     found = tokenize("--shard", "0/1")
 

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from mtk_assets.dataset.format import Window
+from mtk_assets.media.limits import DEFAULT_LIMITS
+from mtk_assets.tables.cache import ShardWriter
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, Outcome, Recipe
 from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table
@@ -22,7 +24,7 @@ def put(path, chunks=0, speech=0, seed=None, video_start=0.0, speech_start=0.0):
     path.write_text(json.dumps(plan | {"seed": list((seed or path.name).encode())}))
 
 
-class Planned(RowProducer):
+class Planned:
     def __init__(self, kind, size, grid=(2, 2, 2)):
         self.kind, self.size, self.grid = kind, size, grid
         self.columns = [*TIME_COLUMNS, IDS, *([pa.field("grid", pa.list_(pa.int32()))] if kind == "video" else [])]
@@ -35,6 +37,13 @@ class Planned(RowProducer):
         return Recipe(
             name=name, code_version=1, preprocessing=steps, checkpoint="planned", stand_in=True, codebook_size=self.size
         )
+
+    @property
+    def producer(self):
+        def fill(cache, run, sources):
+            ShardWriter(cache, run).write(self.make(sources))
+
+        return RowProducer(self.recipe, self.kind, self.columns, DEFAULT_LIMITS, fill)
 
     def make(self, sources):
         for source in sources:
@@ -58,10 +67,10 @@ class Planned(RowProducer):
 def tokenize(root, streams=("video", "speech"), sizes=(500, 300), grid=(2, 2, 2)):
     """Tables beside `root`, by stream."""
     root = Path(root).absolute()
-    makers = {"video": Planned("video", sizes[0], grid), "speech": Planned("audio", sizes[1])}
+    plans = {"video": Planned("video", sizes[0], grid), "speech": Planned("audio", sizes[1])}
     tables = {stream: Table(f"{root}-{stream}") for stream in streams}
     for stream, table in tables.items():
-        update_table(table, root, makers[stream])
+        update_table(table, root, plans[stream].producer)
     return tables
 
 

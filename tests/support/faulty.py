@@ -4,16 +4,16 @@ import os
 import signal
 from pathlib import Path
 
-from mtk_assets.models.whispervq.tokenizer import WhisperVQTokenizer
+from mtk_assets.models.whispervq.tokenizer import WhisperVQModel
 
 
-class Mortal(WhisperVQTokenizer):
+class Mortal(WhisperVQModel):
     """Notes each load of its model beside the sources, and dies at c.wav for each file `life*` that is there."""
 
-    def load(self, path, precision):
+    def load(self, path, dtype):
         with Path(self.settings.sources, f"{path}.txt").open("a") as loads:
             print(os.getpid(), file=loads)
-        return super().load(path, precision)
+        return super().load(path, dtype)
 
     def items(self, source):
         for life in Path(self.settings.sources).glob("life*") if source.name == "c.wav" else ():
@@ -22,13 +22,15 @@ class Mortal(WhisperVQTokenizer):
         return super().items(source)
 
 
-class WrongAtTheEnd(WhisperVQTokenizer):
+class WrongAtTheEnd(WhisperVQModel):
     wrong = False
 
     def items(self, source):
         self.wrong = source.name == "c.wav"
         return super().items(source)
 
-    def encode(self, batch, on_reference=False):
-        results = super().encode(batch, on_reference)
-        return [result._replace(ids=result.ids + (self.wrong and not on_reference)) for result in results]
+    def encoder(self):
+        loaded = super().encoder()
+        encode = loaded.encode
+        loaded.encode = lambda batch: [result._replace(ids=result.ids + self.wrong) for result in encode(batch)]
+        return loaded

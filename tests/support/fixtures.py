@@ -18,7 +18,9 @@ def _no_outside_world(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("MTK_", "DAGSTER_"))]:
             patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # so that no test waits for a real run's turn
+        patch.setenv(
+            "TMPDIR", str(tmp_path_factory.mktemp("tmp"))
+        )  # so that no test waits for a real run's device lock
         patch.setattr(tempfile, "tempdir", None)
         patch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
         yield
@@ -66,10 +68,10 @@ def whispervq_checkpoint(tmp_path_factory):
 
 @pytest.fixture
 def speech(whispervq_checkpoint):
-    """Make a speech tokenizer. Each option is a key of [speech] or [gpu]."""
-    from tests.support.tokenizers import speech_tokenizer
+    """Make a speech model. Each option is a key of [speech] or [gpu]."""
+    from tests.support.tokenizers import speech_model
 
-    return partial(speech_tokenizer, checkpoint=whispervq_checkpoint)
+    return partial(speech_model, checkpoint=whispervq_checkpoint)
 
 
 @pytest.fixture
@@ -78,12 +80,13 @@ def update(speech):
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.update import update_table
     from tests.support.clips import write_wav
+    from tests.support.tokenizers import producer_of
 
     for number, name in enumerate("abc"):
         write_wav(f"in/{name}.wav", seconds=0.31 + 0.4 * number, seed=number)
 
-    def run(tokenizer=None, out="out", root="in", **options):
-        return update_table(Table(out), root, tokenizer or speech(), **options)
+    def run(model=None, out="out", root="in", locks_devices=True, **options):
+        return update_table(Table(out), root, producer_of(model or speech(), locks_devices), **options)
 
     return run
 

@@ -9,7 +9,7 @@ import mtk_assets.models.whispervq.reference  # noqa: F401  (takes seconds, so t
 from mtk_assets.tables import cache
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
-from tests.support.tokenizers import speech_tokenizer
+from tests.support.tokenizers import producer_of, speech_model
 
 NO_ROOM = 28
 
@@ -17,10 +17,9 @@ NO_ROOM = 28
 def run(folder, out, checkpoint, ready):
     os.chdir(folder)
     cache.SHARD_IDS, os.fsync = 300, lambda descriptor: time.sleep(0.05)
-    tokenizer = speech_tokenizer(checkpoint=checkpoint)
-    tokenizer.takes_turns = False  # as on hosts of their own
+    producer = producer_of(speech_model(checkpoint=checkpoint), locks_devices=False)  # as on hosts of their own
     ready.set()
     try:
-        update_table(Table(out), "in", tokenizer)
+        update_table(Table(out), "in", producer)
     except OSError as error:
         sys.exit(NO_ROOM if error.errno == errno.ENOSPC else error)

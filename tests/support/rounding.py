@@ -1,18 +1,22 @@
 """A tokenizer whose ids are its input, rounded, so that a test can choose every id and its distance from a boundary."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.core.settings import GpuSettings
+from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.model import Item, Tokenizer
+from mtk_assets.pipeline.model import Item, Model
 from mtk_assets.pipeline.settings import TokenizerSettings
+from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.tables.agreement import Gate
 from mtk_assets.tables.format import IDS, TIME_COLUMNS
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
+from tests.support.tokenizers import producer_of
 
 ROW = 100
 
@@ -24,22 +28,23 @@ class Rounder:
     def encode(self, batch):
         return [Encoded(np.round(data + self.offset).astype(np.int32), data + self.offset) for data in batch]
 
+    def distances(self, expected, ids):
+        return (np.abs(expected.latents - ids) - 0.5).clip(min=0)
 
-class Rounding(Tokenizer):
+
+class Rounding(Model):
     """`offset` is added before rounding on both paths. A table made with another one is what a bug would leave."""
 
-    name, kind, code_version = "rounding", "audio", 1
     columns = (*TIME_COLUMNS, IDS)
     codebook_size = 1000
     exact_gate = Gate(distance=1e-3, latent_error=0, equal_share=0.99)
     lossy_gate = Gate(distance=0.2, latent_error=0, equal_share=0.8)
 
     def __init__(self, offset=0.0, version=1, precision="fp32"):
-        super().__init__(TokenizerSettings(checkpoint="nowhere"), GpuSettings(device="cpu", precision=precision), None)
-        self.offset, self.code_version = offset, version
-
-    def find_checkpoint(self):
-        return Checkpoint("nowhere", Path(), {}, "digest", stand_in=True)
+        spec, gpu = replace(ROUNDING, code_version=version), GpuSettings(device="cpu", precision=precision)
+        checkpoint = Checkpoint("nowhere", Path(), {}, "digest", stand_in=True)
+        super().__init__(spec, TokenizerSettings(checkpoint="nowhere"), gpu, checkpoint)
+        self.offset = offset
 
     @property
     def preprocessing(self):
@@ -50,29 +55,30 @@ class Rounding(Tokenizer):
         for index, start in enumerate(range(0, len(values), ROW)):
             yield Item(values[start : start + ROW], {"start": 2.0 * index, "duration": 2.0})
 
-    def load(self, path, precision):
+    def load(self, path, dtype):
         return Rounder(self.offset)
-
-    def distances(self, expected, ids):
-        return (np.abs(expected.latents - ids) - 0.5).clip(min=0)
 
     def latent_error(self, expected, actual):
         return 0.0
 
 
-def rounding_tokenizer(settings, gpu, hub):
-    return Rounding()
+class _Spec(TokenizerSpec):
+    def open(self, settings, gpu, hub):
+        return Rounding()
+
+
+ROUNDING = _Spec(**vars(WHISPERVQ) | {"name": "rounding", "settings": TokenizerSettings})
 
 
 def draw_ids(count, seed=0):
     return np.random.default_rng(seed).integers(1000, size=count)
 
 
-def make_table(location, sources, tokenizer=None):
+def make_table(location, sources, model=None):
     """`sources` gives each file's values. They are written to the folder beside the table, named `<table>-sources`."""
     root = Path(f"{location}-sources")
     root.mkdir(parents=True, exist_ok=True)
     for name, values in sources.items():
         np.asarray(values, float).tofile(root / name)
-    update_table(Table(location), root, tokenizer or Rounding())
+    update_table(Table(location), root, producer_of(model or Rounding()))
     return location

@@ -12,7 +12,7 @@ from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import Share, fill_share
 from tests.support.checkpoints import write_whispervq
 from tests.support.clips import cut_off, write_wav
-from tests.support.tokenizers import before_reading, content, counts, fail
+from tests.support.tokenizers import before_reading, content, counts, fail, producer_of
 
 ALL = ("gc", "out", "--keep", 1, "--days", 0)
 
@@ -85,7 +85,7 @@ def test_an_old_recipe_goes_with_its_last_version(update, speech, mtk):
 def test_rows_that_wait_for_their_commit_stay(update, speech, mtk):
     update()
     write_wav("in/d.wav", seed=7)
-    fill_share(Table("out"), "in", speech(), Share(0, 1))
+    fill_share(Table("out"), "in", producer_of(speech()), Share(0, 1))
 
     mtk(*ALL)
 
@@ -124,9 +124,7 @@ def test_a_slow_writer_cannot_commit_a_version_whose_manifest_gc_has_removed(upd
     def others_go_by():
         for number in range(2):
             write_wav(f"in/{number}.wav", seed=10 + number)
-            other = speech()
-            other.takes_turns = False
-            update(other)
+            update(locks_devices=False)
         mtk(*ALL)
 
     update(before_reading(speech(), "d.wav", others_go_by))

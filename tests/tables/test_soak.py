@@ -21,7 +21,7 @@ from mtk_assets.core import store
 from mtk_assets.tables.table import Table
 from tests.support import job
 from tests.support.clips import write_wav
-from tests.support.tokenizers import content, ids_by_source
+from tests.support.tokenizers import content, ids_by_source, network
 
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", "5"))
 
@@ -180,10 +180,11 @@ def test_a_disk_that_fills_at_random_loses_nothing(small_disk, start, folder, mt
 
 
 def test_a_disk_that_fills_at_each_write_in_turn_loses_nothing(update, speech, monkeypatch):
-    tokenizer, write = speech(), store._write_through
-    update(tokenizer, out="before")
+    model, write = speech(), store._write_through
+    network(model)  # loaded once
+    update(model, out="before")
     write_wav("in/d.wav", seed=7)
-    update(tokenizer, out="after")
+    update(model, out="after")
 
     def filling(path, data):
         nonlocal room
@@ -197,13 +198,13 @@ def test_a_disk_that_fills_at_each_write_in_turn_loses_nothing(update, speech, m
         with monkeypatch.context() as patch:
             patch.setattr(store, "_write_through", filling)
             try:
-                update(tokenizer, out=out)
+                update(model, out=out)
                 break
             except OSError as error:
                 assert f"/{out}/" in error.filename  # noqa: PT017
         assert content(out) == content("before")
         assert not list(Path(out).rglob("*.tmp"))
-        update(tokenizer, out=out)
+        update(model, out=out)
         assert content(out) == content("after")
 
     assert 6 < writes < 99

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 from mtk_assets import InputError, MtkError, WhisperVQ, read_rejects, read_table
-from mtk_assets.tables import cache, producer
+from mtk_assets.tables import cache
 from mtk_assets.tables.table import Table
 from tests.support.checkpoints import write_whispervq
 from tests.support.clips import cut_off, numbered, write_video, write_wav
@@ -31,11 +31,11 @@ def test_the_table_holds_each_sources_own_ids_and_pandas_reads_it_unaided(update
 
 
 def test_a_second_run_loads_no_model_and_publishes_nothing(update, speech):
-    first, tokenizer = update(), speech()
-    tokenizer.load = None
+    first, model = update(), speech()
+    model.load = None
     os.utime("in/a.wav")
 
-    second = update(tokenizer)
+    second = update(model)
 
     assert (first.counts, second.counts) == (counts(encoded=3), counts(reused=3))
     assert second.manifest == first.manifest
@@ -114,7 +114,7 @@ def test_a_reject_is_tried_again_only_by_another_decoder(update, speech, monkeyp
     tried = []
 
     update(before_reading(speech(), "bad.wav", lambda: tried.append("same")))
-    monkeypatch.setattr(producer, "decoder_version", lambda limits: "newer")
+    monkeypatch.setattr(cache, "decoder_version", lambda limits: "newer")
     update(before_reading(speech(), "bad.wav", lambda: tried.append("newer")))
 
     assert tried == ["newer"]
@@ -156,11 +156,11 @@ def test_ids_are_never_filed_under_the_digest_of_other_content(update, speech):
 
 
 def test_a_checkpoint_that_is_replaced_before_it_loads_stops_the_run(update, speech):
-    tokenizer = speech(checkpoint=write_whispervq(Path("weights")))
+    model = speech(checkpoint=write_whispervq(Path("weights")))
     write_whispervq(Path("weights"), salt="new")
 
     with pytest.raises(MtkError, match="changed while it was in use"):
-        update(tokenizer)
+        update(model)
 
 
 def test_a_run_that_dies_keeps_its_closed_shards(update, speech, monkeypatch):
@@ -179,9 +179,7 @@ def test_a_run_that_dies_keeps_its_closed_shards(update, speech, monkeypatch):
 def test_a_writer_that_loses_the_commit_plans_again(update, speech):
     def other_writer():
         write_wav("in/d.wav", seed=5)
-        other = speech()
-        other.takes_turns = False  # as on another host
-        update(other)
+        update(locks_devices=False)  # as on another host
 
     run = update(before_reading(speech(), "c.wav", other_writer))
 

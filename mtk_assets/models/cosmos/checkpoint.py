@@ -12,11 +12,11 @@ from mtk_assets.models.cosmos.settings import VideoSettings
 Part = Literal["encoder", "decoder"]
 
 
-def find_cosmos(settings: VideoSettings, hub: HubClient, part: Part = "encoder") -> Checkpoint:
-    """Each part is found alone, so encoding neither needs nor downloads the decoder."""
-    pin = settings.digest if part == "encoder" else settings.decoder_digest
-    found = find_checkpoint(settings.checkpoint, settings.revision, layout(part), hub, pin)
-    if settings.digest and not pin:  # whoever pins the encoder does not want unknown code run from the file beside it
+def find_decoder(settings: VideoSettings, hub: HubClient) -> Checkpoint:
+    """It is found apart from the encoder, so encoding neither needs nor downloads it."""
+    found = find_checkpoint(settings.checkpoint, settings.revision, layout("decoder"), hub, settings.decoder_digest)
+    # Whoever pins the encoder does not want unknown code run from the file beside it.
+    if settings.digest and not settings.decoder_digest:
         raise InputError(
             found.origin,
             "the encoder is pinned and decoder.jit is not, so it was not loaded. "
@@ -25,7 +25,7 @@ def find_cosmos(settings: VideoSettings, hub: HubClient, part: Part = "encoder")
     return found
 
 
-def layout(part: Part = "encoder") -> Layout:
+def layout(part: Part) -> Layout:
     return Layout(files=(f"{part}.jit",), stand_in="cosmos-2", build_stand_in=_build_stand_in)
 
 

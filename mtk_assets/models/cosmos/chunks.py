@@ -16,7 +16,7 @@ from mtk_assets.media.images import read_frames
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.video import probe_video, read_video
 from mtk_assets.models.cosmos.settings import ConventionName
-from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, SPACE, grid_of
+from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, SPACE
 from mtk_assets.sources.listing import Source
 
 FRAME_RATE = 30
@@ -65,8 +65,7 @@ def chunk_pixels(
 ) -> Iterator[tuple[np.ndarray, dict[str, Any], tuple[str, ...]]]:
     """Each chunk's pixels, its columns in a token table, and notes on the source."""
     for chunk in islice(_source_chunks(source, limits, convention, read_video), first):
-        pixels = chunk.pixels()
-        yield pixels, {**chunk.times, "grid": grid_of(*pixels.shape[:3])}, chunk.frames[0].notes
+        yield chunk.pixels(), chunk.times, chunk.frames[0].notes
 
 
 def chunk_plans(source: Source, limits: Limits, convention: ConventionName) -> Iterator[dict[str, Any]]:
@@ -84,9 +83,9 @@ def _source_chunks(
     if not source.is_folder:
         return cut(at_rate(read(paths[0], limits), FRAME_RATE), convention)
     if len(paths) == 1:
-        raise Unsuitable(source.location, "holds one picture, which is not a clip.")
+        raise Unsuitable(source.location, "holds one image, which is not a clip.")
     if len(paths) < CHUNK_FRAMES:
-        cause = f"has {len(paths)} frames, but a chunk needs {CHUNK_FRAMES}. Add frames or move the pictures."
+        cause = f"has {len(paths)} frames, but a chunk needs {CHUNK_FRAMES}. Add frames or move the images."
         raise InputError(source.location, cause)
     return cut(read_frames(paths, FRAME_RATE, limits), convention)
 

@@ -7,10 +7,11 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.core.devices import DTYPES, resolve_device
 from mtk_assets.core.settings import CodePath, GpuSettings
 from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.models.cosmos.fsq import CODEBOOK_SIZE
 from mtk_assets.models.cosmos.model import FastDecoder
 from mtk_assets.models.cosmos.reference import ReferenceDecoder
 from mtk_assets.models.cosmos.shapes import SPACE, TIME
-from mtk_assets.models.cosmos.text import checked_ids
+from mtk_assets.pipeline.encoded import checked_ids
 
 
 class Decoder:
@@ -21,7 +22,7 @@ class Decoder:
 
     def decode(self, ids: ArrayLike) -> np.ndarray:
         """uint8 (time, height, width, 3) from one chunk's grid of ids."""
-        ids = checked_ids(ids)
+        ids = checked_ids(ids, CODEBOOK_SIZE)
         if ids.ndim != 3:
             raise InputError("ids", f"have shape {ids.shape}. Reshape them to their grid: steps, rows, columns.")
         try:

@@ -11,6 +11,7 @@ import torch
 
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos import fsq
 from mtk_assets.models.cosmos.jit import load_jit
 from mtk_assets.models.cosmos.shapes import grid_of
 from mtk_assets.pipeline.encoded import Encoded
@@ -67,6 +68,9 @@ class ReferenceEncoder(_Traced):
 
     def encode(self, batch: list[np.ndarray]) -> list[Encoded]:
         return [self._encode(frames) for frames in batch]
+
+    def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
+        return np.where(ids == expected.ids, 0, fsq.distances(expected.latents, ids))
 
     def _encode(self, frames: np.ndarray) -> Encoded:  # uint8 (time, height, width, 3)
         grid = grid_of(*frames.shape[:3])

@@ -8,8 +8,6 @@ from mtk_assets.core.settings import CheckpointName, Digest
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.pipeline.settings import TokenizerSettings
 
-CODE_VERSION = 1  # raise it when the same settings give other ids
-
 ConventionName = Literal["square", "aspect"]
 
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.fsq import CODEBOOK_SIZE
+from mtk_assets.pipeline.encoded import checked_ids
 
 OPEN, CLOSE = "<cosmos>", "</cosmos>"
 
@@ -19,7 +20,7 @@ _FOOTER = re.compile(r"^Saved: .*$", re.MULTILINE)
 
 def to_text(ids: ArrayLike) -> str:
     """One chunk as `<cosmos> <cosmos_26200> <cosmos_31160> ... </cosmos>`."""
-    return " ".join([OPEN, *(f"<cosmos_{value}>" for value in checked_ids(ids).ravel()), CLOSE])
+    return " ".join([OPEN, *(f"<cosmos_{value}>" for value in checked_ids(ids, CODEBOOK_SIZE).ravel()), CLOSE])
 
 
 def from_text(text: str, origin: object = "text") -> list[np.ndarray]:
@@ -51,22 +52,10 @@ def from_text(text: str, origin: object = "text") -> list[np.ndarray]:
     return chunks
 
 
-def checked_ids(ids: ArrayLike, origin: object = "ids") -> np.ndarray:
-    """The decoder would read 64000 as 0, and say nothing."""
-    ids = np.asarray(ids)
-    if not ids.size:
-        raise InputError(origin, "holds no ids.")
-    if ids.dtype.kind not in "iu":
-        raise InputError(origin, f"holds {ids.dtype} values, but ids are whole numbers below {CODEBOOK_SIZE}.")
-    if (outside := ids[(ids < 0) | (ids >= CODEBOOK_SIZE)]).size:
-        raise InputError(origin, f"holds {outside[0]}, but ids run from 0 to {CODEBOOK_SIZE - 1}, with no offset.")
-    return ids.astype(np.int32)
-
-
 def _parse(words: Iterable[str], origin: object) -> np.ndarray:
     ids = []
     for word in words:
         if len(word) > 24 or not (match := _ID.fullmatch(word)):
             raise InputError(origin, f"has {word[:30]!r}, which is neither <cosmos_N> nor a whole number.")
         ids.append(int(match[1] or match[2]))
-    return checked_ids(ids, origin)
+    return checked_ids(ids, CODEBOOK_SIZE, origin)

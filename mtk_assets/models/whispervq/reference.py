@@ -11,6 +11,7 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer
 
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.models.whispervq.config import SAMPLE_RATE, read_config
+from mtk_assets.models.whispervq.margins import margins
 from mtk_assets.models.whispervq.weights import read_weights
 from mtk_assets.pipeline.encoded import Encoded
 
@@ -36,6 +37,9 @@ class ReferenceEncoder:
 
     def encode(self, batch: list[np.ndarray]) -> list[Encoded]:
         return [self._encode(samples) for samples in batch]
+
+    def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
+        return margins(expected.latents, expected.ids, ids, self.codebook)
 
     def _encode(self, samples: np.ndarray) -> Encoded:
         with exact_inference():

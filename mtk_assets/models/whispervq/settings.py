@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 from mtk_assets.core.settings import CheckpointName, LocalPath
 from mtk_assets.pipeline.settings import TokenizerSettings
 
-CODE_VERSION = 1  # raise it when the same settings give other ids
 MODEL_CODE = "utils/whisper_models/*.py"  # in a GLM-TTS checkout
 
 

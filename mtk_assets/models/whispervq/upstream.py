@@ -1,4 +1,4 @@
-"""The user's GLM-TTS checkout as an independent witness.
+"""The user's GLM-TTS checkout as an upstream check.
 
 It runs in a child process, because it needs an older transformers than mtk does.
 """
@@ -14,7 +14,9 @@ import numpy as np
 from mtk_assets.core.digests import digest_of, file_digest
 from mtk_assets.errors import CheckFailed, Mismatch, brief
 from mtk_assets.models.whispervq.settings import MODEL_CODE
-from mtk_assets.pipeline.model import Tokenizer
+from mtk_assets.pipeline.executors import Executor
+from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import Source
 from mtk_assets.tables.agreement import Agreement
 
@@ -25,8 +27,8 @@ Case = tuple[str, np.ndarray, np.ndarray]  # a name, one window's samples, and m
 
 
 class Upstream:
-    def __init__(self, folder: Path, python: Path | None, tokenizer: Tokenizer) -> None:
-        self.folder, self.python, self.tokenizer = folder, python or Path(sys.executable), tokenizer
+    def __init__(self, folder: Path, python: Path | None, model: Model, executor: Executor) -> None:
+        self.folder, self.python, self.model, self.executor = folder, python or Path(sys.executable), model, executor
 
     @property
     def name(self) -> str:
@@ -34,22 +36,21 @@ class Upstream:
         return f"{self.folder} (code {digest_of(code)[:8]})"
 
     def verify(self, cases: list[tuple[Source, np.ndarray]]) -> Agreement:
-        windows = [(source.name, next(self.tokenizer.items(source)).data, ids) for source, ids in cases]
-        with self.tokenizer.turn():
+        windows = [(source.name, next(self.model.items(source)).data, ids) for source, ids in cases]
+        with self.executor.lock(self.model.gpu.device):
             return self.compare(windows)
 
     def compare(self, cases: list[Case]) -> Agreement:
         """Raises Mismatch for more than a near-tie, and CheckFailed if the checkout cannot run."""
-        tokenizer, agreement = self.tokenizer, Agreement()
+        verifier, agreement = Verifier(self.model), Agreement()
         for (name, samples, ours), theirs in zip(cases, self._run([case[1] for case in cases]), strict=True):
             if len(theirs) != len(ours):
                 raise Mismatch(f"{name}: the checkout {self.folder} gives {len(theirs)} ids, and mtk {len(ours)}.")
             distance = 0.0
             if (ours != theirs).any():  # only the reference's latents can tell a near-tie from a fault
-                (expected,) = tokenizer.encode([samples], on_reference=True)
-                distance = float(tokenizer.distances(expected._replace(ids=ours), theirs).max())
+                distance = float(verifier.distances(verifier.expected(samples)._replace(ids=ours), theirs).max())
             agreement += Agreement(items=1, ids=len(ours), equal=int((ours == theirs).sum()), distance=distance)
-            if fault := tokenizer.gate.fault(agreement):
+            if fault := self.model.gate.fault(agreement):
                 raise Mismatch(
                     f"{name}: mtk's ids do not match those of the checkout {self.folder}: {fault}, with {agreement}. "
                     "Do not use them. If the checkout is unchanged from upstream, report this."
@@ -62,7 +63,7 @@ class Upstream:
         with tempfile.TemporaryDirectory() as scratch:
             given, answer = Path(scratch, "windows.npz"), Path(scratch, "ids.json")
             np.savez(given, *windows)
-            arguments = [self.folder, self.tokenizer.checkpoint.folder, self.tokenizer.device, given, answer]
+            arguments = [self.folder, self.model.checkpoint.folder, self.model.device, given, answer]
             try:
                 # On stdin, the script does not put mtk's folder on the child's import path.
                 child = subprocess.run(

@@ -93,7 +93,8 @@ def report_tokens(a: str, b: str, min_equal_share: float, source: str | None, ro
 
 
 def compare_tables(a: TableIds, b: TableIds, same_content_only: bool = False) -> Comparison:
-    """Sources pair by name, or by content where a file was renamed."""
+    """Sources pair by name, or by content where a file was renamed. Only the codebooks that both have count."""
+    shared = min(a.manifest.recipe.codebooks, b.manifest.recipe.codebooks)
     by_digest = {entry.digest: name for name, entry in b.sources.items() if name not in a.sources}
     partners = {name: name if name in b.sources else by_digest.get(entry.digest) for name, entry in a.sources.items()}
     renamed = {a.sources[name].digest for name, partner in partners.items() if partner not in (name, None)}
@@ -104,7 +105,8 @@ def compare_tables(a: TableIds, b: TableIds, same_content_only: bool = False) ->
         for name, partner in sorted(paired, key=lambda pair: (a.sources[pair[0]].part, b.sources[pair[1]].part)):
             changed = a.sources[name].digest != b.sources[partner].digest
             if not (changed and same_content_only):
-                yield name, a.rows(name), b.rows(partner), "The source file itself differs." if changed else None
+                note = "The source file itself differs." if changed else None
+                yield name, a.rows(name, shared), b.rows(partner, shared), note
 
     recipe_a, recipe_b = a.manifest.recipe.model_dump(), b.manifest.recipe.model_dump()
     heading = Comparison(

@@ -54,11 +54,13 @@ class TableIds:
     def label(self) -> str:
         return f"{self.table.store.location}@{self.manifest.version}"
 
-    def rows(self, source: str) -> list[Row]:
+    def rows(self, source: str, codebooks: int | None = None) -> list[Row]:
+        """With `codebooks`, only that many ids of each frame."""
         entry = self.sources[source]
         rows = self._part(entry.part).slice(entry.offset, entry.rows)
         ends = np.cumsum(pc.list_value_length(rows["ids"]).to_numpy())
         ids = np.split(pc.list_flatten(rows["ids"]).to_numpy(), ends[:-1])
+        ids = [row.reshape(-1, self.manifest.recipe.codebooks)[:, :codebooks].ravel() for row in ids]
         return list(map(Row, rows["index"].to_pylist(), rows["start"].to_pylist(), ids))
 
     def _read_part(self, part: str) -> pa.Table:
@@ -79,23 +81,42 @@ def open_ids(name: str) -> TableIds | list[Row]:
 
 
 def read_id_file(file: Path) -> list[Row]:
-    """JSON as `mtk whispervq ids` prints it, a JSON list, or text as `mtk cosmos encode` writes it."""
-    with file.open("rb") as stream:
-        data = stream.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(file, f"is over {MAX_FILE_BYTES >> 20} MiB. Compare so many ids as tables.")
-    text = decode_text(data, file).strip()
-    chunks = [np.array(_from_json(file, text))] if text.startswith(("{", "[")) else from_text(text, file)
+    """JSON as an audio tokenizer's command prints it, a JSON list, or text as `mtk cosmos encode` writes."""
+    text = _read(file)
+    chunks = [_from_json(file, text).ravel()] if text.startswith(("{", "[")) else from_text(text, file)
     return [Row(number, None, ids) for number, ids in enumerate(chunks)]
 
 
-def _from_json(file: Path, text: str) -> list[int]:
+def read_frames(file: Path, codebooks: int | None) -> np.ndarray:
+    """A JSON file's ids as (frames, codebooks). `codebooks` is for a flat list that has no grid."""
+    ids = _from_json(file, _read(file))
+    if ids.ndim == 2:
+        return ids
+    if not codebooks:
+        raise InputError(file, 'has no "grid" that says how many ids make a frame. Give --codebooks.')
+    if len(ids) % codebooks:
+        raise InputError(file, f"has {len(ids)} ids, which do not fill frames of {codebooks}.")
+    return ids.reshape(-1, codebooks)
+
+
+def _read(file: Path) -> str:
+    with file.open("rb") as stream:
+        data = stream.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(file, f"is over {MAX_FILE_BYTES >> 20} MiB. Give so many ids as a table.")
+    return decode_text(data, file).strip()
+
+
+def _from_json(file: Path, text: str) -> np.ndarray:
+    """Flat, or (frames, codebooks) where the file has a grid or a list for each frame."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(file, f"is not valid JSON: {brief(error)}.") from None
     fields = value if isinstance(value, dict) else {"ids": value}
-    ids = fields.get("ids")
+    ids, grid = fields.get("ids"), fields.get("grid")
+    if isinstance(ids, list) and ids and all(isinstance(frame, list) and len(frame) == len(ids[0]) for frame in ids):
+        ids, grid = [one for frame in ids for one in frame], [len(ids), len(ids[0])]
     if not isinstance(ids, list) or not ids:
         raise InputError(file, 'holds no ids. It should read {"count": N, "ids": [...]}.')
     for position, one in enumerate(ids):
@@ -103,4 +124,9 @@ def _from_json(file: Path, text: str) -> list[int]:
             raise InputError(file, f"has {json.dumps(one)[:40]} at position {position}, which is not an id.")
     if fields.get("count", len(ids)) != len(ids):
         raise InputError(file, f"says that its count is {json.dumps(fields['count'])[:40]}, but holds {len(ids)} ids.")
-    return list(map(int, ids))
+    match grid:
+        case [int(frames), int(codebooks)] if frames > 0 and frames * codebooks == len(ids):
+            return np.array(ids, np.int64).reshape(frames, codebooks)
+        case [_, _]:
+            raise InputError(file, f"says that its grid is {json.dumps(grid)[:40]}, but holds {len(ids)} ids.")
+    return np.array(ids, np.int64)

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -15,7 +15,8 @@ from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.parity.tokens.comparison import Comparison, compare_tables
 from mtk_assets.parity.tokens.differences import Difference, compare_rows
 from mtk_assets.parity.tokens.ids import Row, TableIds
-from mtk_assets.pipeline.model import Tokenizer
+from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import Source
 from mtk_assets.tables.agreement import Agreement
 
@@ -70,9 +71,9 @@ class SweepReport(Report, frozen=True):
 
 
 def sweep_table(
-    ids: TableIds, sources: list[Source], tokenizer: Tokenizer, settings: ParitySettings, earlier: Sweep | None
+    ids: TableIds, sources: list[Source], model: Model, settings: ParitySettings, earlier: Sweep | None
 ) -> Sweep:
-    """`tokenizer` has the table's recipe. A sweep that fails leaves the cursor, so the next one fails too."""
+    """`model` has the table's recipe. A sweep that fails leaves the cursor, so the next one fails too."""
     manifest = ids.manifest
     if earlier and earlier.recipe != manifest.recipe.digest:
         earlier = None
@@ -84,8 +85,9 @@ def sweep_table(
     numbers = defaultdict(set)
     for number, digest in keys:
         numbers[digest].add(number)
-    sample = [row for digest in numbers for row in _encode_again(ids, at_hand[digest], numbers[digest], tokenizer)]
-    fault = _fault(sample, tokenizer, settings.min_equal_share)
+    verifier = Verifier(model)
+    sample = [row for digest in numbers for row in _encode_again(ids, at_hand[digest], numbers[digest], verifier)]
+    fault = _fault(sample, model, settings.min_equal_share)
     if not fault:
         wrapped = keys[-1] <= cursor or keys[-1] < keys[0]
         cursor = keys[-1]
@@ -98,7 +100,7 @@ def sweep_table(
         recipe=manifest.recipe.digest,
         weights=manifest.weights,
         fault=fault,
-        near_tie_distance=tokenizer.exact_gate.distance,
+        near_tie_distance=model.exact_gate.distance,
         precision=manifest.recipe.precision,
         sample=sample,
         cursor=cursor,
@@ -117,13 +119,13 @@ def rotation(counts: dict[str, int], cursor: Key) -> Iterator[Key]:
     yield from (key for key in rows(range(cursor[0] + 1)) if key <= cursor)
 
 
-def _encode_again(ids: TableIds, source: Source, numbers: set[int], tokenizer: Tokenizer) -> Iterator[Sampled]:
+def _encode_again(ids: TableIds, source: Source, numbers: set[int], verifier: Verifier) -> Iterator[Sampled]:
     rows, left = ids.rows(source.name), set(numbers)
     try:
-        for row, item in zip(rows[: max(numbers) + 1], tokenizer.items(source), strict=False):
+        for row, item in zip(rows[: max(numbers) + 1], verifier.model.items(source), strict=False):
             if row.number in numbers:
                 left.remove(row.number)
-                yield _judge(source.name, row, item.data, tokenizer)
+                yield _judge(source.name, row, item.data, verifier)
         source.require_unchanged()
     except OSError as error:
         raise MtkError(f"{source.location}: cannot be read: {brief(error)}. The next sweep tries again.") from None
@@ -132,14 +134,14 @@ def _encode_again(ids: TableIds, source: Source, numbers: set[int], tokenizer: T
         yield Sampled(source=source.name, row=number, ids=count, unequal=count, faults=count)
 
 
-def _judge(source: str, row: Row, data: np.ndarray, tokenizer: Tokenizer) -> Sampled:
-    (expected,) = tokenizer.encode([data], on_reference=True)
+def _judge(source: str, row: Row, data: Any, verifier: Verifier) -> Sampled:
+    model, expected = verifier.model, verifier.expected(data)
     found = compare_rows(source, [row._replace(ids=expected.ids.ravel())], [row])
     if found is None:
         return Sampled(source=source, row=row.number, ids=len(row.ids))
     distances = np.zeros(0)  # an id that has no partner, or no code, has no distance and is a fault
-    if found.length_a == found.length_b and row.ids.min() >= 0 and row.ids.max() < tokenizer.codebook_size:
-        distances = tokenizer.distances(expected, row.ids.reshape(expected.ids.shape)).ravel()
+    if found.length_a == found.length_b and row.ids.min() >= 0 and row.ids.max() < model.codebook_size:
+        distances = verifier.distances(expected, row.ids).ravel()
         distances = distances[expected.ids.ravel() != row.ids]
     unequal = found.ids - found.equal
     return Sampled(
@@ -147,14 +149,14 @@ def _judge(source: str, row: Row, data: np.ndarray, tokenizer: Tokenizer) -> Sam
         row=row.number,
         ids=found.ids,
         unequal=unequal,
-        near_ties=int((distances < tokenizer.exact_gate.distance).sum()),
-        faults=unequal - int((distances < tokenizer.gate.distance).sum()),
+        near_ties=int((distances < model.exact_gate.distance).sum()),
+        faults=unequal - int((distances < model.gate.distance).sum()),
         distance=distances.max(initial=0, where=np.isfinite(distances)),
         difference=found,
     )
 
 
-def _fault(sample: list[Sampled], tokenizer: Tokenizer, min_equal_share: float | None) -> str | None:
+def _fault(sample: list[Sampled], model: Model, min_equal_share: float | None) -> str | None:
     if not sample:
         return "The table has no row that can be encoded again."
     worst = max(sample, key=lambda row: row.faults)
@@ -163,7 +165,7 @@ def _fault(sample: list[Sampled], tokenizer: Tokenizer, min_equal_share: float |
         return f"{worst.source}, row {worst.row}: rounding does not explain {worst.faults} of the ids. {detail}"
     total = sum(row.ids for row in sample)
     agreement = Agreement(items=len(sample), ids=total, equal=total - sum(row.unequal for row in sample))
-    low = tokenizer.gate.fault(agreement) if min_equal_share is None else agreement.equal / total < min_equal_share
+    low = model.gate.fault(agreement) if min_equal_share is None else agreement.equal / total < min_equal_share
     return f"Too many ids differ from the reference's: {agreement}." if low else None
 
 

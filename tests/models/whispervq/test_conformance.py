@@ -6,7 +6,7 @@ from mtk_assets.media.audio import read_audio
 from mtk_assets.models.whispervq.mel import log_mel, mel_filters
 from mtk_assets.models.whispervq.model import FastEncoder
 from mtk_assets.models.whispervq.reference import ReferenceEncoder
-from mtk_assets.models.whispervq.tokenizer import window_items
+from mtk_assets.pipeline.audio import window_items
 from tests.support.checkpoints import write_whispervq
 from tests.support.weights import GOLDENS
 
@@ -17,7 +17,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 @pytest.fixture(scope="module")
 def windows():
     paths = sorted((GOLDENS / "whispervq/audio").iterdir())
-    return {path.stem: [item.data for item in window_items(read_audio(path))] for path in paths}
+    return {path.stem: [item.data for item in window_items(read_audio(path), 16000)] for path in paths}
 
 
 @pytest.fixture(scope="module", params=[*NARROW, pytest.param("tts-full", marks=pytest.mark.slow)])

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import fsspec
@@ -156,7 +157,7 @@ def test_a_bad_file_is_named(tokens, data, words):
 def test_bad_usage(tokens, table, args, words):
     Path("ids").write_text("1,2")
     other = Rounding()
-    other.name = "other"
+    other.spec = replace(other.spec, name="other")
     make_table("other", {"one.wav": ONE}, other)
     code, message = tokens(*args)
     assert code == 2

@@ -15,10 +15,10 @@ from tests.support.rounding import Rounding, draw_ids, make_table
 SOURCES = {"long.wav": draw_ids(500, 1), "short.wav": draw_ids(130, 2), "copy.wav": draw_ids(130, 2)}
 
 
-def sweep(earlier=None, tokenizer=None, **settings):
+def sweep(earlier=None, model=None, **settings):
     ids = open_ids("table")
     sources = scan(ids.table, Path("table-sources"), "audio")
-    return sweep_table(ids, sources, tokenizer or Rounding(), ParitySettings(**settings), earlier)
+    return sweep_table(ids, sources, model or Rounding(), ParitySettings(**settings), earlier)
 
 
 def with_fractions(fraction, count, start=0):
@@ -71,7 +71,7 @@ def test_a_fault_is_reached_and_then_keeps_failing():
 
 def test_a_lossy_table_is_judged_by_its_own_gate():
     make_table("table", with_fractions(0.4, 50), Rounding(offset=0.2, precision="bf16"))
-    found = sweep(tokenizer=Rounding(precision="bf16"))
+    found = sweep(model=Rounding(precision="bf16"))
     assert (found.fault, found.total("unequal"), found.total("near_ties")) == (None, 50, 0)
 
 

@@ -1,0 +1,79 @@
+"""mtk TOKENIZER tokenize | encode | decode, for any audio tokenizer."""
+
+import argparse
+import json
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from mtk_assets.cli.decoding import table_rows, with_own_checkpoint
+from mtk_assets.cli.tokenize import add_checkpoint_flags, add_model_flags, add_options, add_tokenize, settings_for
+from mtk_assets.core.locks import device_lock
+from mtk_assets.errors import InputError
+from mtk_assets.pipeline.spec import TokenizerSpec
+
+
+def add_actions(actions: Any, spec: TokenizerSpec) -> None:
+    add_tokenize(actions, spec)
+
+    encode = actions.add_parser("encode", help='print {"count": N, "grid": [frames, codebooks], "ids": [...]}')
+    audio = encode.add_mutually_exclusive_group(required=True)
+    audio.add_argument("file", nargs="?", type=Path, metavar="AUDIO", help="an audio file, or a video with audio")
+    audio.add_argument("--audio", type=Path, metavar="F", help="the same, as `mtk whispervq ids` takes it")
+    encode.add_argument("--output", type=Path, metavar="FILE", help="write the line here too")
+    add_model_flags(encode, path="reference")
+    add_options(encode, spec)
+    encode.set_defaults(run=partial(_encode, spec))
+
+    if spec.decodes:
+        decode = actions.add_parser("decode", help="turn ids back into audio")
+        decode.add_argument("ids", metavar="IDS", help="a table, or a JSON file as `encode` writes it")
+        decode.add_argument("--source", help="for a table: the source to decode")
+        decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="a WAV, FLAC or Ogg file")
+        add_checkpoint_flags(decode)
+        add_options(decode, spec)
+        decode.set_defaults(run=partial(_decode, spec))
+
+
+def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
+    import numpy as np
+    from tqdm import tqdm
+
+    from mtk_assets.media.audio import read_audio
+
+    config = settings_for(args, spec.section)
+    blocks = read_audio(args.file or args.audio, config.section_of(spec).limits)
+    first = next(blocks)  # a bad file should not wait for a download
+    model = config.open_model(spec)
+    with device_lock(config.gpu.device):
+        encoder, items = model.encoder(), model.windows(chain([first], blocks))
+        rows = [encoder.encode([item.data])[0].ids for item in tqdm(items, unit=" rows", disable=None, leave=False)]
+    ids = np.concatenate(rows).reshape(-1, model.recipe.codebooks)
+    fields = {"count": ids.size, "grid": ids.shape, "stand_in": model.recipe.stand_in, "ids": ids.ravel().tolist()}
+    print(line := json.dumps(fields))
+    if args.output:
+        args.output.write_text(f"{line}\n")
+
+
+def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from mtk_assets.media.writing import write_audio
+    from mtk_assets.parity.tokens.ids import read_frames
+
+    given = getattr(args, "codebooks", None)
+    if found := table_rows(args, spec):
+        manifest, rows = found
+        args = with_own_checkpoint(args, spec, manifest)
+        ids = np.concatenate([row["ids"] for row in rows]).reshape(-1, manifest.recipe.codebooks)
+    config = settings_for(args, spec.section)
+    if not found:
+        ids = read_frames(Path(args.ids), given)
+    if given and given > ids.shape[1]:
+        raise InputError(args.ids, f"has {ids.shape[1]} codebooks, so --codebooks cannot be {given}.")
+    model = config.open_model(spec)
+    with device_lock(config.gpu.device):
+        blocks = model.decode(model.decoder(), ids[:, :given], args.ids)
+        seconds = write_audio(args.output, blocks, model.sample_rate)
+    print(f"Saved {seconds:.2f} s{', decoded by stand-in weights' * model.checkpoint.stand_in}: {args.output}")

@@ -1,0 +1,127 @@
+"""The flags and the `tokenize` command that every tokenizer has."""
+
+import argparse
+import json
+import logging
+import re
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Literal, get_args, get_origin
+
+from mtk_assets.config import KEYS, Config, load_config
+from mtk_assets.core.files import require_folder
+from mtk_assets.core.locks import device_lock
+from mtk_assets.core.settings import CodePath, Precision
+from mtk_assets.errors import CheckFailed
+from mtk_assets.pipeline.spec import TokenizerSpec
+
+log = logging.getLogger(__name__)
+
+
+def add_checkpoint_flags(parser: argparse.ArgumentParser, *aliases: str) -> None:
+    parser.add_argument("--checkpoint", *aliases, metavar="D", help='a local folder, a hub repo, or "stand-in"')
+    parser.add_argument("--revision", help="the hub repo's branch, tag or commit")
+    parser.add_argument("--device", help="auto, cpu, cuda, cuda:N or a list (default: auto)")
+
+
+def add_model_flags(parser: argparse.ArgumentParser, *aliases: str, path: CodePath | None) -> None:
+    add_checkpoint_flags(parser, *aliases)
+    parser.add_argument("--precision", choices=get_args(Precision), help="default: fp32; the others change some ids")
+    parser.add_argument("--path", choices=get_args(CodePath), default=path, help=f"default: {path or 'fast'}")
+
+
+def add_tokenize(commands: Any, spec: TokenizerSpec, *aliases: str) -> argparse.ArgumentParser:
+    what = {"video": "videos and folders of frames", "audio": "recordings and audio tracks"}[spec.modality]
+    parser = commands.add_parser("tokenize", help=f"turn a folder of {what} into a checked token table")
+    parser.add_argument("sources", metavar="SOURCE_DIR", help="a folder or an fsspec URL")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the table: a folder or an fsspec URL")
+    add_model_flags(parser, *aliases, path=None)
+    parser.add_argument("--digest", metavar="HEX", help="refuse a checkpoint with any other digest")
+    parser.add_argument(
+        "--batch-size", type=_count, metavar="N", help="chunks, or 30 s loads of audio, in a batch (default: auto)"
+    )
+    parser.add_argument(
+        "--decoders", type=_count, metavar="N", help="processes that decode for each worker (default: auto)"
+    )
+    parser.add_argument("--max-seconds", type=float, metavar="S", help="reject a longer source")
+    parser.add_argument("--timeout-seconds", type=float, metavar="S", help="reject a source whose decoder hangs")
+    parser.add_argument("--max-rejected-share", type=float, metavar="SHARE", help="more exits with 1 (default: 0.1)")
+    parser.add_argument("--allow-shrink", action="store_true", default=None, help="let many sources leave the table")
+    parser.add_argument("--ray-address", metavar="ADDRESS", help="encode on this Ray cluster: auto or HOST:PORT")
+    step = parser.add_mutually_exclusive_group()
+    step.add_argument("--shard", type=_share, metavar="I/N", help="encode part I of N, from 0, and publish nothing")
+    step.add_argument("--commit", action="store_true", help="publish what the shards made, and encode nothing")
+    add_options(parser, spec)
+    parser.set_defaults(run=partial(_tokenize, spec))
+    return parser
+
+
+def add_options(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> None:
+    """A flag for each of the tokenizer's own settings."""
+    for name in spec.options:
+        field = spec.settings.model_fields[name]
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=_count if field.annotation is int else str,
+            choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else None,
+            help=f"{field.description} (default: {field.default})".replace("%", "%%"),
+        )
+
+
+def _count(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text  # the settings judge it, "auto" included
+
+
+def _share(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", text)) or int(match[1]) >= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text} is not I/N with I from 0 to N-1, as in 0/8")
+    return int(match[1]), int(match[2])
+
+
+def settings_for(args: argparse.Namespace, section: str) -> Config:
+    """With each flag over the setting of the same name."""
+    flags = {
+        name: {key: value for key, value in vars(args).items() if f"{name}.{key}" in KEYS} for name in (section, "gpu")
+    }
+    return load_config(None, **flags)
+
+
+def device_lock_for(args: argparse.Namespace) -> AbstractContextManager[None]:
+    return device_lock(load_config(gpu={"device": args.device}).gpu.device)
+
+
+def _tokenize(spec: TokenizerSpec, args: argparse.Namespace) -> None:
+    from mtk_assets.pipeline.executors import executor_for
+    from mtk_assets.pipeline.producer import token_producer
+    from mtk_assets.tables.table import Table
+    from mtk_assets.tables.update import Share, fill_share, update_table
+
+    require_folder(args.sources)  # before a checkpoint is downloaded for nothing
+    table, config = Table(args.out), settings_for(args, spec.section)
+    settings, gpu, model = config.section_of(spec), config.gpu, config.open_model(spec)
+    if gpu.device not in ("auto", "cpu") and not (gpu.ray_address or args.commit):
+        _ = model.device  # one that is absent is an error even when there is nothing to encode
+    # Slurm can show each shard's job on a host its own GPU under the same number.
+    producer = token_producer(model, executor_for(gpu, config.hub, locks_devices=not args.shard))
+    labels = {"stand_in": model.recipe.stand_in, "recipe": model.recipe.digest}
+    if args.shard:
+        counts = fill_share(table, settings.sources, producer, Share(*args.shard))
+        print(json.dumps({**counts, "shard": "{}/{}".format(*args.shard), "weights": producer.weights, **labels}))
+        # Bad files are judged at the commit, over the whole table. This is a sign of a bad node.
+        if counts["retry"] > settings.max_rejected_share * (counts["encoded"] + counts["reused"] + counts["rejected"]):
+            cause = f"{counts['retry']} sources could not be read here, more than max_rejected_share allows"
+            raise CheckFailed(f"{settings.sources}: {cause}. Run this shard again.")
+        return
+
+    run = update_table(table, settings.sources, producer, settings.allow_shrink, only_commit=args.commit)
+    manifest = run.manifest
+    log.info("Version %d: %s.", manifest.version, manifest.evidence)
+    summary = {
+        **run.counts,
+        **manifest.model_dump(include={"version", "sources", "rows", "ids", "weights", "agreement", "witnessed"}),
+        **labels,
+        "table": table.store.where(f"{manifest.folder}/rows"),
+        "seconds": round(run.seconds, 2),
+    }
+    print(json.dumps(summary))
+    run.require_few_rejects(settings.max_rejected_share, table)

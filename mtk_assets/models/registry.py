@@ -1,0 +1,23 @@
+"""The tokenizers. Settings, commands, assets and exports all loop over this tuple."""
+
+from importlib.metadata import entry_points
+
+from mtk_assets.errors import InputError
+from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.models.whispervq.spec import WHISPERVQ
+from mtk_assets.pipeline.spec import TokenizerSpec
+
+TOKENIZERS: tuple[TokenizerSpec, ...] = (
+    COSMOS,
+    WHISPERVQ,
+    # Those of other installed packages. Unlike a call to register them, this reaches workers and the daemon too.
+    *(entry.load() for entry in sorted(entry_points(group="mtk.tokenizers"), key=lambda entry: entry.name)),
+)
+
+
+def spec_named(name: str, subject: object = "tokenizer") -> TokenizerSpec:
+    """`subject` is what gave the name, such as a table."""
+    for spec in TOKENIZERS:
+        if spec.name == name:
+            return spec
+    raise InputError(subject, f"{name} is not one of the tokenizers: {', '.join(spec.name for spec in TOKENIZERS)}.")

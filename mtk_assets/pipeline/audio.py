@@ -1,0 +1,104 @@
+"""What audio tokenizers share: a row for each window of samples at one rate, and ids in frames of codebooks."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from mtk_assets.errors import InputError
+from mtk_assets.media.audio import AudioBlock
+from mtk_assets.pipeline.encoded import checked_ids
+from mtk_assets.pipeline.model import Item, Model
+from mtk_assets.sources.audio import source_audio
+from mtk_assets.sources.isolated import decode
+from mtk_assets.sources.listing import Source
+from mtk_assets.tables.format import IDS, TIME_COLUMNS, column
+
+WINDOW_SECONDS = 30
+GRID = column("grid", pa.list_(pa.int32()), "The shape of the ids: frames, codebooks.")
+
+
+class AudioDecoder(Protocol):
+    def decode(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """Blocks of float32 samples, from int32 (frames, codebooks) that are in range."""
+
+
+class AudioModel(Model):
+    @property
+    @abstractmethod
+    def sample_rate(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def samples_per_id(self) -> int:
+        """In one frame."""
+
+    @property
+    def codebooks(self) -> int | None:
+        """Ids are (frames, codebooks). With None they are (frames,)."""
+        return None
+
+    @property
+    def most_codebooks(self) -> int:
+        """All that the checkpoint has, and so the most that can be decoded."""
+        return self.codebooks or 1
+
+    @property
+    def columns(self) -> Sequence[pa.Field]:
+        return (*TIME_COLUMNS, IDS, *([GRID] if self.codebooks else []))
+
+    @property
+    def preprocessing(self) -> dict[str, str | int]:
+        return {
+            "sample_rate": self.sample_rate,
+            "window_seconds": WINDOW_SECONDS,
+            "samples_per_id": self.samples_per_id,
+            **({"codebooks": self.codebooks} if self.codebooks else {}),
+        }
+
+    def items(self, source: Source) -> Iterator[Item]:
+        return self.windows(decode(source_audio, source, self.settings.limits))
+
+    def windows(self, blocks: Iterable[AudioBlock]) -> Iterator[Item]:
+        """One recording's items."""
+        return window_items(blocks, self.sample_rate)
+
+    def latent_error(self, expected: np.ndarray, actual: np.ndarray) -> float:
+        """The largest error of a frame, as a share of its length."""
+        lengths = np.linalg.norm(expected, axis=1).clip(min=np.finfo(np.float32).tiny)
+        return float((np.linalg.norm(actual - expected, axis=1) / lengths).max())
+
+    def load_decoder(self) -> AudioDecoder:
+        """For a tokenizer whose spec says that it decodes."""
+        raise NotImplementedError
+
+    def decoder(self) -> AudioDecoder:
+        with self.explained("loading"):
+            decoder = self.load_decoder()
+        self.checkpoint.require_unchanged()
+        return decoder
+
+    def decode(self, decoder: AudioDecoder, ids: ArrayLike, origin: object = "ids") -> Iterator[np.ndarray]:
+        """Blocks of samples at `sample_rate`. Bad ids are refused at the call, before any block is asked for."""
+        frames, most = checked_ids(ids, self.codebook_size, origin), self.most_codebooks
+        if frames.ndim != 2 or frames.shape[1] > most:
+            raise InputError(origin, f"has shape {frames.shape}, not (frames, codebooks) with 1 to {most} codebooks.")
+        return self._decoded(decoder, frames)
+
+    def _decoded(self, decoder: AudioDecoder, frames: np.ndarray) -> Iterator[np.ndarray]:
+        with self.explained("decoding"):
+            for block in decoder.decode(frames):
+                if not np.isfinite(block).all():
+                    raise InputError(self.checkpoint.label, "gives samples that are not finite. Is it damaged?")
+                yield block
+
+
+def window_items(blocks: Iterable[AudioBlock], rate: int) -> Iterator[Item]:
+    from mtk_assets.media.resample import windows  # imports torch
+
+    for index, window in enumerate(windows(blocks, rate, WINDOW_SECONDS)):
+        times = {"start": float(window.start + index * WINDOW_SECONDS), "duration": len(window.samples) / rate}
+        yield Item(window.samples, times, load=len(window.samples) / (WINDOW_SECONDS * rate), notes=window.notes)
