@@ -27,9 +27,9 @@ from mtk_assets.errors import MtkError
 from mtk_assets.models.cosmos import fsq
 from mtk_assets.models.cosmos import model as cosmos
 from mtk_assets.models.cosmos import reference as cosmos_reference
+from mtk_assets.models.margins import margins
 from mtk_assets.models.whispervq import model as whispervq
 from mtk_assets.models.whispervq import reference as whispervq_reference
-from mtk_assets.models.whispervq.margins import margins
 from mtk_assets.pipeline.encoded import Encoded
 
 Load = list[np.ndarray]  # what fills one place in a batch: a chunk of video, or up to 30 s of speech

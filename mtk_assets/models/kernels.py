@@ -13,13 +13,14 @@ def _on_cpu_in_fp32(weight: Tensor) -> bool:
 
 @functools.cache
 def can_pack() -> bool:
-    """Whether oneDNN's packed linear layers work. Their operators are private, so any release may change them."""
+    """Whether oneDNN's packed layers work. Their operators are private, so any release may change them."""
     try:
         packed = torch.ops.mkldnn._reorder_linear_weight(torch.eye(2), 2)
         product = torch.ops.mkldnn._linear_pointwise(torch.ones(1, 2), packed, torch.ones(2), "none", [], "")
+        convolved = _packed_conv(torch.ones(1, 2), _pack_conv(torch.eye(2)[..., None], 1), torch.ones(2), 1)
     except (AttributeError, RuntimeError, TypeError):
         return False
-    return product.tolist() == [[2, 2]]
+    return product.tolist() == convolved.tolist() == [[2, 2]]
 
 
 class Linear:
@@ -39,6 +40,50 @@ class Linear:
         if self.packed:
             return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self.weight, self.bias, "none", [], "")
         return F.linear(x.to(self.dtype).contiguous(), self.weight, self.bias)
+
+
+def _pack_conv(weight: Tensor, stride: int) -> Tensor:
+    as_image = weight[:, :, None].contiguous(memory_format=torch.channels_last)
+    typical = [1, weight.shape[1], 1, Linear.TYPICAL_ROWS * stride]
+    return torch.ops.mkldnn._reorder_convolution_weight(as_image, [0, 0], [1, stride], [1, 1], 1, typical)
+
+
+def _packed_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+    image = x[None, None].permute(0, 3, 1, 2)  # one row of pixels, channels last
+    y = torch.ops.mkldnn._convolution_pointwise(image, weight, bias, [0, 0], [1, stride], [1, 1], 1, "none", [], "")
+    return y[0, :, 0].T
+
+
+class Conv1d:
+    """F.conv1d with no padding, on (time, channels), in the weight's precision.
+
+    On a CPU the weight is laid out for oneDNN once. Elsewhere it is a matrix product over the input's windows, which
+    needs no new plan for each new length, as cuDNN does.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int) -> None:
+        self.bias, self.width, self.stride = bias, weight.shape[2], stride
+        self.packed = _on_cpu_in_fp32(weight) and can_pack()
+        self.weight = _pack_conv(weight, stride) if self.packed else weight.transpose(1, 2).flatten(1)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.packed:
+            return _packed_conv(x, self.weight, self.bias, self.stride)
+        windows = x.to(self.weight.dtype).unfold(0, self.width, self.stride).transpose(1, 2)
+        return F.linear(windows.flatten(1).contiguous(), self.weight, self.bias)
+
+
+def elu(x: Tensor, out: Tensor) -> Tensor:
+    """F.elu, written to `out`, which must not overlap `x`. On a CPU, exp is six times as fast as ELU's own expm1."""
+    if not _on_cpu_in_fp32(x):
+        return torch.ops.aten.elu.out(x, out=out)
+    # exp(x) - 1 is never below x, so ELU is the point between the two that is nearest to 0.
+    return torch.clamp(x.new_zeros(()), x, torch.exp(x, out=out).sub_(1), out=out)
+
+
+def argmax(scores: Tensor) -> Tensor:
+    """The place of each row's greatest score. On a CPU, numpy's search is vectorized and torch's is not."""
+    return torch.from_numpy(scores.numpy().argmax(1)) if _on_cpu_in_fp32(scores) else scores.argmax(1)
 
 
 # Winograd's F(4, 3), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015): the transforms

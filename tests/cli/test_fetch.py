@@ -10,6 +10,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.checkpoint import find_decoder
 from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
 
+MIMI = "kyutai/mimi"
 SPEECH = ["config.json", "preprocessor_config.json", "model.safetensors"]
 CODEC = ["config.json", "model.safetensors"]
 
@@ -19,6 +20,7 @@ def repos():
     names = {
         COSMOS: ["encoder.jit", "decoder.jit", "autoencoder.jit"],
         GLM_TTS: [*(f"speech_tokenizer/{name}" for name in SPEECH), "llm/model.safetensors"],
+        MIMI: [*CODEC, "README.md"],
         QWEN: [*(f"speech_tokenizer/{name}" for name in CODEC), *CODEC],
     }
     return {repo: {path: f"{repo}/{path}".encode() for path in paths} for repo, paths in names.items()}
@@ -45,6 +47,7 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
         f"{COSMOS}/encoder.jit",
         f"{COSMOS}/decoder.jit",
         *(f"{GLM_TTS}/speech_tokenizer/{name}" for name in SPEECH),
+        *(f"{MIMI}/{name}" for name in CODEC),
         *(f"{QWEN}/speech_tokenizer/{name}" for name in CODEC),
     }
     requests.clear()
@@ -59,7 +62,7 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
         assert (
             find_decoder(config.video, config.hub).digest == pins["video"]["decoder_digest"] != pins["video"]["digest"]
         )
-    assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 3
+    assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 4
     assert not requests
 
 

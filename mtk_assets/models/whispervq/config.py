@@ -1,10 +1,9 @@
 """The sizes and variant of a WhisperVQ checkpoint, from its two JSON files."""
 
-import json
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
 
+from mtk_assets.checkpoints.configs import read_json
 from mtk_assets.errors import InputError
 
 SAMPLE_RATE = 16_000
@@ -46,7 +45,7 @@ class WhisperVQConfig:
 
 def read_config(folder: Path) -> WhisperVQConfig:
     path = folder / "config.json"
-    given = {key: value for key, value in _read_json(path).items() if value is not None}
+    given = {key: value for key, value in read_json(path).items() if value is not None}
     for field in fields(WhisperVQConfig):
         value = given.setdefault(field.name, field.default)
         least = 0 if field.default == 0 else 1
@@ -74,16 +73,7 @@ def read_config(folder: Path) -> WhisperVQConfig:
 def _check_preprocessor(path: Path, mel_bins: int) -> None:
     needed = {"sampling_rate": SAMPLE_RATE, "n_fft": FFT_SIZE, "hop_length": HOP, "chunk_length": WINDOW_SECONDS}
     needed |= {"dither": 0, "padding_value": 0}
-    given = {**needed, "feature_size": 80, **_read_json(path)}  # WhisperFeatureExtractor's defaults
+    given = {**needed, "feature_size": 80, **read_json(path)}  # WhisperFeatureExtractor's defaults
     for key, value in (needed | {"feature_size": mel_bins}).items():
         if given[key] != value:
             raise InputError(path, f"has {key} = {given[key]!r}, but this model needs {value}. Use its own file.")
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        if isinstance(value := json.loads(path.read_bytes()), dict):
-            return value
-    except ValueError as error:
-        raise InputError(path, f"is not valid JSON ({error}). Download it again.") from None
-    raise InputError(path, "is not a JSON object. Download it again.")

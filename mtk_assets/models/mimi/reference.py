@@ -1,0 +1,122 @@
+"""The reference path and the decoder, on transformers' MimiModel.
+
+Both run a few seconds at a time on transformers' own caches, since one pass would need 20 MB for each second.
+Releases of transformers name arguments and nest modules differently, so arguments go by position, and modules are
+found by the last part of their name or by their class.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import MimiConfig, MimiModel
+from transformers.models.mimi.modeling_mimi import MimiDecoder
+from transformers.utils import logging as transformers_logging
+
+from mtk_assets.checkpoints.tensors import read_tensors
+from mtk_assets.core.devices import exact_inference
+from mtk_assets.models.margins import margins
+from mtk_assets.models.mimi.config import CODEBOOK_SIZE, FRAME_SAMPLES, STEP_SAMPLES, STEPS_PER_FRAME, read_config
+from mtk_assets.models.mimi.rows import Row
+from mtk_assets.models.mimi.weights import all_shapes, branches
+from mtk_assets.pipeline.encoded import Encoded
+
+BLOCK_FRAMES = 25
+DECODER_REACH = 8  # steps; the decoder's convolutions look back a little over 7
+
+
+def load_model(folder: Path, device: torch.device) -> Any:
+    """mtk reads the tensors, since transformers would fill a missing one with random numbers."""
+    tensors = read_tensors(folder, all_shapes(read_config(folder)), torch.device("cpu"))
+    config = MimiConfig.from_json_file(folder / "config.json")
+    showed_progress = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        model: Any = MimiModel.from_pretrained(None, config=config, state_dict=tensors, dtype=torch.float32)
+    finally:
+        if showed_progress:
+            transformers_logging.enable_progress_bar()
+    return model.to(device).eval()
+
+
+def _part(model: nn.Module, name: str) -> nn.Module:
+    return next(module for path, module in model.named_modules() if path.rpartition(".")[2] == name)
+
+
+class ReferenceEncoder:
+    """It keeps nothing between rows: each is encoded alone, after its context."""
+
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, codebooks: int) -> None:
+        read_config(folder, codebooks)
+        self.device, self.dtype, self.codebooks = device, dtype, codebooks
+        self.model = load_model(folder, device)
+
+    def encode(self, batch: list[Row]) -> list[Encoded]:
+        return [self._encode(row) for row in batch]
+
+    def _encode(self, row: Row) -> Encoded:
+        samples = torch.from_numpy(np.concatenate([row.context, row.padded()])).to(self.device)[None, None]
+        ids: list[Tensor] = []
+        latents: list[Tensor] = []
+        caches = [None, None]  # of the attention and of the convolutions
+        with (
+            exact_inference(),
+            torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32),
+            _part(self.model, "downsample").register_forward_hook(lambda _, __, output: latents.append(output)),
+        ):
+            for block in samples.split(BLOCK_FRAMES * FRAME_SAMPLES, dim=2):
+                codes, *caches = self.model.encode(block, None, self.codebooks, *caches, True, return_dict=False)
+                ids.append(codes)
+        own_ids, own_latents = (torch.cat(parts, dim=2)[0, :, -row.frames :].T.contiguous() for parts in (ids, latents))
+        return Encoded(own_ids.int().cpu().numpy(), own_latents.float().cpu().numpy())
+
+    def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
+        """Each id's margin from the code that is nearest, given the ids before it in its branch. (frames, codebooks).
+
+        After a near-tie, the rest of a branch quantizes another residual and rightly differs from `expected`.
+        Following the given ids judges those too, so a wrong id cannot hide behind a near-tie.
+        """
+        result = np.zeros(ids.shape)
+        frames, column = np.flatnonzero((ids != expected.ids).any(1)), 0
+        for name, count in branches(self.codebooks).items():
+            branch = self.model.get_submodule(name)
+            whole = expected.latents[frames] @ _as_float64(branch.input_proj.weight[..., 0]).T
+            residual = whole.copy()
+            for layer in branch.layers[: count if len(frames) else 0]:
+                codes, given = _as_float64(layer.codebook.embed), ids[frames, column]
+                nearest = (np.square(codes).sum(1) - 2 * residual @ codes.T).argmin(1)
+                result[frames, column] = margins(residual, nearest, given, codes, whole)
+                residual -= codes[np.where((given >= 0) & (given < CODEBOOK_SIZE), given, nearest)]
+                column += 1
+        return result
+
+
+def _as_float64(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().double().numpy()
+
+
+class Decoder:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.device, self.model = device, load_model(folder, device)
+        self.upsample, self.transformer = _part(self.model, "upsample"), _part(self.model, "decoder_transformer")
+        self.convolutions = next(module for module in self.model.modules() if isinstance(module, MimiDecoder))
+
+    def decode(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """From ids (frames, any number of codebooks), blocks of float32 samples. Joined, they are one pass.
+
+        MimiModel.decode carries no state for its convolutions, so here they are given their last inputs again.
+        """
+        cache, earlier = None, torch.empty(1, self.model.config.hidden_size, 0, device=self.device)
+        for start in range(0, len(ids), BLOCK_FRAMES):
+            overlap = min(start, 1)  # the upsampling looks back one frame
+            codes = torch.from_numpy(ids[start - overlap : start + BLOCK_FRAMES].T.astype(np.int64)).to(self.device)
+            with exact_inference():
+                steps = self.upsample(self.model.quantizer.decode(codes[None]))[..., overlap * STEPS_PER_FRAME :]
+                steps, cache = self.transformer(steps.mT, None, None, cache, True).to_tuple()
+                steps = torch.cat([earlier, steps.mT], dim=2)
+                samples = self.convolutions(steps)[0, 0, earlier.shape[2] * STEP_SAMPLES :]
+                earlier = steps[..., -DECODER_REACH:]
+            yield samples.cpu().numpy()

@@ -1,0 +1,76 @@
+"""Mimi as a tokenizer for tables."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mtk_assets.core.settings import CodePath
+from mtk_assets.media.audio import AudioBlock
+from mtk_assets.models.mimi.config import (
+    CODEBOOK_SIZE,
+    FRAME_SAMPLES,
+    SAMPLE_RATE,
+    STEPS_PER_FRAME,
+    MimiConfig,
+    read_config,
+)
+from mtk_assets.models.mimi.rows import Row
+from mtk_assets.models.mimi.settings import MimiSettings
+from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
+from mtk_assets.pipeline.model import Encoder, Item
+from mtk_assets.tables.agreement import Gate
+
+if TYPE_CHECKING:
+    import torch
+
+
+class MimiModel(AudioModel):
+    # One near-tie changes the rest of its frame's codes, so neither gate counts equal ids.
+    exact_gate = Gate(distance=1e-4, latent_error=1e-4)
+    lossy_gate = Gate(distance=0.2, latent_error=0.5)
+    sample_rate, samples_per_id, codebook_size = SAMPLE_RATE, FRAME_SAMPLES, CODEBOOK_SIZE
+
+    settings: MimiSettings
+
+    @cached_property
+    def config(self) -> MimiConfig:
+        return read_config(self.checkpoint.folder, self.settings.codebooks)
+
+    @property
+    def codebooks(self) -> int:
+        _ = self.config  # so that no recipe is made for a checkpoint that cannot give it
+        return self.settings.codebooks
+
+    @property
+    def most_codebooks(self) -> int:
+        return self.config.num_quantizers
+
+    def windows(self, blocks: Iterable[AudioBlock]) -> Iterator[Item]:
+        row = None
+        for item in super().windows(blocks):
+            row = Row(item.data) if row is None else row.followed_by(item.data, self.config.context_samples)
+            yield replace(item, data=row, traits=self._traits(row))
+
+    def _traits(self, row: Row) -> frozenset[str]:
+        windows = row.frames * STEPS_PER_FRAME / self.config.sliding_window
+        shown = {
+            "continues a row": row.start > 0,
+            "outlasts the attention window": windows > 1,
+            "outlasts it twice": windows > 2,  # a step or two past the window may hardly show a fault
+        }
+        return frozenset(trait for trait, is_shown in shown.items() if is_shown)
+
+    def load(self, path: CodePath, dtype: "torch.dtype") -> Encoder:
+        if path == "fast":
+            from mtk_assets.models.mimi.model import FastEncoder
+
+            return FastEncoder(self.checkpoint.folder, self.device, dtype, self.codebooks)
+        from mtk_assets.models.mimi.reference import ReferenceEncoder  # transformers takes seconds to import
+
+        return ReferenceEncoder(self.checkpoint.folder, self.device, dtype, self.codebooks)
+
+    def load_decoder(self) -> AudioDecoder:
+        from mtk_assets.models.mimi.reference import Decoder
+
+        return Decoder(self.checkpoint.folder, self.device)
