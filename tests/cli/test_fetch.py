@@ -79,7 +79,7 @@ def test_one_failure_does_not_stop_the_rest(mtk, repos, requests):
 
     result = mtk("fetch")
 
-    assert (result.code, list(tomllib.loads(result.out))) == (2, ["speech", "parity"])
+    assert (result.code, list(tomllib.loads(result.out))) == (2, ["speech", "mimi", "parity"])
     assert "HTTP 401; a gated or private repo needs HF_TOKEN" in result.err
 
 
