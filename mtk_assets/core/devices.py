@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mtk_assets.errors import InputError
 
@@ -59,14 +60,24 @@ def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
 
 @contextmanager
 def exact_inference() -> Iterator[None]:
-    """Inference with TF32 off. torch allows it in CUDA convolutions by default, and it changes ids."""
+    """Inference in the types that the model asks for, whatever the caller has switched on.
+
+    torch allows TF32 in CUDA convolutions by default, and a caller's autocast would reach every layer. Both change
+    ids. cuDNN's attention is left out, since it makes a new plan for each shape and mtk's shapes keep changing.
+    """
     backends: Any = torch.backends
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
     before = [switch.fp32_precision for switch in switches]
     for switch in switches:
         switch.fp32_precision = "ieee"
+    attention = sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
     try:
-        with torch.inference_mode():
+        with (
+            torch.inference_mode(),
+            attention,
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
             yield
     finally:
         for switch, value in zip(switches, before, strict=True):

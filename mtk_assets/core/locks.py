@@ -73,8 +73,7 @@ def device_lock(*devices: str) -> Iterator[None]:
 
 @contextmanager
 def _hold_device(name: str) -> Iterator[None]:
-    # Every release uses this name, so that jobs of two releases exclude each other.
-    lock = Path(tempfile.gettempdir(), f"mtk-turn-{quote(name, safe='')}")
+    lock = Path(tempfile.gettempdir(), f"mtk-device-{quote(name, safe='')}")
     lock.mkdir(exist_ok=True)  # a folder, since any user can open and lock one that another has made
     with exclusive_lock(lock, f"Waiting for another mtk step to finish on {name}."):
         _held.set((held := _held.get()) | {name})
@@ -88,13 +87,12 @@ def _hold_device(name: str) -> Iterator[None]:
 
 
 def _on_this_host(device: str) -> str:
-    """Processes that each see one GPU all call it cuda:0, so go by the host's number for it."""
-    if device == "auto":
-        from mtk_assets.core.devices import resolve_device
-
-        device = str(resolve_device(device))
+    """Under a scheduler's limits each job calls its own GPU number 0, so a GPU goes by its UUID."""
     kind, _, index = device.split(",")[0].strip().partition(":")
-    if kind != "cuda":
+    if kind not in ("auto", "cuda"):
         return "cpu"
-    number, visible = int(index) if index.isdecimal() else 0, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return f"GPU {visible[number].strip() if visible[0] and number < len(visible) else number}"
+    import torch
+
+    if (number := int(index) if index.isdecimal() else 0) < torch.cuda.device_count():
+        return f"GPU {torch.cuda.get_device_properties(number).uuid}"
+    return "cpu" if kind == "auto" else f"GPU {number}"  # NVIDIA's tools may see one that this torch cannot

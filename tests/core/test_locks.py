@@ -1,8 +1,10 @@
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from mtk_assets.core.locks import _on_this_host, device_lock
 
@@ -28,7 +30,7 @@ def test_a_step_waits_for_its_own_device_only_and_a_killed_holder_frees_it(caplo
         with device_lock("cuda:0"):
             assert caplog.text == ""
         threading.Thread(target=step, daemon=True).start()
-        while "Waiting for another mtk step to finish on GPU 1" not in caplog.text:
+        while f"Waiting for another mtk step to finish on {_on_this_host('cuda:1')}" not in caplog.text:
             assert not entered.wait(0.01)
         assert not entered.wait(0.1)
 
@@ -37,9 +39,12 @@ def test_a_step_waits_for_its_own_device_only_and_a_killed_holder_frees_it(caplo
         assert entered.wait(30)
 
 
-@pytest.mark.parametrize(("visible", "device", "name"), [("", "cuda", "GPU 0"), ("3, 5", "cuda:1", "GPU 5")])
-def test_a_gpu_goes_by_the_hosts_number(visible, device, name, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+@pytest.mark.parametrize(
+    ("device", "name"), [("auto", "GPU a1"), ("cuda", "GPU a1"), ("cuda:1", "GPU b2"), ("cpu", "cpu")]
+)
+def test_a_gpu_goes_by_its_uuid(device, name, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda number: SimpleNamespace(uuid=["a1", "b2"][number]))
 
     assert _on_this_host(device) == name
 

@@ -21,7 +21,11 @@ _CONVOLUTIONS = {"aten::_convolution", "aten::_convolution_mode", "aten::conv3d"
 
 
 class _Traced:
-    """A traced file, moved to another precision and device. A trace holds both as constants, out of reach of `.to`."""
+    """A traced file, moved to another precision and device.
+
+    A trace holds both as constants, out of reach of `.to`. It also holds each convolution's leave to use TF32, out of
+    reach of torch's switches.
+    """
 
     def __init__(self, path: Path, device: torch.device, dtype: torch.dtype) -> None:
         if device.type == "cpu" and dtype != torch.float32:
@@ -31,7 +35,8 @@ class _Traced:
         self.module: Any = load_jit(path, device)
         if dtype != torch.bfloat16:
             self.module.to(dtype)
-        self.graph: Any = self.module.inlined_graph
+        with exact_inference():  # inlining would write a caller's autocast into the graph
+            self.graph: Any = self.module.inlined_graph
         for node in list(self.graph.nodes()):
             if node.kind().startswith("aten::") and node.schema() != "(no schema)":
                 self._move(node)
@@ -43,19 +48,28 @@ class _Traced:
                 constant = self.graph.insertConstant(_SCALAR_TYPES[self.dtype])
             elif isinstance(value, torch.device) and value.type == "cuda":
                 constant = self.graph.insertConstant(self.device)
+            elif argument.name == "allow_tf32" and self.dtype == torch.float32:
+                constant = self.graph.insertConstant(False)
             else:
                 continue
             constant.node().moveBefore(node)
             node.replaceInput(place, constant)
 
     def function(self, *extra_outputs: Any) -> Any:
-        """The graph as a callable that returns (its own result, *extra_outputs)."""
+        """The graph as a function of one tensor, which returns (its own result, *extra_outputs)."""
         outputs = [*self.graph.outputs(), *extra_outputs]
         self.graph.eraseOutput(0)
         for output in outputs:
             self.graph.registerOutput(output)
         self.graph.makeMultiOutputIntoTuple()
-        return torch._C._create_function_from_graph(self.path.stem, self.graph)
+        compiled, module = torch._C._create_function_from_graph(self.path.stem, self.graph), self.module._c
+
+        def run(x: torch.Tensor) -> Any:
+            # The optimizer fuses operators once it has seen a few calls, so results would depend on their order.
+            with exact_inference(), torch.jit.optimized_execution(False):
+                return compiled(module, x)
+
+        return run
 
 
 class ReferenceEncoder(_Traced):
@@ -75,8 +89,7 @@ class ReferenceEncoder(_Traced):
     def _encode(self, frames: np.ndarray) -> Encoded:  # uint8 (time, height, width, 3)
         grid = grid_of(*frames.shape[:3])
         video = (torch.tensor(frames).permute(3, 0, 1, 2).contiguous().float() / 255 - 0.5) / 0.5
-        with exact_inference():
-            (ids, *_), latents = self.run(self.module._c, video[None].to(self.device, self.dtype))
+        (ids, *_), latents = self.run(video[None].to(self.device, self.dtype))
         if ids.is_floating_point() or ids.shape != (1, *grid) or latents.shape != (1, 6, *grid):
             cause = f"gave {tuple(ids.shape[1:])} values where DV8x16x16 gives {grid} ids. Use that checkpoint."
             raise InputError(self.path, cause)
@@ -92,6 +105,5 @@ class ReferenceDecoder(_Traced):
 
     def decode(self, ids: np.ndarray) -> np.ndarray:
         """(steps, rows, columns) to float32 (time, height, width, 3), with black at -1 and white at 1."""
-        with exact_inference():
-            (video,) = self.run(self.module._c, torch.tensor(ids, device=self.device)[None])
+        (video,) = self.run(torch.tensor(ids, device=self.device)[None])
         return video[0].permute(1, 2, 3, 0).float().cpu().numpy()

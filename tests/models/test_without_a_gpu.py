@@ -1,0 +1,120 @@
+"""What would go wrong at first contact with a GPU, found without one."""
+
+import numpy as np
+import pytest
+import torch
+
+from mtk_assets.core.devices import exact_inference
+from mtk_assets.models.cosmos import reference as cosmos_reference
+from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.models.registry import TOKENIZERS
+from mtk_assets.models.whispervq.spec import WHISPERVQ
+from mtk_assets.pipeline.verifier import Verifier
+from mtk_assets.sources.listing import source_at
+from tests.support.clips import noise, write_frames, write_wav
+from tests.support.cuda import SECOND_GPU, Tf32, fake_gpu
+from tests.support.tokenizers import open_model
+
+each_path = pytest.mark.parametrize("path", ["fast", "reference"])
+
+
+@pytest.fixture(params=TOKENIZERS, ids=lambda spec: spec.name)
+def case(request):
+    """A way to open each tokenizer's model, and one input."""
+    spec = request.param
+    checkpoint = request.getfixturevalue(f"{spec.name}_checkpoint")
+    source = write_frames("clip", noise(8, 32, 32)) if spec.modality == "video" else write_wav("a.wav", seconds=0.7)
+
+    def opened(**options):
+        return open_model(spec, checkpoint=checkpoint, **options)
+
+    return opened, lambda: [*opened().items(source_at(".", str(source)))].pop().data
+
+
+@each_path
+def test_fp32_stays_exact_wherever_tf32_is_allowed(case, path):
+    opened, data = case
+    model = opened(path=path)
+    verifier, encoder, given = Verifier(model), model.encoder(), data()
+    expected = verifier.expected(given)
+
+    with Tf32() as mode:
+        (actual,) = encoder.encode([given])
+
+    assert (mode.rounded, model.exact_gate.fault(verifier.compare(expected, actual))) == (0, None)
+
+
+def test_a_trace_as_it_was_saved_would_fail_the_gate_in_tf32(cosmos_checkpoint):
+    model = open_model(COSMOS, checkpoint=cosmos_checkpoint)
+    verifier, frames = Verifier(model), np.stack(noise(8, 32, 32))
+    expected = verifier.expected(frames)
+    unpatched = model.reference().network
+    for node in unpatched.graph.findAllNodes("aten::_convolution"):
+        allowed = unpatched.graph.insertConstant(True)
+        allowed.node().moveBefore(node)
+        node.replaceInput(node.inputsSize() - 1, allowed)
+    run = torch._C._create_function_from_graph("as_saved", unpatched.graph)
+    unpatched.run = lambda video: run(unpatched.module._c, video)
+
+    with Tf32(), exact_inference():
+        (actual,) = unpatched.encode([frames])
+
+    assert "the latents differ" in model.exact_gate.fault(verifier.compare(expected, actual))
+
+
+def test_the_scripts_own_bf16_run_keeps_the_trace_as_it_was_saved(cosmos_checkpoint, monkeypatch):
+    load = cosmos_reference.load_jit
+    monkeypatch.setattr(cosmos_reference, "load_jit", lambda path, device: load(path, torch.device("cpu")))
+
+    encoder = cosmos_reference.ReferenceEncoder(cosmos_checkpoint / "encoder.jit", SECOND_GPU, torch.bfloat16)
+
+    assert {list(node.inputs())[-1].toIValue() for node in encoder.graph.findAllNodes("aten::_convolution")} == {True}
+
+
+def test_a_trace_is_never_optimized(cosmos_checkpoint):
+    encoder = open_model(COSMOS, checkpoint=cosmos_checkpoint).reference()
+
+    for _ in range(3):
+        encoder.encode([np.stack(noise(8, 32, 32))])
+        assert "prim::profile" not in str(torch.jit.last_executed_optimized_graph())
+
+
+@each_path
+def test_a_callers_autocast_changes_nothing(case, path):
+    opened, data = case
+    (expected,) = opened(path=path).encoder().encode([data()])
+
+    with torch.autocast("cpu", torch.bfloat16):
+        (actual,) = opened(path=path).encoder().encode([data()])
+
+    np.testing.assert_array_equal(actual.latents, expected.latents)
+
+
+def test_cudnn_attention_is_off_only_while_a_model_runs():
+    with exact_inference():
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_fast_path_keeps_every_tensor_on_its_gpu(case, precision):
+    opened, data = case
+    (expected,) = opened().encoder().encode([data()])
+    model, batch = opened(precision=precision), [data(), data()]
+    vars(model)["device"] = SECOND_GPU
+
+    with fake_gpu():
+        results = model.encoder().network.encode(batch)
+
+    assert [result.ids.shape for result in results] == [expected.ids.shape] * 2
+
+
+def test_a_tensor_left_on_the_cpu_is_caught(whispervq_checkpoint):
+    model = open_model(WHISPERVQ, checkpoint=whispervq_checkpoint)
+    vars(model)["device"] = SECOND_GPU
+
+    with fake_gpu():
+        encoder = model.encoder().network
+        encoder.positions = encoder.positions.cpu()
+        with pytest.raises(RuntimeError, match=r"cuda:1.*cpu"):
+            encoder.encode([np.zeros(8000, np.float32)])

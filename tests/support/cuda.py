@@ -1,0 +1,70 @@
+"""Two things that a GPU does to a model, on a machine that has none."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+SECOND_GPU = torch.device("cuda:1")
+CONVOLUTIONS = {"convolution", "_convolution_mode", "conv1d", "conv2d", "conv3d", "conv_transpose1d"}
+PRODUCTS = {"addmm", "baddbmm", "bmm", "linear", "matmul", "mm"}
+
+
+class Tf32(TorchDispatchMode):
+    """Round an operator's inputs to TF32 wherever its own arguments, or torch's CUDA switches, would allow it."""
+
+    rounded = 0
+
+    def __enter__(self):
+        """As a training script would. torch allows it in convolutions already."""
+        self.before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        torch.backends.cuda.matmul.fp32_precision = self.before
+        return super().__exit__(*error)
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name, given = (
+            operator.overloadpacket.__name__,
+            dict(zip([a.name for a in operator._schema.arguments], args, strict=False)),
+        )
+        switch = torch.backends.cudnn.conv if name in CONVOLUTIONS else torch.backends.cuda.matmul
+        if given.get("allow_tf32", name in CONVOLUTIONS | PRODUCTS and switch.fp32_precision == "tf32"):
+            args = [self._round(arg) for arg in args]
+        return operator(*args, **kwargs or {})
+
+    def _round(self, value):
+        if not (isinstance(value, torch.Tensor) and value.dtype == torch.float32):
+            return value
+        self.rounded += 1
+        return ((value.view(torch.int32) + (1 << 12)) & -(1 << 13)).view(torch.float32)
+
+
+class _OnlyOnTheGpu(FakeTensorMode):
+    """The host's own tensors stay real, so that files can be read."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        leaves = tree_leaves([args, kwargs])
+        if any(isinstance(x, FakeTensor) or (isinstance(x, torch.device) and x.type == "cuda") for x in leaves):
+            args = tree_map_only(lambda x: type(x) is torch.Tensor, self.from_tensor, args)
+            return super().__torch_dispatch__(operator, types, args, kwargs)
+        return operator(*args, **{name: value for name, value in kwargs.items() if name != "pin_memory"})
+
+
+@contextmanager
+def fake_gpu():
+    """Tensors on a GPU have shapes and types, and no values. An operator that mixes two devices raises."""
+
+    def numpy(tensor):
+        if tensor.device.type != "cpu":
+            raise TypeError(f"a tensor on {tensor.device} cannot be an array")
+        return np.zeros(tensor.shape, str(tensor.dtype).removeprefix("torch."))
+
+    with _OnlyOnTheGpu(allow_non_fake_inputs=True), mock.patch.object(FakeTensor, "numpy", numpy, create=True):
+        yield
