@@ -87,7 +87,7 @@ def test_a_table_shows_what_it_holds_and_a_rerun_loads_no_decoder(materialize, m
 def test_every_asset_describes_itself():
     specs = build_definitions(lambda: load_config(DEMO)).resolve_all_asset_specs()
 
-    assert len(specs) == 17
+    assert len(specs) == 20
     assert [
         s.key for s in specs if not (s.description and s.kinds and s.code_version and s.group_name != "default")
     ] == []

@@ -10,8 +10,10 @@ from typing import Any
 from mtk_assets.cli.init import DAGSTER_YAML
 from mtk_assets.cli.status import describe_table
 from mtk_assets.config import Config, config_file, load_config
-from mtk_assets.demo.settings import DEMO, save_settings
+from mtk_assets.core.locks import device_lock
+from mtk_assets.demo.prepare import for_own_media, for_samples
 from mtk_assets.errors import MtkError
+from mtk_assets.pipeline.spec import TokenizerSpec
 
 
 def register(commands: Any) -> None:
@@ -22,18 +24,17 @@ def register(commands: Any) -> None:
 
 
 def _demo(args: argparse.Namespace) -> None:
-    if args.media:
-        from mtk_assets.demo.own_media import write_settings
-
-        settings = write_settings(args.media.expanduser(), args.stand_ins)
-    else:
-        settings = save_settings(DEMO)
+    settings, left_out = for_own_media(args.media.expanduser(), args.stand_ins) if args.media else (for_samples(), [])
     config, home = load_config(settings), _dagster_home()
     _materialize(config, home)
 
     print("Done. The tables are:")
     for spec in config.tokenizers:
         print(f"\n{describe_table(config.storage.location(spec.tokens_asset))}")
+        if spec.decodes and spec.modality == "audio":
+            _decode_a_row(config, spec)
+    if left_out:
+        print(f"\nNot run, for want of a checkpoint: {', '.join(left_out)}. The warnings above say why.")
     for page in sorted(Path(config.storage.root).glob("*_parity_report/*.html")):
         print(f"\n{page.parent.name} passed: {page}")
     if config.engine.model:
@@ -48,6 +49,22 @@ def _demo(args: argparse.Namespace) -> None:
         print(f"To open the UI: {opener}make ui")
     else:
         print(f"To open the UI: {opener}DAGSTER_HOME={shlex.quote(str(home))} dagster dev -m mtk_assets.definitions")
+
+
+def _decode_a_row(config: Config, spec: TokenizerSpec) -> None:
+    import numpy as np
+
+    from mtk_assets.media.writing import write_audio
+    from mtk_assets.tables.table import Table
+
+    table = Table(config.storage.location(spec.tokens_asset))
+    manifest, out = table.manifest(), Path(config.storage.root, f"{spec.name}_decoded.wav")
+    for row in next(table.parts(manifest)).slice(0, 1).to_pylist():
+        model, ids = config.open_model(spec), np.reshape(row["ids"], (-1, manifest.recipe.codebooks))
+        with device_lock(config.gpu.device):
+            write_audio(out, model.decode(model.decoder(), ids), model.sample_rate)
+        noise = " (noise, since the weights are a stand-in)" * manifest.recipe.stand_in
+        print(f"  To hear {row['source']} decoded from its ids{noise}, play {out}")
 
 
 def _dagster_home() -> Path:

@@ -6,12 +6,15 @@ from typing import Any
 
 from mtk_assets.config import Config, config_file, load_config
 from mtk_assets.core.settings import STAND_IN
+from mtk_assets.errors import InputError
+from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.samples import SAMPLES
 
 DEMO: dict[str, dict[str, Any]] = {
     "storage": {"root": "mtk-data/demo"},
     "video": {"sources": SAMPLES / "video", "checkpoint": STAND_IN},
     "speech": {"sources": SAMPLES, "checkpoint": STAND_IN},
+    "mimi": {"sources": SAMPLES, "checkpoint": STAND_IN},
     "training": {"val_share": 0.2},
     "engine": {"model": STAND_IN, "video": SAMPLES / "video/bunny_640x360_25fps_audio.mp4", "backend": "cpu"},
     "parity": {"checkpoint": STAND_IN},
@@ -19,7 +22,16 @@ DEMO: dict[str, dict[str, Any]] = {
 
 
 def config_or_demo() -> Config:
-    return load_config(config_file() or DEMO)
+    return load_config(config_file() or demo_settings())
+
+
+def demo_settings() -> dict[str, dict[str, Any]]:
+    """With the published Mimi once it has been downloaded, so that the UI shows what `mtk demo` ran."""
+    try:
+        MIMI.find_checkpoint(MIMI.settings(), load_config(DEMO).hub.with_offline(True))
+    except InputError:
+        return DEMO
+    return DEMO | {"mimi": {"sources": SAMPLES}}
 
 
 def save_settings(sections: dict[str, dict[str, Any]]) -> Path:

@@ -43,7 +43,8 @@ def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     """torchaudio's resampler with its defaults. It is part of the recipe: another changes a few percent of ids."""
     if rate * new_rate // math.gcd(rate, new_rate) ** 2 > LARGEST_FILTER:
         return resample_sparsely(samples, rate, new_rate)
-    return torchaudio.functional.resample(torch.from_numpy(samples), rate, new_rate).numpy()
+    with torch.autocast("cpu", enabled=False):  # a caller's would reach its convolution
+        return torchaudio.functional.resample(torch.from_numpy(samples), rate, new_rate).numpy()
 
 
 def resample_sparsely(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:

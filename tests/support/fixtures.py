@@ -66,6 +66,14 @@ def whispervq_checkpoint(tmp_path_factory):
     return write_whispervq(tmp_path_factory.mktemp("whispervq"))
 
 
+@pytest.fixture(scope="session")
+def mimi_checkpoint(tmp_path_factory):
+    from mtk_assets.models.mimi.stand_in import build_stand_in
+
+    build_stand_in(folder := tmp_path_factory.mktemp("mimi"))
+    return folder
+
+
 @pytest.fixture
 def speech(whispervq_checkpoint):
     """Make a speech model. Each option is a key of [speech] or [gpu]."""

@@ -115,7 +115,9 @@ def _from_json(file: Path, text: str) -> np.ndarray:
         raise InputError(file, f"is not valid JSON: {brief(error)}.") from None
     fields = value if isinstance(value, dict) else {"ids": value}
     ids, grid = fields.get("ids"), fields.get("grid")
-    if isinstance(ids, list) and ids and all(isinstance(frame, list) and len(frame) == len(ids[0]) for frame in ids):
+    if isinstance(ids, list) and ids and all(isinstance(frame, list) for frame in ids):
+        if len(set(map(len, ids))) > 1:
+            raise InputError(file, "has frames of unequal length.")
         ids, grid = [one for frame in ids for one in frame], [len(ids), len(ids[0])]
     if not isinstance(ids, list) or not ids:
         raise InputError(file, 'holds no ids. It should read {"count": N, "ids": [...]}.')

@@ -1,0 +1,141 @@
+"""The commands and the Python class that an audio tokenizer gets, tried on Mimi."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from safetensors.numpy import load_file, save_file
+
+from mtk_assets import InputError, Mimi, read_table
+from tests.support.clips import write_wav
+from tests.support.hub import put_in_hub_cache
+
+
+@pytest.fixture
+def mimi(mtk, mimi_checkpoint):
+    shutil.copytree(mimi_checkpoint, "weights")
+    write_wav("in/talk.wav", seconds=1)
+    return lambda action, *args: mtk("mimi", action, "--checkpoint", "weights", *args)
+
+
+def samples(path):
+    return soundfile.read(path, dtype="float32")[0]
+
+
+def other_weights():
+    shutil.copytree("weights", "other")
+    tensors = load_file("other/model.safetensors")
+    save_file(tensors | {"upsample.conv.weight": -tensors["upsample.conv.weight"]}, "other/model.safetensors")
+    return "other"
+
+
+def test_the_commands_and_the_class_give_the_same_ids_and_audio(mimi, mtk):
+    model = Mimi("weights", codebooks=5)
+    ids = model.encode("in/talk.wav")
+
+    printed = json.loads(mimi("encode", "in/talk.wav", "--codebooks", 5, "--output", "ids.json").out)
+    mimi("tokenize", "in", "--out", "out", "--codebooks", 5)
+    mimi("decode", "ids.json", "--output", "file.wav")
+    mtk("mimi", "decode", "out", "--source", "talk.wav", "--output", "new/table.wav")
+    mimi("decode", "out", "--source", "talk.wav", "--output", "coarse.wav", "--codebooks", 2)
+
+    (row,) = read_table("out").itertuples()
+    assert printed["ids"] == row.ids.tolist() == ids.ravel().tolist()
+    assert printed["grid"] == row.grid.tolist() == [13, 5]
+    assert soundfile.info("file.wav").samplerate == model.sample_rate == 24000
+    for path, used in (("file.wav", ids), ("new/table.wav", ids), ("coarse.wav", ids[:, :2])):
+        np.testing.assert_array_equal(samples(path), model.decode(used))
+    assert mtk("parity", "tokens", "out", "ids.json").code == 0
+
+
+def test_tables_of_more_and_fewer_codebooks_are_compared_on_those_that_both_have(mimi, mtk):
+    for codebooks in (2, 8):
+        mimi("tokenize", "in", "--out", codebooks, "--codebooks", codebooks)
+
+    found = json.loads(mtk("parity", "tokens", "2", "8").out)
+
+    assert (found["ids"], found["equal"], list(found["recipe_changes"])) == (26, 26, ["preprocessing"])
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("[[1, 2], [3, 4]]", []),
+        ('\ufeff{"ids": [1, 2, 3, 4],\r\n "grid": [2, 2]}\r\n', []),
+        ("[1.0, 2.0, 3.0, 4.0]", ["--codebooks", 2]),
+    ],
+)
+def test_ids_are_read_as_programs_and_editors_save_them(text, flags, mimi):
+    Path("ids.json").write_text(text, newline="")
+
+    assert mimi("decode", "ids.json", "--output", "out.wav", *flags).code == 0
+
+    np.testing.assert_array_equal(samples("out.wav"), Mimi("weights").decode([[1, 2], [3, 4]]))
+
+
+def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(mimi, mtk):
+    mimi("tokenize", "in", "--out", "out")
+    Path("mtk.toml").write_text(f'[mimi]\ncheckpoint = "{other_weights()}"')
+    decode = ["mimi", "decode", "out", "--source", "talk.wav", "--output"]
+
+    refused = mtk(*decode, "wrong.wav", "--checkpoint", "other")
+    mtk(*decode, "own.wav")
+    Path("weights").rename("moved")
+    lost = mtk(*decode, "wrong.wav")
+    Path("mtk.toml").write_text('[mimi]\ncheckpoint = "moved"')
+    mtk(*decode, "moved.wav")
+
+    assert (refused.code, lost.code, Path("wrong.wav").exists()) == (2, 2, False)
+    assert "out: can be decoded only by the weights that made it" in refused.err
+    assert "weights: no such checkpoint" in lost.err
+    expected = Mimi("moved").decode(read_table("out").ids[0].reshape(-1, 8))
+    assert samples("own.wav").tolist() == samples("moved.wav").tolist() == expected.tolist()
+
+
+def test_a_table_finds_its_commit_of_a_hub_repo(mimi, mtk, monkeypatch):
+    put_in_hub_cache("someone/mimi", "weights")
+    monkeypatch.setenv("MTK_HUB_CACHE_DIR", "hub")
+    mtk("mimi", "tokenize", "in", "--out", "out", "--checkpoint", "someone/mimi")
+    Path("hub/models--someone--mimi/refs/main").write_text("0" * 40)
+
+    assert mtk("mimi", "decode", "out", "--source", "talk.wav", "--output", "out.flac").code == 0
+
+
+@pytest.mark.parametrize(
+    ("args", "ids", "message"),
+    [
+        (["tokenize", "in", "--out", "out", "--codebooks", 0], "", "codebooks cannot be 0"),
+        (["encode", "in/talk.wav", "--codebooks", 33], "", "codebooks cannot be 33"),
+        (["encode", "--audio", "gone.wav"], "", "gone.wav: No such file"),
+        (["encode", "in/talk.wav", "--checkpoint", "speech"], "", "so it is not Mimi"),
+        (["decode", "ids.json"], "[[1, 2048]]", "ids.json: holds 2048, but ids run from 0 to 2047"),
+        (["decode", "ids.json"], "[[1, -1]]", "ids.json: has -1 at position 1"),
+        (["decode", "ids.json"], json.dumps([[0] * 33]), "ids.json: has shape (1, 33)"),
+        (["decode", "ids.json"], "[[1, 2], [3]]", "ids.json: has frames of unequal length"),
+        (["decode", "ids.json"], "[1, 2, 3]", 'ids.json: has no "grid"'),
+        (["decode", "ids.json", "--codebooks", 2], "[1, 2, 3]", "do not fill frames of 2"),
+        (["decode", "ids.json", "--codebooks", 0], "[1, 2, 3]", "codebooks cannot be 0"),
+        (["decode", "ids.json", "--codebooks", 3], "[[1, 2]]", "has 2 codebooks"),
+        (["decode", "ids.json"], '{"ids": [1, 2, 3], "grid": [2, 2]}', "says that its grid is [2, 2]"),
+        (["decode", "ids.json", "--source", "a"], "[[1]]", "is not a table"),
+        (["decode", "ids.json", "--output", "out.mp4"], "[[1]]", "out.mp4: must end in one of .wav"),
+    ],
+)
+def test_bad_input_gets_one_message(args, ids, message, mimi, whispervq_checkpoint):
+    Path("ids.json").write_text(ids)
+    Path("speech").symlink_to(whispervq_checkpoint)
+
+    result = mimi(args[0], *(["--output", "out.wav"] if args[0] == "decode" else []), *args[1:])
+
+    (error,) = [line for line in result.err.splitlines() if "stand-in" not in line]
+    assert (result.code, result.out, Path("out.wav").exists()) == (2, "", False)
+    assert message in error
+
+
+@pytest.mark.parametrize("ids", [[[2048]], [[0.5]], [1, 2], [[1], [2, 3]], np.zeros((0, 8), int)])
+def test_the_class_refuses_what_is_no_frame_of_ids(ids, mimi_checkpoint):
+    with pytest.raises(InputError, match=r"^ids: "):
+        Mimi(mimi_checkpoint).decode(ids)
