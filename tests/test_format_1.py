@@ -44,6 +44,16 @@ def test_a_run_adds_a_version_to_an_old_table(mtk, whispervq_checkpoint):
     pd.testing.assert_frame_equal(read_table("speech", 2), old)
 
 
+def test_an_old_table_is_reused_with_nothing_encoded(update, speech):
+    old, model = read_table("reusable/table"), speech()
+    model.load = None
+
+    run = update(model, root="reusable/recordings", out="reusable/table")
+
+    assert (run.counts["encoded"], run.counts["reused"]) == (0, 2)
+    pd.testing.assert_frame_equal(read_table("reusable/table"), old)
+
+
 def test_the_dataset_loads_and_old_tables_export_the_same_ids(mtk):
     def texts(dataset):
         module = AVLMDataModule(dataset, num_workers=0, pin_memory=False)

@@ -38,6 +38,7 @@ def put_stand_ins_in_hub_cache():
     folders = {group: find().folder for group, find in finders(config, HubClient(offline=True)).items()}
     put_in_hub_cache(COSMOS, folders["video"])
     put_in_hub_cache(GLM_TTS, folders["speech"], "speech_tokenizer")
+    put_in_hub_cache("kyutai/mimi", folders["mimi"])
     put_in_hub_cache(QWEN, folders["parity"], "speech_tokenizer")
     return folders
 
