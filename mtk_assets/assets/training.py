@@ -13,7 +13,7 @@ from mtk_assets.errors import CheckFailed
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
-    from mtk_assets.dataset.format import Stream
+    from mtk_assets.dataset.spelling import Stream
     from mtk_assets.tables.table import Table
 
 
@@ -43,7 +43,7 @@ def training_assets(settings: TrainingSettings, tables: list[TokenTable]) -> lis
         check_specs=[loads],
     )
     def energon_dataset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
-        """WebDataset shards for Megatron-Energon: each source's text, then its video and speech ids by time."""
+        """WebDataset shards for Megatron-Energon: each source's text, then its ids in every stream, by time."""
         from mtk_assets.dataset.export import export, usable_link
 
         with reported(context):
@@ -51,7 +51,7 @@ def training_assets(settings: TrainingSettings, tables: list[TokenTable]) -> lis
             streams: dict[Stream, Table] = {}
             for tokens in tables:
                 tokens.update(storage, gpu, hub)
-                streams[tokens.spec.section] = storage.table(tokens.name)  # type: ignore[index]
+                streams[tokens.spec.section] = storage.table(tokens.name)
             try:
                 with device_lock("cpu"):
                     made = export(streams, link, settings)

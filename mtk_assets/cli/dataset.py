@@ -13,14 +13,18 @@ from mtk_assets.errors import InputError
 
 log = logging.getLogger(__name__)
 
+STREAM_FLAGS = ("video", "speech")
+
 
 def register(commands: Any) -> None:
     dataset = commands.add_parser("dataset", help="pack token tables for training, and look at the result")
     actions = dataset.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     export = actions.add_parser("export", help="write token tables as a checked Megatron-Energon dataset")
-    export.add_argument("--video", metavar="TABLE", help="made by `mtk cosmos tokenize`")
-    export.add_argument("--speech", metavar="TABLE", help="made by `mtk whispervq tokenize`")
+    table: dict[str, Any] = {"action": "append", "metavar": "TABLE[@VERSION]"}
+    export.add_argument("--table", **table, help="made by any tokenizer. Repeat it for several.")
+    for stream in STREAM_FLAGS:
+        export.add_argument(f"--{stream}", **table, help=f"like --table, but it must be a {stream} table")
     export.add_argument("--out", required=True, metavar="DIR", help="becomes a link to a version in DIR.versions")
     export.add_argument("--val-share", type=float, metavar="SHARE", help="of the sources (default: 0.02)")
     export.add_argument("--max-tokens", type=int, metavar="N", help="in a sample, without its text (default: 1920)")
@@ -38,13 +42,12 @@ def register(commands: Any) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from mtk_assets.dataset.export import export
-    from mtk_assets.dataset.format import STREAMS
-    from mtk_assets.tables.table import Table
+    from mtk_assets.dataset.export import TableRef, export
 
-    tables = {stream: Table(location) for stream in STREAMS if (location := getattr(args, stream))}
+    flags = {None: args.table} | {stream: getattr(args, stream) for stream in STREAM_FLAGS}
+    tables = [TableRef.parse(table, stream) for stream, given in flags.items() for table in given or ()]
     if not tables:
-        raise InputError("dataset export", "needs --video TABLE, --speech TABLE or both.")
+        raise InputError("dataset export", "needs at least one --table TABLE.")
     settings = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS}).training
     assert settings.out
     with device_lock("cpu"):

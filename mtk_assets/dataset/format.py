@@ -3,108 +3,101 @@
 import gzip
 import io
 import json
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import InputError, brief
 from mtk_assets.tables.format import Recipe
 
-FORMAT_VERSION = 1
-
-Stream = Literal["video", "speech"]
-STREAMS: tuple[Stream, ...] = ("video", "speech")
-ARRAYS: dict[Stream, str] = {"video": "cosmos.npy", "speech": "whispervq.npy"}
-PATTERNS: dict[Stream, str] = {"video": "<cosmos_{}>", "speech": "<|audio_{}|>"}
+FORMAT_VERSION = 2  # the newest. An export that needs nothing beyond format 1 is written as that.
 STAND_IN_NOTICE = "These ids come from stand-in weights, which no real model shares."
 
+Span = tuple[str, str | int]  # ("text", a user's text), or a stream and the number of frames in its next block
 
-class Spelling(BaseModel, frozen=True):
-    """The media tokens as text. A stream that has no table has a codebook of size 0."""
 
-    sizes: dict[Stream, int]
-    markers: dict[Stream, tuple[str, str]]
-    separator: str = ""
-
-    @classmethod
-    def of(cls, sizes: Mapping[Stream, int], settings: TrainingSettings) -> "Spelling":
-        return cls(
-            sizes={stream: sizes.get(stream, 0) for stream in STREAMS},
-            markers={
-                "video": (settings.video_begin, settings.video_end),
-                "speech": (settings.speech_begin, settings.speech_end),
-            },
-            separator=settings.separator,
-        )
-
-    def tokens(self, stream: Stream) -> list[str]:
-        return [PATTERNS[stream].format(code) for code in range(self.sizes[stream])]
-
-    @property
-    def lookalike(self) -> re.Pattern[str]:
-        """Matches any media token, in range or not."""
-        numbered = ["[0-9]+".join(map(re.escape, pattern.split("{}"))) for pattern in PATTERNS.values()]
-        return re.compile("|".join([*numbered, *(re.escape(m) for pair in self.markers.values() for m in pair)]))
+def array_part(stream: Stream) -> str:
+    """Format 1 named the parts of its two streams after their tokenizers."""
+    return {"video": "cosmos", "speech": "whispervq"}.get(stream, stream) + ".npy"
 
 
 @dataclass(frozen=True)
 class Window:
-    """One sample: a stretch of one source. All but the two arrays is its `json` part."""
+    """One sample: a stretch of one source. All but `ids` is its `json` part."""
 
     source: str
     digest: str
-    sound: str | None  # the separate sound file, if there is one
+    sound: str | None  # the separate audio file, if there is one
     start: float
     end: float
     chunk_starts: list[float]
-    speech_per_chunk: list[int]
+    sequence: list[Span]
     text: str
     media_key: str | None  # the sample that holds the source's bytes
-    video: np.ndarray  # (chunks, t, h, w)
-    speech: np.ndarray
+    ids: dict[Stream, np.ndarray]  # (frames, ...), for the streams that it has
 
-    def blocks(self) -> Iterator[tuple[Stream, np.ndarray]]:
-        """Each chunk, then its speech. No block is empty."""
-        taken = 0
-        for chunk, count in zip(self.video, self.speech_per_chunk, strict=True):
-            yield "video", chunk.ravel()
-            if count:
-                yield "speech", self.speech[taken : taken + count]
-            taken += count
-        if taken < len(self.speech):
-            yield "speech", self.speech[taken:]
+    def spans(self) -> Iterator[tuple[str, str | np.ndarray]]:
+        """The sequence, with each block's ids. No span is empty."""
+        taken = Counter[str]()
+        for kind, value in self.sequence:
+            if isinstance(value, str):
+                yield kind, value
+            else:
+                yield kind, self.ids[kind][taken[kind] : taken[kind] + value]
+                taken[kind] += value
 
     def spelled(self, spelling: Spelling) -> str:
         """Text that looks like a media token is left out, since no reader could tell it from one."""
-        words = [self.text] if self.text and not spelling.lookalike.search(self.text) else []
-        for stream, ids in self.blocks():
-            begin, end = spelling.markers[stream]
-            words += [begin, *map(PATTERNS[stream].format, ids.tolist()), end]
+        words = []
+        for kind, value in self.spans():
+            if not isinstance(value, str):
+                begin, end = spelling.markers[kind]
+                words += [begin, *map(spelling.pattern(kind).format, spelling.numbers(kind, value).tolist()), end]
+            elif not spelling.lookalike.search(value):
+                words.append(value)
         return spelling.separator.join(words)
 
-    def to_parts(self, spelling: Spelling) -> dict[str, bytes]:
-        facts = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in ARRAYS}
+    def to_parts(self, spelling: Spelling, format_version: int) -> dict[str, bytes]:
+        facts = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "ids"}
+        if format_version == 1:
+            counts = "speech_per_chunk", _speech_per_chunk(self.sequence)
+            facts = dict(counts if name == "sequence" else (name, value) for name, value in facts.items())
         parts = {"json": json.dumps(facts).encode()}
-        for stream, name in ARRAYS.items():
-            if len(ids := getattr(self, stream)):
-                np.save(buffer := io.BytesIO(), ids)
-                parts[name] = buffer.getvalue()
+        for stream, ids in self.ids.items():
+            np.save(buffer := io.BytesIO(), ids)
+            parts[array_part(stream)] = buffer.getvalue()
         return parts | {"txt.gz": gzip.compress(self.spelled(spelling).encode(), compresslevel=6, mtime=0)}
 
     @classmethod
     def from_parts(cls, parts: Mapping[str, Any]) -> "Window":
-        arrays: dict[str, Any] = {
-            stream: np.load(io.BytesIO(parts[name])) if name in parts else np.empty(0, np.uint16)
-            for stream, name in ARRAYS.items()
-        }
-        return cls(**json.loads(parts["json"]), **arrays)
+        facts = json.loads(parts["json"])
+        streams = [kind for kind, value in facts.get("sequence", ()) if isinstance(value, int)]
+        streams = streams or [stream for stream in ("video", "speech") if array_part(stream) in parts]
+        ids = {stream: np.load(io.BytesIO(parts[array_part(stream)])) for stream in dict.fromkeys(streams)}
+        if "sequence" not in facts:
+            counts = facts.pop("speech_per_chunk")
+            blocks = [block for count in counts for block in (("video", 1), ("speech", count))]
+            spans = [("text", facts["text"]), *blocks, ("speech", len(ids.get("speech", ())) - sum(counts))]
+            facts["sequence"] = [span for span in spans if span[1]]
+        return cls(**facts, ids=ids)
+
+
+def _speech_per_chunk(sequence: list[Span]) -> list[str | int]:
+    """What format 1 has in place of a sequence."""
+    counts: list[str | int] = []
+    for kind, value in sequence:
+        if kind == "video":
+            counts.append(0)
+        elif counts:
+            counts[-1] = value
+    return counts
 
 
 class Shard(BaseModel, frozen=True):
@@ -121,10 +114,10 @@ class TableVersion(BaseModel, frozen=True):
 class Info(BaseModel, frozen=True):
     """An export's mtk.json. Exports of equal input are equal in every byte but those of `tables`."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int
     digest: str  # of the shards
-    tables: dict[Stream, TableVersion]
-    recipes: dict[Stream, Recipe]
+    tables: dict[str, TableVersion]  # by stream, and then STREAM.2 and so on where a stream has several
+    recipes: dict[str, Recipe]  # likewise
     stand_in: bool
     spelling: Spelling
     samples: dict[str, int]  # by split

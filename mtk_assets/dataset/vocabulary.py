@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from mtk_assets.dataset.format import STREAMS, Spelling, Stream, read_info
+from mtk_assets.dataset.format import Window, read_info
 from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
 
-PUBLISHED = Spelling.of({"video": 64_000, "speech": 32_768}, TrainingSettings())
+PUBLISHED = Spelling.of(TrainingSettings(), video=64_000, speech=32_768)
 BYTES = 256
 
 
 def media_tokens(spelling: Spelling) -> list[str]:
-    """Markers, then video, then speech, for the streams in use."""
-    streams = [stream for stream in STREAMS if spelling.sizes[stream]]
-    markers = [marker for stream in streams for marker in spelling.markers[stream]]
-    return markers + [token for stream in streams for token in spelling.tokens(stream)]
+    """The markers of the streams in use, and then each one's tokens."""
+    markers = [marker for stream in spelling.streams for marker in spelling.markers[stream]]
+    return markers + [token for stream in spelling.streams for token in spelling.tokens(stream)]
 
 
 def add_media_tokens(tokenizer: Any, dataset: str | Path | None = None) -> int:
@@ -63,8 +63,8 @@ class Vocabulary:
                 "mtk_assets.dataset.add_media_tokens(tokenizer, path), then resize the model's embeddings.",
             )
         self.size: int = max(ids.values()) + 1
-        self.lookup = {s: np.array([ids[token] for token in spelling.tokens(s)], np.int64) for s in STREAMS}
-        self.markers = {s: [ids[marker] for marker in spelling.markers[s]] for s in STREAMS if spelling.sizes[s]}
+        self.lookup = {s: np.array([ids[token] for token in spelling.tokens(s)], np.int64) for s in spelling.sizes}
+        self.markers = {s: [ids[marker] for marker in spelling.markers[s]] for s in spelling.streams}
         self._names = {ids[token]: token for token in wanted}
 
     @cached_property
@@ -73,10 +73,10 @@ class Vocabulary:
         return {self.end, *self.tokenizer.get_added_vocab().values()}
 
     def block(self, stream: Stream, codes: np.ndarray) -> np.ndarray:
-        """A run of a codebook's ids, between its markers."""
-        block = np.empty(len(codes) + 2, np.int64)
+        """Whole frames of a stream's ids, flat or as (frames, codebooks), between its markers."""
+        block = np.empty(np.size(codes) + 2, np.int64)
         block[0], block[-1] = self.markers[stream]
-        block[1:-1] = self.lookup[stream][codes]
+        block[1:-1] = self.lookup[stream][self.spelling.numbers(stream, codes)]
         return block
 
     def text(self, text: str) -> list[int]:
@@ -109,3 +109,13 @@ class Vocabulary:
 
     def _plain(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+
+def encode_spans(window: Window, vocabulary: Vocabulary) -> list[tuple[str, np.ndarray, int]]:
+    """For each span of a sample: its kind, its token ids, and its frames, which are 0 for text."""
+    return [
+        (kind, np.array(vocabulary.text(value), np.int64), 0)
+        if isinstance(value, str)
+        else (kind, vocabulary.block(kind, value), len(value))
+        for kind, value in window.spans()
+    ]

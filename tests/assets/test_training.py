@@ -51,8 +51,10 @@ def test_it_runs_alone_guards_itself_and_feeds_the_example(monkeypatch):
         assert (check.passed, check.blocking, made.metadata["reused"].value) == (True, True, reused)
         assert (made.tags["dagster/data_version"], made.metadata["weights"].value) == (info.digest, "stand-in")
     windows = stored_windows("mtk-data/energon_dataset")
-    assert sum(len(window.speech) for window in windows) == sum(map(len, read_table("mtk-data/whispervq_tokens").ids))
-    assert any(len(window.video) and len(window.speech) for window in windows)
+    assert sum(len(window.ids.get("speech", ())) for window in windows) == sum(
+        map(len, read_table("mtk-data/whispervq_tokens").ids)
+    )
+    assert any({"video", "speech"} <= set(window.ids) for window in windows)
 
     monkeypatch.setattr(Window, "spelled", lambda *_: "other")
     failed = materialize(sections | {"training": {"max_tokens": 500}})

@@ -68,8 +68,8 @@ def test_a_sample_is_text_then_each_chunk_with_the_speech_that_starts_in_it():
 
     (parts,) = stored("out").values()
     window = Window.from_parts(parts)
-    assert (window.start, window.end, window.speech_per_chunk) == (1.4, 2.466667, [7, 7, 6, 6])
-    assert (window.video.shape, window.video.dtype, window.speech.dtype) == ((4, 2, 2, 2), np.uint16, np.uint16)
+    assert (window.start, window.end, json.loads(parts["json"])["speech_per_chunk"]) == (1.4, 2.466667, [7, 7, 6, 6])
+    assert [(ids.shape, ids.dtype) for ids in window.ids.values()] == [((4, 2, 2, 2), np.uint16), ((26,), np.uint16)]
     chunk = r" <cosmos>( <cosmos_\d+>){8} </cosmos> <speech>( <\|audio_\d+\|>){6,7} <\|end_of_audio\|>"
     assert re.fullmatch(f"a caption({chunk}){{4}}", gzip.decompress(parts["txt.gz"]).decode())
 
@@ -88,7 +88,8 @@ def test_sound_files_join_their_videos_and_copies_count_once():
 
     samples = {json.loads(parts["json"])["source"]: parts for parts in stored("out").values()}
     windows = {name: Window.from_parts(parts) for name, parts in samples.items()}
-    assert {name: (w.sound, w.speech_per_chunk, len(w.speech)) for name, w in windows.items()} == {
+    counts = {name: json.loads(parts["json"])["speech_per_chunk"] for name, parts in samples.items()}
+    assert {name: (w.sound, counts[name], len(w.ids["speech"])) for name, w in windows.items()} == {
         "a.mp4": ("a.wav", [7, 7, 6], 20),
         "b.mp4": (None, [5, 0, 0], 5),
         "b.wav": (None, [], 9),
@@ -155,7 +156,7 @@ def test_growth_moves_no_sample_changes_one_shard_and_leaves_readers_alone(monke
 
 
 def reversed_ids(windows):
-    return [replace(window, speech=window.speech[::-1]) for window in windows]
+    return [replace(window, ids={"speech": window.ids["speech"][::-1]}) for window in windows]
 
 
 @pytest.mark.parametrize(
@@ -211,7 +212,7 @@ def test_the_commands_export_and_preview(mtk, corpus, tables):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--out out", "needs --video TABLE, --speech TABLE or both"),
+        ("--out out", "needs at least one --table TABLE"),
         ("--video media-speech --out out", "is a whispervq table, but video needs a cosmos table"),
         ("--video nowhere --out out", "holds no published table"),
         ("--video media-video --out media", "is in use"),

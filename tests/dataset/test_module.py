@@ -79,7 +79,7 @@ def test_batches_are_shifted_padded_and_masked(dataset, loss_on):
 def test_splitting_and_packing_keep_every_token_and_label(dataset):
     whole = {b["__keys__"][0]: b for b in AVLMDataModule(dataset, num_workers=0).read_split("train")}
     loader = AVLMDataModule(dataset, seq_length=64, packing_buffer_size=9, num_workers=0).read_split("train")
-    with pytest.warns(UserWarning, match="split between blocks"):
+    with pytest.warns(UserWarning, match="split between frames"):
         batches = list(loader)
 
     pieces = {}
@@ -97,11 +97,11 @@ def test_splitting_and_packing_keep_every_token_and_label(dataset):
             )
 
 
-def test_a_block_that_cannot_fit_is_an_error_unless_skipping_is_asked_for(dataset, caplog):
-    with pytest.raises(MtkError, match=r"\.wav: has a block of \d+ tokens, but seq_length is 30"):
-        list(AVLMDataModule(dataset, seq_length=30, num_workers=1).read_split("train"))
+def test_a_text_that_cannot_fit_is_an_error_unless_skipping_is_asked_for(dataset, caplog):
+    with pytest.raises(MtkError, match=r": has a text of 1[34] tokens, but seq_length is 12"):
+        list(AVLMDataModule(dataset, seq_length=12, num_workers=1).read_split("train"))
 
-    kept = keys(AVLMDataModule(dataset, seq_length=30, num_workers=0, skip_bad_samples=True).read_split("train"))
+    kept = keys(AVLMDataModule(dataset, seq_length=12, num_workers=0, skip_bad_samples=True).read_split("train"))
 
     skipped = [key for key in split_keys(dataset, "train") if key not in kept]
     assert len(skipped) == caplog.text.count("Skipped sample") > 0

@@ -64,10 +64,29 @@ class Planned:
         return [{"start": start, "duration": len(row) / 25, "ids": row} for start, row in rows.items()]
 
 
-def tokenize(root, streams=("video", "speech"), sizes=(500, 300), grid=(2, 2, 2)):
+class PlannedFrames(Planned):
+    """Mimi's shape: a frame of several codebooks for every two planned speech ids."""
+
+    def __init__(self, size, codebooks=4, checkpoint="planned"):
+        super().__init__("audio", size)
+        self.codebooks, self.checkpoint = codebooks, checkpoint
+
+    @property
+    def recipe(self):
+        steps = {"sample_rate": 24000, "samples_per_id": 1920, "codebooks": self.codebooks}
+        return super().recipe.model_copy(update={"name": "mimi", "preprocessing": steps, "checkpoint": self.checkpoint})
+
+    def rows(self, plan):
+        ids = np.random.default_rng([1, *plan["seed"]]).integers(self.size, size=(plan["speech"] // 2, self.codebooks))
+        rows = {plan["speech_start"] + first / 12.5: ids[first : first + 375] for first in range(0, len(ids), 375)}
+        return [{"start": start, "duration": len(row) / 12.5, "ids": row.ravel()} for start, row in rows.items()]
+
+
+def tokenize(root, streams=("video", "speech"), sizes=(500, 300), grid=(2, 2, 2), mimi=None):
     """Tables beside `root`, by stream."""
     root = Path(root).absolute()
     plans = {"video": Planned("video", sizes[0], grid), "speech": Planned("audio", sizes[1])}
+    plans["mimi"] = mimi or PlannedFrames(50)
     tables = {stream: Table(f"{root}-{stream}") for stream in streams}
     for stream, table in tables.items():
         update_table(table, root, plans[stream].producer)

@@ -6,7 +6,7 @@ import io
 import logging
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import is_url
 from mtk_assets.dataset.export.corpus import Corpus
 from mtk_assets.dataset.export.shards import write_shards
-from mtk_assets.dataset.format import FORMAT_VERSION, STAND_IN_NOTICE, Info, Stream, read_info
+from mtk_assets.dataset.export.tokens import TableRef
+from mtk_assets.dataset.format import STAND_IN_NOTICE, Info, read_info
 from mtk_assets.dataset.settings import CODE_VERSION, TrainingSettings
+from mtk_assets.dataset.spelling import Stream
 from mtk_assets.dataset.versions import META, NAME_DIGITS, SUFFIX, make_current, one_writer, reading, versions_folder
 from mtk_assets.errors import InputError
 from mtk_assets.tables.table import Table
@@ -48,15 +50,17 @@ class Export:
         }
 
 
-def export(tables: Mapping[Stream, Table], out: str | Path, settings: TrainingSettings) -> Export:
+def export(tables: Sequence[TableRef] | Mapping[Stream, Table], out: str | Path, settings: TrainingSettings) -> Export:
     """Make `out` a link to a checked dataset of the tables. No sound version is ever changed or removed."""
     link = usable_link(out)
+    if isinstance(tables, Mapping):
+        tables = [TableRef(table, stream=stream) for stream, table in tables.items()]
     corpus = Corpus(tables, settings)
     if all(corpus.split(clip) == "val" for clip in corpus.clips):
         cause = f"all {len(corpus.clips)} sources fall in val, so train would be empty. Lower val_share."
         raise InputError(link, cause)
     inputs = [
-        [FORMAT_VERSION, CODE_VERSION, settings.model_dump(exclude={"out"})],
+        [corpus.format_version, CODE_VERSION, settings.model_dump(exclude={"out"})],
         [tokens.manifest.digest for tokens in corpus.tokens.values()],
         [corpus.counts, digest_of([asdict(clip) for clip in corpus.clips])],
     ]
@@ -116,6 +120,7 @@ def _build(corpus: Corpus, draft: Path, previous: Path) -> None:
     counts.update(corpus.counts)
     recipes = {stream: tokens.recipe for stream, tokens in corpus.tokens.items()}
     info = Info(
+        format_version=corpus.format_version,
         digest=digest_of({name: shard.sha256 for name, shard in shards.items()}),
         tables={stream: tokens.version for stream, tokens in corpus.tokens.items()},
         recipes=recipes,

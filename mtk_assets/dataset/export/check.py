@@ -11,9 +11,10 @@ from megatron import energon
 from tqdm import tqdm
 
 from mtk_assets.dataset.export.corpus import Corpus
-from mtk_assets.dataset.format import STREAMS, Stream, read_info
+from mtk_assets.dataset.format import read_info
 from mtk_assets.dataset.loading.loaders import open_loader
 from mtk_assets.dataset.loading.module import AVLMDataModule
+from mtk_assets.dataset.spelling import Stream
 from mtk_assets.dataset.vocabulary import BYTES, Vocabulary
 from mtk_assets.errors import CheckFailed, MtkError, brief
 
@@ -28,7 +29,7 @@ class Run(NamedTuple):
 
     @classmethod
     def of(cls, ids: np.ndarray) -> "Run":
-        return cls(len(ids), hashlib.blake2b(ids.astype(np.uint16).tobytes(), digest_size=16).digest())
+        return cls(len(ids), hashlib.blake2b(ids.astype(np.int64).tobytes(), digest_size=16).digest())
 
 
 def check(folder: Path, corpus: Corpus) -> None:
@@ -48,8 +49,9 @@ def samples(module: AVLMDataModule, split: str) -> Iterator[tuple[str, np.ndarra
 def _read(folder: Path) -> dict[Stream, dict[str, Run]]:
     module = AVLMDataModule(folder, seq_length=WHOLE, num_workers=0, pin_memory=False)
     vocabulary = module.vocabulary
-    codes = {stream: _codes(vocabulary, stream) for stream in STREAMS}
-    runs: dict[Stream, dict[str, Run]] = {stream: {} for stream in STREAMS}
+    streams = vocabulary.spelling.streams
+    codes = {stream: _codes(vocabulary, stream) for stream in streams}
+    runs: dict[Stream, dict[str, Run]] = {stream: {} for stream in streams}
     for split, expected in read_info(folder).samples.items():
         both = zip_longest(samples(module, split), _spelled(folder, split)) if expected else iter(())
         count = 0
@@ -59,9 +61,9 @@ def _read(folder: Path) -> dict[Stream, dict[str, Run]]:
                 tokens = tokens[tokens >= BYTES]  # such text is left out of txt.gz
             if spelled != (key, vocabulary.decode(tokens)):
                 raise CheckFailed(f"{key} is not what its txt.gz spells")
-            if key in runs["video"]:
+            if key in runs[streams[0]]:
                 raise CheckFailed(f"{key} comes twice")
-            for stream in STREAMS:
+            for stream in streams:
                 found = codes[stream][tokens]
                 runs[stream][key] = Run.of(found[found >= 0])
             count += 1
@@ -71,7 +73,7 @@ def _read(folder: Path) -> dict[Stream, dict[str, Run]]:
 
 
 def _codes(vocabulary: Vocabulary, stream: Stream) -> np.ndarray:
-    """For each token id, its id in the stream's codebook, or -1."""
+    """For each token id, its number in the stream, or -1."""
     codes = np.full(vocabulary.size, -1)
     codes[vocabulary.lookup[stream]] = np.arange(len(vocabulary.lookup[stream]))
     return codes
@@ -89,15 +91,19 @@ def _spelled(folder: Path, split: str) -> Iterator[tuple[str, str]]:
 
 
 def _compare(runs: dict[Stream, dict[str, Run]], corpus: Corpus) -> None:
-    for stream, tokens in corpus.tokens.items():
+    for tokens in corpus.tokens.values():
+        stream = tokens.stream
         clips = {clip.digests.get(stream): clip for clip in corpus.clips}
         for digest, track in tokens.tracks():
-            ids, window = track.ids.ravel(), 0
+            if corpus.owner(stream, digest) is not tokens:
+                continue
+            ids, window = corpus.spelling.numbers(stream, track.ids), 0
             while digest in clips and (run := runs[stream].pop(key := clips[digest].key(window), None)):
                 if run != Run.of(ids[: run.length]):
                     raise CheckFailed(f"{key} does not have the {stream} ids of {tokens.names[digest][0]}")
                 ids, window = ids[run.length :], window + 1
             if len(ids):
                 raise CheckFailed(f"{len(ids)} {stream} ids of {tokens.names[digest][0]} are in no sample")
-        if extra := [key for key, run in runs[stream].items() if run.length]:
+    for stream, left in runs.items():
+        if extra := [key for key, run in left.items() if run.length]:
             raise CheckFailed(f"{extra[0]} has {stream} ids that are in no table")

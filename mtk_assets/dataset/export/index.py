@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 from megatron.energon import BaseWebdatasetFactory
 
-from mtk_assets.dataset.format import FORMAT_VERSION, Info
+from mtk_assets.dataset.format import Info
 from mtk_assets.dataset.versions import INFO, META
 from mtk_assets.errors import MtkError, brief
 
@@ -28,7 +28,7 @@ def write_index(folder: Path, info: Info) -> None:
     energon = {"__module__": "megatron.energon"}
     configs = {
         "dataset.yaml": {"sample_type": energon | {"__class__": "TextSample"}, "field_map": {"text": "txt.gz"}},
-        "crude.yaml": energon | {"__class__": "CrudeWebdataset", "subflavors": {"mtk_format": FORMAT_VERSION}},
+        "crude.yaml": energon | {"__class__": "CrudeWebdataset", "subflavors": {"mtk_format": info.format_version}},
         ".info.yaml": {"shard_counts": {name: shard.samples for name, shard in info.shards.items()}},  # for Energon 5
     }
     for name, config in configs.items():

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import pickle
 import tarfile
 import tempfile
 from collections import Counter, defaultdict
@@ -9,14 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 from tqdm import tqdm
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import open_file
-from mtk_assets.dataset.export.corpus import Clip, Corpus, Track, hashed
+from mtk_assets.dataset.export.corpus import Clip, Corpus, hashed
+from mtk_assets.dataset.export.tokens import Track
 from mtk_assets.dataset.export.windows import windows
-from mtk_assets.dataset.format import Shard, Stream, Window
+from mtk_assets.dataset.format import Shard, Window
+from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
 from mtk_assets.sources.listing import Source
 
@@ -29,17 +31,16 @@ class Spool:
 
     def __init__(self, corpus: Corpus, file: IO[bytes]) -> None:
         self.file = file
-        self.places: dict[tuple[Stream, str], tuple[int, float]] = {}
-        for stream, tokens in corpus.tokens.items():
+        self.places: dict[tuple[Stream, str], int] = {}
+        for tokens in corpus.tokens.values():
             for digest, track in tokens.tracks():
-                self.places[stream, digest] = file.tell(), track.end
-                np.save(file, track.ids)
-                np.save(file, track.starts)
+                if corpus.owner(tokens.stream, digest) is tokens:
+                    self.places[tokens.stream, digest] = file.tell()
+                    pickle.dump(track, file)
 
     def track(self, stream: Stream, digest: str) -> Track:
-        offset, end = self.places[stream, digest]
-        self.file.seek(offset)
-        return Track(np.load(self.file), np.load(self.file), end)
+        self.file.seek(self.places[stream, digest])
+        return pickle.load(self.file)
 
 
 class Hashing:
@@ -80,7 +81,9 @@ def _assign(corpus: Corpus) -> list[tuple[str, list[Clip]]]:
     """A split's number of shards is a power of two, so until the split doubles a new source changes one shard."""
     sizes = Counter[str]()
     for clip in corpus.clips:
-        size = BYTES_PER_ID * sum(corpus.tokens[stream].lengths[digest] for stream, digest in clip.digests.items())
+        size = BYTES_PER_ID * sum(
+            corpus.owner(stream, digest).lengths[digest] for stream, digest in clip.digests.items()
+        )
         size += sum(source.size for _, source, _ in _media(corpus, clip))
         sizes[corpus.split(clip)] += size
     assigned = defaultdict(list)
@@ -93,11 +96,9 @@ def _assign(corpus: Corpus) -> list[tuple[str, list[Clip]]]:
 
 def _media(corpus: Corpus, clip: Clip) -> Iterator[tuple[str, Source, str]]:
     """Each source to store: its part's name, the source, and the digest that it must have."""
-    streams: dict[str, Stream] = (
-        {"media": clip.lead, "sound": "speech"} if clip.separate_sound else {"media": clip.lead}
-    )
+    streams = {"media": clip.lead} | ({"sound": clip.separate_audio} if clip.separate_audio else {})
     for part, stream in streams.items() if corpus.settings.media else ():
-        tokens, name = corpus.tokens[stream], clip.names[stream]
+        tokens, name = corpus.owner(stream, clip.digests[stream]), clip.names[stream]
         if name not in tokens.sources:
             raise InputError(f"{tokens.root}/{name}", "is gone. Tokenize again, then export.")
         yield part, tokens.sources[name], clip.digests[stream]
@@ -106,7 +107,7 @@ def _media(corpus: Corpus, clip: Clip) -> Iterator[tuple[str, Source, str]]:
 def _write(path: Path, samples: list[tuple[str, Clip, Window]], corpus: Corpus) -> Shard:
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as tar:
         for key, clip, window in samples:
-            for part, data in window.to_parts(corpus.spelling).items():
+            for part, data in window.to_parts(corpus.spelling, corpus.format_version).items():
                 tar.addfile(_member(f"{key}.{part}", len(data)), io.BytesIO(data))
             for part, source, digest in _media(corpus, clip) if key == window.media_key else ():
                 if _copy(source, tar, f"{key}.{part}") != digest:

@@ -1,85 +1,113 @@
-"""Interleave a clip's video and speech by time, and cut the result into samples."""
+"""Interleave a clip's streams by time, and cut the result into samples."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from mtk_assets.dataset.export.corpus import Clip, Track
-from mtk_assets.dataset.format import Stream, Window
+from mtk_assets.dataset.export.corpus import Clip
+from mtk_assets.dataset.export.tokens import Track
+from mtk_assets.dataset.format import Span, Window
+from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
 
 MARKERS = 2  # round each block
 # Times are fractions stored as floats. This is far above their rounding, and far below a tick of any container's clock.
 SAME_INSTANT = 1e-9
-ABSENT = Track(np.empty(0, np.uint16), np.empty(0), 0.0)
+
+# Whether it opens with a video chunk, and the frames that follow. A frame is given as the number of its stream.
+Step = tuple[bool, np.ndarray]
 
 
-def speech_per_chunk(chunk_starts: np.ndarray, id_starts: np.ndarray) -> list[int]:
-    """An id follows the last chunk that starts at or before it, or the first chunk if there is none."""
-    chunk = np.searchsorted(chunk_starts, id_starts + SAME_INSTANT, side="right") - 1
+def frames_per_chunk(chunk_starts: np.ndarray, frame_starts: np.ndarray) -> list[int]:
+    """A frame follows the last chunk that starts at or before it, or the first chunk if there is none."""
+    chunk = np.searchsorted(chunk_starts, frame_starts + SAME_INSTANT, side="right") - 1
     return np.bincount(chunk.clip(0), minlength=len(chunk_starts)).tolist()
 
 
-def cut(counts: list[int], chunk_ids: int, max_tokens: int) -> Iterator[tuple[list[int], int]]:
-    """For each window, the speech ids after each of its chunks, and its speech ids in all.
+def cut(chunk_ids: int, after: list[np.ndarray], widths: np.ndarray, max_tokens: int) -> Iterator[list[Step]]:
+    """Each window's steps. `after` has the frames of each chunk, and `widths` the ids in a frame of each stream.
 
-    Speech that does not fit beside its own chunk, as when the sound outlasts the picture, gets windows with no chunk.
+    Frames that do not fit beside their own chunk, as when the audio outlasts the video, get windows with no chunk.
     """
-    held: list[int] = []
+    held: list[Step] = []
     room = max_tokens
-    for count in counts:
-        fits = min(count, max(max_tokens - chunk_ids - 2 * MARKERS, 0))
-        cost = chunk_ids + MARKERS + (fits and fits + MARKERS)
-        if cost > room:
-            yield held, sum(held)
+    for frames in after:
+        fits, cost = _fitting(frames, widths, max_tokens - chunk_ids - MARKERS)
+        if (cost := cost + chunk_ids + MARKERS) > room:
+            yield held
             held, room = [], max_tokens
-        held.append(fits)
+        held.append((True, frames[:fits]))
         room -= cost
-        if fits < count:
-            yield held, sum(held)
-            yield from _speech_alone(count - fits, max_tokens)
+        if fits < len(frames):
+            yield held
+            yield from _without_video(frames[fits:], widths, max_tokens)
             held, room = [], max_tokens
     if held:
-        yield held, sum(held)
+        yield held
 
 
-def _speech_alone(count: int, max_tokens: int) -> list[tuple[list[int], int]]:
-    most = max_tokens - MARKERS
-    return [([], min(most, count - taken)) for taken in range(0, count, most)]
+def _without_video(frames: np.ndarray, widths: np.ndarray, max_tokens: int) -> Iterator[list[Step]]:
+    while len(frames):
+        fits, _ = _fitting(frames, widths, max_tokens)
+        yield [(False, frames[:fits])]
+        frames = frames[fits:]
+
+
+def _fitting(frames: np.ndarray, widths: np.ndarray, room: int) -> tuple[int, int]:
+    """How many of the frames fit, as one block for each stream, and the tokens that they take."""
+    costs = widths[frames[:room]]
+    costs[np.unique(frames[:room], return_index=True)[1]] += MARKERS
+    fits = int(np.searchsorted(np.cumsum(costs), room, side="right"))
+    return fits, int(costs[:fits].sum())
 
 
 def windows(clip: Clip, tracks: Mapping[Stream, Track], max_tokens: int, media: bool) -> list[Window]:
-    video, speech = tracks.get("video", ABSENT), tracks.get("speech", ABSENT)
-    # A separate sound file has a clock of its own, and begins with the first frame.
-    shift = video.starts[0] - speech.starts[0] if clip.separate_sound else 0.0
-    chunk_times, id_times = np.append(video.starts, video.end), np.append(speech.starts, speech.end) + shift
-    if video is ABSENT:
-        cuts = _speech_alone(len(speech.ids), max_tokens)
-    elif (needed := video.ids[0].size + MARKERS) > max_tokens:
-        raise InputError(
-            clip.names["video"], f"one chunk is {needed} tokens, but max_tokens is {max_tokens}. Raise it."
-        )
-    else:
-        cuts = list(cut(speech_per_chunk(video.starts, id_times[:-1]), video.ids[0].size, max_tokens))
+    lead = tracks[clip.lead]
+    times = {}
+    for stream, track in tracks.items():
+        if (needed := track.ids[0].size + MARKERS) > max_tokens:
+            cause = f"one {'chunk' if track.is_video else 'frame'} is {needed} tokens, but max_tokens is {max_tokens}"
+            raise InputError(clip.names[stream], f"{cause}. Raise it.")
+        # A separate audio file has a clock of its own, and begins with the first frame.
+        shift = 0.0 if clip.digests[stream] == clip.digest else lead.starts[0] - track.starts[0]
+        times[stream] = np.append(track.starts, track.end) + shift
 
-    made, chunks, ids = [], slice(0, 0), slice(0, 0)
-    for counts, total in cuts:
-        chunks, ids = slice(chunks.stop, chunks.stop + len(counts)), slice(ids.stop, ids.stop + total)
-        spans = [(t[s.start], t[s.stop]) for t, s in ((chunk_times, chunks), (id_times, ids)) if s.start < s.stop]
+    others = [stream for stream in tracks if stream != clip.lead or not lead.is_video]
+    widths = np.array([tracks[stream].ids[0].size for stream in others], np.int64)
+    starts = np.concatenate([np.empty(0), *(times[stream][:-1] for stream in others)])
+    frames = np.repeat(np.arange(len(others)), [len(tracks[stream].ids) for stream in others])
+    frames = frames[np.argsort(starts, kind="stable")]
+    if lead.is_video:
+        after = np.split(frames, np.cumsum(frames_per_chunk(lead.starts, starts))[:-1])
+        cuts = list(cut(lead.ids[0].size, after, widths, max_tokens))
+    else:
+        cuts = list(_without_video(frames, widths, max_tokens))
+
+    made, taken = [], dict.fromkeys(tracks, 0)
+    for steps in cuts:
+        blocks: list[tuple[Stream, int]] = []
+        for has_chunk, following in steps:
+            counts = zip(others, np.bincount(following, minlength=len(others)).tolist(), strict=True)
+            blocks += [(clip.lead, 1)] * has_chunk + [(stream, count) for stream, count in counts if count]
+        first = dict(taken)
+        for stream, count in blocks:
+            taken[stream] += count
+        held = {stream: slice(first[stream], taken[stream]) for stream in tracks if first[stream] < taken[stream]}
+        # A caption is true of every window. A transcript is true only of the whole recording.
+        text = clip.text if lead.is_video or len(cuts) == 1 else ""
+        sequence: list[Span] = [("text", text)] if text else []
         made.append(
             Window(
                 source=clip.names[clip.lead],
                 digest=clip.digest,
-                sound=clip.names["speech"] if clip.separate_sound else None,
-                start=round(float(min(start for start, _ in spans)), 6),
-                end=round(float(max(end for _, end in spans)), 6),
-                chunk_starts=video.starts[chunks].round(6).tolist(),
-                speech_per_chunk=counts,
-                # A caption is true of every window. A transcript is true only of the whole recording.
-                text=clip.text if video is not ABSENT or len(cuts) == 1 else "",
+                sound=clip.names[clip.separate_audio] if clip.separate_audio else None,
+                start=round(float(min(times[stream][part.start] for stream, part in held.items())), 6),
+                end=round(float(max(times[stream][part.stop] for stream, part in held.items())), 6),
+                chunk_starts=lead.starts[held.get(clip.lead, slice(0))].round(6).tolist() if lead.is_video else [],
+                sequence=[*sequence, *blocks],
+                text=text,
                 media_key=clip.key(0) if media else None,
-                video=video.ids[chunks],
-                speech=speech.ids[ids],
+                ids={stream: tracks[stream].ids[part] for stream, part in held.items()},
             )
         )
     return made

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from megatron.energon import Cooker, TaskEncoder, stateless
 
-from mtk_assets.dataset.format import Window
+from mtk_assets.dataset.format import FORMAT_VERSION, Window
 from mtk_assets.dataset.loading.batches import IGNORE, Piece, Row, SampleError, collate, first_fit
 from mtk_assets.dataset.raw.encoder import RawEncoder
 from mtk_assets.dataset.raw.samples import MediaSample, from_crude
-from mtk_assets.dataset.vocabulary import Vocabulary
+from mtk_assets.dataset.vocabulary import Vocabulary, encode_spans
 from mtk_assets.errors import InputError, brief
 
 LossOn = Literal["all", "text", "media"]
@@ -24,7 +24,10 @@ def _as_it_is(sample: Any) -> Any:
 
 class AVLMTaskEncoder(TaskEncoder):
     decoder = None  # every part arrives as bytes
-    cookers = (Cooker(_as_it_is, has_subflavors={"mtk_format": 1}), Cooker(from_crude))
+    cookers = (
+        *(Cooker(_as_it_is, has_subflavors={"mtk_format": number}) for number in range(1, FORMAT_VERSION + 1)),
+        Cooker(from_crude),
+    )
 
     def __init__(self, vocabulary: Vocabulary, raw: RawEncoder, seq_length: int, loss_on: LossOn, packed: bool) -> None:
         self.vocabulary, self.raw = vocabulary, raw
@@ -48,26 +51,37 @@ class AVLMTaskEncoder(TaskEncoder):
 
     def _pieces(self, key: str, window: Window) -> list[Piece]:
         """Shift first and cut afterwards, so that no label is lost at a cut."""
-        text = np.array(self.vocabulary.text(window.text), np.int64)
-        blocks = [text, *(self.vocabulary.block(stream, ids) for stream, ids in window.blocks())]
-        sequence = np.concatenate([*blocks, [self.vocabulary.end]])
+        spans = encode_spans(window, self.vocabulary)
+        sequence = np.concatenate([*(tokens for _, tokens, _ in spans), [self.vocabulary.end]])
         labels = sequence.copy()
-        if self.loss_on != "all":
-            labels[slice(len(text), None) if self.loss_on == "text" else slice(len(text))] = IGNORE
-
-        cuts, place = [0], 0
-        for block in blocks:
-            if len(block) > self.seq_length:
-                what, advice = ("text", "") if block is text else ("block", ", or export with a lower max_tokens")
-                cause = f"has a {what} of {len(block)} tokens, but seq_length is {self.seq_length}. Raise it{advice}."
-                raise InputError(window.source, cause)
-            if place + len(block) - cuts[-1] > self.seq_length:
-                cuts.append(place)
-            place += len(block)
+        cuts, place, is_text = [0], 0, False
+        for kind, tokens, frames in spans:
+            is_text = kind == "text"
+            if self.loss_on == ("media" if is_text else "text"):
+                labels[place : place + len(tokens)] = IGNORE
+            for length in self._whole_runs(window.source, len(tokens), frames):
+                if place + length - cuts[-1] > self.seq_length:
+                    cuts.append(place)
+                place += length
+        if self.loss_on == ("media" if is_text else "text"):
+            labels[-1] = IGNORE
         return [
             Piece(f"{key}{PIECE_MARK}{number}" if start else key, sequence[start:stop], labels[start + 1 : stop + 1])
             for number, (start, stop) in enumerate(zip(cuts, [*cuts[1:], place], strict=True), 1)
         ]
+
+    def _whole_runs(self, source: str, length: int, frames: int) -> list[int]:
+        """The lengths of what no cut may split: a whole span if it fits a row, or else each frame of a block."""
+        runs = [length]
+        if length > self.seq_length and frames:
+            runs = [(length - 2) // frames] * frames
+            runs[0] += 1  # a marker stays with the frame beside it
+            runs[-1] += 1
+        if max(runs) > self.seq_length:
+            what = {0: "text", 1: "block"}.get(frames, "frame")
+            cause = f"has a {what} of {max(runs)} tokens, but seq_length is {self.seq_length}. Raise it."
+            raise InputError(source, cause)
+        return runs
 
     def select_samples_to_pack(self, samples: list[Row]) -> list[list[Row]]:
         bins = first_fit([len(row.pieces[0].tokens) for row in samples], self.seq_length)

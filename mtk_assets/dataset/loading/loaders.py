@@ -30,7 +30,7 @@ class Loader:
         keys = batch.get("__keys__", ()) if isinstance(batch, dict) else ()
         if count := sum(str(key).endswith(f"{PIECE_MARK}2") for key in keys):
             if not self.split_samples:
-                cause = "Samples over seq_length are split between blocks. The loader's split_samples counts them."
+                cause = "Samples over seq_length are split between frames. The loader's split_samples counts them."
                 warnings.warn(cause, stacklevel=3)
             self.split_samples += count
 

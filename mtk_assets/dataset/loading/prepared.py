@@ -15,10 +15,11 @@ from megatron.energon.flavors.webdataset.empty_dataset_error import EmptyDataset
 from mtk_assets.core.digests import digest_of, file_digest
 from mtk_assets.core.files import is_url
 from mtk_assets.core.store import Store
-from mtk_assets.dataset.format import ARRAYS, STREAMS, Info, Spelling, read_info
+from mtk_assets.dataset.format import Info, array_part, read_info
 from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder
 from mtk_assets.dataset.raw.samples import FIELDS, MediaFactory
 from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.spelling import Spelling
 from mtk_assets.dataset.versions import INFO, META, reading
 from mtk_assets.errors import InputError, brief
 
@@ -41,9 +42,12 @@ class Prepared:
                 path, "has no splits, so validation would see the training data. Name it in a metadataset."
             )
         self._look(self.given)
-        for stream in STREAMS:
-            if len({info.recipes[stream].checkpoint for info in self.exports.values() if stream in info.recipes}) > 1:
+        for stream in {stream for info in self.exports.values() for stream in info.spelling.streams}:
+            recipes = [info.recipes[stream] for info in self.exports.values() if stream in info.recipes]
+            if len({recipe.checkpoint for recipe in recipes}) > 1:
                 raise InputError(path, f"blends {stream} ids from different checkpoints, which share no meaning.")
+            if len({recipe.codebooks for recipe in recipes}) > 1:
+                raise InputError(path, f"blends {stream} ids that have different numbers of codebooks.")
 
     @property
     def digest(self) -> str:
@@ -52,12 +56,15 @@ class Prepared:
     @property
     def spelling(self) -> Spelling:
         spellings = [info.spelling for info in self.exports.values()]
-        if not spellings:
-            return Spelling.of({}, TrainingSettings())
-        if any(spelling.markers != spellings[0].markers for spelling in spellings):
-            raise InputError(self.given, "blends exports that have different markers. Export them with the same.")
-        sizes = {stream: max(spelling.sizes[stream] for spelling in spellings) for stream in STREAMS}
-        return spellings[0].model_copy(update={"sizes": sizes})
+        merged = spellings[0] if spellings else Spelling.of(TrainingSettings())
+        for each in spellings:
+            for stream, markers in each.markers.items():
+                if merged.markers.get(stream, markers) != markers:
+                    cause = "blends exports that have different markers. Export them with the same."
+                    raise InputError(self.given, cause)
+                codebooks = each.codebooks.get(stream, 1)
+                merged = merged.with_stream(stream, each.sizes[stream], codebooks, each.pattern(stream), markers)
+        return merged
 
     def arguments(self, encoder: TaskEncoder, dataset_config: str | None) -> dict[str, str]:
         """Energon's `path` and `dataset_config`, for mtk's own task encoder or for a user's."""
@@ -129,7 +136,8 @@ class Prepared:
         if folder in self.exports and (own or (encoder.cookers and not name)):
             crude = _read_yaml(folder / META / "crude.yaml")
             # mtk's encoder would read the text and the stored media only to throw them away.
-            return crude | {"part_filter": ["json", *ARRAYS.values()]} if own else crude
+            arrays = map(array_part, self.exports[folder].spelling.streams)
+            return crude | {"part_filter": ["json", *arrays]} if own else crude
         config = _read_yaml(file := folder / META / (name or "dataset.yaml"))
         sample_type = config.pop("sample_type", None)
         if not isinstance(sample_type, dict) or not (own or sample_type.get("__module__", "").startswith("nemo.")):

@@ -1,0 +1,125 @@
+"""Read a version of a token table, a source at a time."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mtk_assets.dataset.format import TableVersion
+from mtk_assets.dataset.spelling import Stream
+from mtk_assets.dataset.versions import table_location
+from mtk_assets.errors import InputError
+from mtk_assets.models.registry import TOKENIZERS, spec_named
+from mtk_assets.sources.listing import Source, list_sources
+from mtk_assets.tables.table import Table
+
+
+class TableRef(NamedTuple):
+    table: Table
+    version: int | None = None  # the newest, if None
+    stream: Stream | None = None  # the stream that it must be of, if any
+
+    @classmethod
+    def parse(cls, given: str | Path, stream: Stream | None = None) -> "TableRef":
+        """TABLE or TABLE@VERSION. A table whose own name ends like a version is taken as it is."""
+        match = re.fullmatch(r"(.+)@([0-9]{1,18})", str(given))
+        if match and not Table(given).versions():
+            return cls(Table(match[1]), int(match[2]), stream)
+        return cls(Table(given), None, stream)
+
+
+@dataclass(frozen=True)
+class Track:
+    """One source's ids in one stream. A frame is what no sample splits: a video's chunk, or one step of audio."""
+
+    ids: np.ndarray  # video: (chunks, *grid). audio: (frames,) or (frames, codebooks)
+    row_starts: np.ndarray  # seconds
+    row_frames: np.ndarray
+    step: float  # seconds from one frame of a row to the next. It is 0 for video, where a row is one frame.
+    end: float
+
+    @property
+    def is_video(self) -> bool:
+        return not self.step
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Of each frame, in seconds."""
+        firsts = np.cumsum(self.row_frames) - self.row_frames
+        places = np.arange(len(self.ids)) - np.repeat(firsts, self.row_frames)
+        return np.repeat(self.row_starts, self.row_frames) + self.step * places
+
+
+class Tokens:
+    def __init__(self, ref: TableRef) -> None:
+        self.table, self.manifest, self.location = ref.table, ref.table.manifest(ref.version), ref.table.store.location
+        self.recipe, self.root = self.manifest.recipe, self.manifest.source_root
+        self.spec = spec_named(self.recipe.name, self.location)
+        self.stream, self.is_video = self.spec.section, self.spec.modality == "video"
+        if ref.stream not in (None, self.stream):
+            needed = next(spec.name for spec in TOKENIZERS if spec.section == ref.stream)
+            cause = f"is a {self.recipe.name} table, but {ref.stream} needs a {needed} table. Give it with --table."
+            raise InputError(self.location, cause)
+        self.size = self.recipe.codebook_size or 0
+        self.dtype = np.dtype(np.uint16 if self.size <= 2**16 else np.uint32)
+        self.names: dict[str, list[str]] = defaultdict(list)  # by digest, sorted
+        self.lengths: dict[str, int] = {}  # in ids, by digest
+        for row in self.table.sources(self.manifest).select(["source", "digest", "ids"]).sort_by("source").to_pylist():
+            if row["ids"]:
+                self.names[row["digest"]].append(row["source"])
+                self.lengths[row["digest"]] = row["ids"]
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        """As they are now, by name."""
+        return {source.name: source for source in list_sources(self.root, self.spec.modality)}
+
+    @property
+    def version(self) -> TableVersion:
+        return TableVersion(location=table_location(self.table.store), version=self.manifest.version)
+
+    def place(self, name: str) -> str:
+        """A source's name in a form that is the same in every table that has it."""
+        return os.path.normpath(f"{self.root}/{name}")
+
+    def tracks(self) -> Iterator[tuple[str, Track]]:
+        """Each digest's track, holding one part of the table at a time."""
+        rates, codebooks = self.recipe.preprocessing, self.recipe.codebooks
+        step = 0.0 if self.is_video else int(rates["samples_per_id"]) / int(rates["sample_rate"])
+        for part in self.table.parts(self.manifest):
+            lists = part["ids"].combine_chunks()
+            flat, lengths = lists.flatten().to_numpy(), lists.value_lengths().to_numpy()
+            if len(flat) and not 0 <= flat.min() <= flat.max() < self.size:
+                raise InputError(self.location, f"has ids outside its codebook of {self.size:,}.")
+            if (lengths % codebooks).any():
+                raise InputError(self.location, f"has rows that are not whole frames of {codebooks} ids.")
+            flat, offsets = flat.astype(self.dtype), np.append(0, np.cumsum(lengths, dtype=np.int64))
+            frames = np.ones_like(lengths) if self.is_video else lengths // codebooks
+            starts, durations, has_grid = (
+                part["start"].to_numpy(),
+                part["duration"].to_numpy(),
+                "grid" in part.schema.names,
+            )
+            stop = 0
+            for (digest, source), run in groupby(
+                zip(part["digest"].to_pylist(), part["source"].to_pylist(), strict=True)
+            ):
+                rows = slice(stop, stop := stop + len(list(run)))
+                if digest not in self.lengths or source != self.names[digest][0]:
+                    continue
+                if self.is_video:
+                    shape = part["grid"][rows.start].as_py() if has_grid else [lengths[rows.start]]
+                else:
+                    shape = [codebooks] if "codebooks" in rates else []
+                ids = flat[offsets[rows.start] : offsets[stop]].reshape(-1, *shape)
+                yield (
+                    digest,
+                    Track(ids, starts[rows], frames[rows], step, float(starts[stop - 1] + durations[stop - 1])),
+                )

@@ -1,0 +1,2 @@
+shard_counts:
+  train-00000.tar: 2
