@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -57,6 +58,25 @@ def test_linear_is_the_plain_product_whatever_becomes_of_the_private_operators(o
 
     assert linear.packed == (operators is None and torch.backends.mkldnn.is_available())
     torch.testing.assert_close(linear(x), F.linear(x, weight, bias))
+
+
+@pytest.mark.parametrize("packed", [True, False])
+@given(SIZES, SIZES, SIZES, SIZES, st.integers(0, 40))
+def test_conv1d_is_the_plain_convolution(packed, ins, outs, width, stride, extra):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(width + extra, ins), torch.randn(outs, ins, width), torch.randn(outs)
+    with mock.patch.object(kernels, "can_pack", return_value=packed and torch.backends.mkldnn.is_available()):
+        conv = kernels.Conv1d(weight, bias, stride)
+
+    torch.testing.assert_close(conv(x), F.conv1d(x.T, weight, bias, stride).T, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_elu_is_the_plain_one_at_any_size_and_keeps_nan(dtype):
+    sizes = torch.logspace(-10, 30, 400)
+    x = torch.cat([sizes, -sizes, torch.tensor([0, torch.nan, torch.inf])]).to(dtype)
+
+    torch.testing.assert_close(kernels.elu(x, torch.empty_like(x)), F.elu(x), atol=2e-7, rtol=0, equal_nan=True)
 
 
 def test_tf32_is_off_during_inference_and_restored_after():

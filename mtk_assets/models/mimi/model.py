@@ -69,8 +69,9 @@ class FastEncoder:
         self.config = config = read_config(folder, codebooks)
         self.device = device
         weights = read_tensors(folder, encoder_shapes(config, codebooks), device)
-        first = CausalConv(weights, "encoder.layers.0", dtype, elu=False)
-        stages = [Stage(weights, number, stride, dtype) for number, stride in enumerate(STRIDES)]
+        # The first stage stays in float32: in bf16, it alone would move the latents of quiet speech by a quarter.
+        first = CausalConv(weights, "encoder.layers.0", torch.float32, elu=False)
+        stages = [Stage(weights, i, stride, dtype if i else torch.float32) for i, stride in enumerate(STRIDES)]
         last = CausalConv(weights, "encoder.layers.14", dtype)
         self.layers = [
             TransformerLayer(weights, f"encoder_transformer.layers.{i}", config.num_attention_heads, dtype)

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 class MimiModel(AudioModel):
     # One near-tie changes the rest of its frame's codes, so neither gate counts equal ids.
     exact_gate = Gate(distance=1e-4, latent_error=1e-4)
-    lossy_gate = Gate(distance=0.2, latent_error=0.5)
+    # This one holds the first codebook and the latents: a wrong first id lies 0.2 or more from its boundary.
+    lossy_gate = Gate(distance=0.15, latent_error=0.5)
     sample_rate, samples_per_id, codebook_size = SAMPLE_RATE, FRAME_SAMPLES, CODEBOOK_SIZE
 
     settings: MimiSettings

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+import torch
+
+from mtk_assets.errors import InputError
+from tests.support.mimi import DEVICES, decibels
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("frames", "codebooks"), [(1, 1), (26, 32), (410, 8)])
+def test_the_blocks_are_small_and_joined_are_one_pass(frames, codebooks, device, mimi):
+    ids = np.random.default_rng(0).integers(2048, size=(frames, codebooks))
+    model = mimi(device=device)
+
+    blocks = list(model.decode(model.decoder(), ids))
+
+    with torch.inference_mode():
+        expected = mimi().decoder().model.decode(torch.tensor(ids.T[None])).audio_values[0, 0].numpy()
+    assert len(expected) == 1920 * frames
+    assert decibels(expected, np.concatenate(blocks)) > 100
+    assert max(map(len, blocks)) <= 48_000
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"), [([[2048]], "2048"), ([[-1]], "-1"), ([[0] * 33], "1 to 32 codebooks"), ([1, 2], "has shape")]
+)
+def test_ids_that_cannot_be_decoded_get_one_message(ids, message, mimi):
+    with pytest.raises(InputError, match=message):
+        mimi().decode(None, ids)
