@@ -55,13 +55,14 @@ class TokenTable:
         from mtk_assets.tables.update import update_table
 
         producer = token_producer(self.model(gpu, hub), gpu.executor(hub.client()))
-        return update_table(storage.table(self.name), self.root, producer, self.settings.allow_shrink)
+        table, settings = storage.table(self.name), self.settings
+        return update_table(table, self.root, producer, settings.allow_shrink, retry_rejects=settings.retry_rejects)
 
 
 def tokenizer_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict[str, object]:
     """What each asset reads outside Dagster. In fp32 the device cannot change a table."""
     spec, settings = tokens.spec, tokens.settings
-    names = {"path", "digest", "max_rejected_share", "allow_shrink", *spec.options}
+    names = {"path", "digest", "max_rejected_share", "allow_shrink", "retry_rejects", *spec.options}
     own = settings.model_dump(mode="json", include=names) | vars(settings.limits)
     return {
         spec.checkpoint_asset: watch.checkpoint(settings.checkpoint, settings.revision, spec.layout),

@@ -6,6 +6,7 @@ Each module in COMMANDS has a `register` that adds its commands. They import wha
 import argparse
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -45,6 +46,7 @@ class _AboveProgressBars(logging.Handler):
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mtk", description="Turn video and speech into checked model tokens.")
     parser.add_argument("--version", action="version", version=f"mtk {version('mtk')}")
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error; it may stand anywhere")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         import_module(f"{__name__}.{name}").register(commands)
@@ -53,7 +55,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for success, 1 for a failed check or run, and 2 for bad usage or input."""
-    args = build_parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = build_parser().parse_args([word for word in words if word != "--debug"])
 
     logger, handler = logging.getLogger("mtk_assets"), _AboveProgressBars()
     logger.setLevel(logging.INFO)
@@ -61,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
     except (MtkError, OSError) as raised:
+        if "--debug" in words:
+            traceback.print_exception(raised)
         error = raised if isinstance(raised, MtkError) else from_os_error(raised)
         print(f"mtk: {error}", file=sys.stderr)
         return error.exit_code

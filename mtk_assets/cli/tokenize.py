@@ -47,6 +47,7 @@ def add_tokenize(commands: Any, spec: TokenizerSpec, *aliases: str) -> argparse.
     parser.add_argument("--timeout-seconds", type=float, metavar="S", help="reject a source whose decoder hangs")
     parser.add_argument("--max-rejected-share", type=float, metavar="SHARE", help="more exits with 1 (default: 0.1)")
     parser.add_argument("--allow-shrink", action="store_true", default=None, help="let many sources leave the table")
+    parser.add_argument("--retry-rejects", action="store_true", default=None, help="try the rejected sources again")
     parser.add_argument("--ray-address", metavar="ADDRESS", help="encode on this Ray cluster: auto or HOST:PORT")
     step = parser.add_mutually_exclusive_group()
     step.add_argument("--shard", type=_share, metavar="I/N", help="encode part I of N, from 0, and publish nothing")
@@ -105,7 +106,7 @@ def _tokenize(spec: TokenizerSpec, args: argparse.Namespace) -> None:
     producer = token_producer(model, executor_for(gpu, config.hub, locks_devices=not args.shard))
     labels = {"stand_in": model.recipe.stand_in, "recipe": model.recipe.digest}
     if args.shard:
-        counts = fill_share(table, settings.sources, producer, Share(*args.shard))
+        counts = fill_share(table, settings.sources, producer, Share(*args.shard), settings.retry_rejects)
         print(json.dumps({**counts, "shard": "{}/{}".format(*args.shard), "weights": producer.weights, **labels}))
         # Bad files are judged at the commit, over the whole table. This is a sign of a bad node.
         if counts["retry"] > settings.max_rejected_share * (counts["encoded"] + counts["reused"] + counts["rejected"]):
@@ -113,7 +114,14 @@ def _tokenize(spec: TokenizerSpec, args: argparse.Namespace) -> None:
             raise CheckFailed(f"{settings.sources}: {cause}. Run this shard again.")
         return
 
-    run = update_table(table, settings.sources, producer, settings.allow_shrink, only_commit=args.commit)
+    run = update_table(
+        table,
+        settings.sources,
+        producer,
+        settings.allow_shrink,
+        only_commit=args.commit,
+        retry_rejects=settings.retry_rejects,
+    )
     manifest = run.manifest
     log.info("Version %d: %s.", manifest.version, manifest.evidence)
     summary = {

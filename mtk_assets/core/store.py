@@ -1,6 +1,8 @@
 """Files under one root, on a disk or at an fsspec URL. No write is ever seen half done."""
 
 import contextlib
+import errno
+import logging
 import os
 import uuid
 from collections.abc import Callable
@@ -9,7 +11,14 @@ from pathlib import Path
 from fsspec.implementations.local import LocalFileSystem
 
 from mtk_assets.core.files import absolute, file_system, is_url, os_errors
+from mtk_assets.core.locks import exclusive_lock
 from mtk_assets.errors import InputError
+
+log = logging.getLogger(__name__)
+
+DRAFT = r"\.[0-9a-f]{32}\.tmp"  # the name of a file that is being written
+NO_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS}  # as exFAT, SMB and FUSE mounts refuse a link
+EXCLUSIVE_CREATE = {"s3", "gcs", "memory"}  # elsewhere, fsspec's "create" is a check and then a write
 
 
 class Store:
@@ -18,6 +27,10 @@ class Store:
         # As a URL, a folder named "a::b" would be a chain of file systems.
         self.fs, self.root = file_system(self.location) if is_url(location) else (LocalFileSystem(), absolute(location))
         self.on_disk = isinstance(self.fs, LocalFileSystem)
+
+    def owns(self, name: str) -> bool:
+        """Whether a file or folder is this store's to list and remove."""
+        return True
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -36,7 +49,7 @@ class Store:
             root = self.path(folder)
             paths = os.listdir(root) if self.on_disk else self.fs.ls(root, detail=False)
             names = [path.rstrip("/").rpartition("/")[2] for path in paths]
-            return sorted(name for name in names if not name.startswith("."))
+            return sorted(name for name in names if not name.startswith(".") and self.owns(f"{folder}/{name}"))
         return []
 
     def sizes(self, folder: str) -> dict[str, int]:
@@ -44,7 +57,8 @@ class Store:
         sizes = {}
         with contextlib.suppress(FileNotFoundError), os_errors(self.where(folder)):
             for path, info in self.fs.find(self.path(folder), detail=True).items():
-                sizes[path.removeprefix(self.root).lstrip("/")] = info["size"]
+                if self.owns(name := self._name(path)):
+                    sizes[name] = info["size"]
         return sizes
 
     def read(self, name: str) -> bytes:
@@ -63,8 +77,15 @@ class Store:
         try:
             with os_errors(self.where(name)):
                 if self.on_disk:
-                    self._place(name, lambda draft: _write_through(draft, data), os.link)
+                    self._place(name, lambda draft: _write_through(draft, data), self._move_if_new)
                 else:
+                    if EXCLUSIVE_CREATE.isdisjoint(
+                        [protocol] if isinstance(protocol := self.fs.protocol, str) else protocol
+                    ):
+                        log.warning(
+                            "%s: this storage cannot create a file exclusively. Run one writer at a time.",
+                            self.location,
+                        )
                     self.fs.pipe_file(self.path(name), data, mode="create")
         except OSError:
             # Servers refuse in different words, and a request that was sent twice is refused for its own success.
@@ -74,12 +95,17 @@ class Store:
                 raise FileExistsError(self.where(name)) from None
 
     def copy(self, name: str, new_name: str) -> None:
-        """On a disk the copy is a hard link, so neither file may ever be changed."""
+        """Where it can be, the copy is a hard link, so neither file may ever be changed."""
         with os_errors(self.where(name)):
-            if self.on_disk:
-                self._place(new_name, lambda draft: os.link(self.path(name), draft), os.replace)
-            else:
+            if not self.on_disk:
                 self.fs.cp_file(self.path(name), self.path(new_name))
+                return
+            try:
+                self._place(new_name, lambda draft: os.link(self.path(name), draft), os.replace)
+            except OSError as error:
+                if error.errno not in (*NO_LINKS, errno.EMLINK):
+                    raise
+                self.write(new_name, self.read(name))
 
     def point(self, name: str, target: str) -> None:
         """Make `name` a symbolic link to `target`, both relative to the root. Object storage has no links."""
@@ -95,10 +121,27 @@ class Store:
         with contextlib.suppress(FileNotFoundError), os_errors(self.where(name)):
             # fsspec's rm reads a name as a pattern, and "take[1]" is an ordinary name.
             for file in self.fs.find(self.path(name)):
-                self.fs.rm_file(file)
+                if self.owns(self._name(file)):
+                    self.fs.rm_file(file)
             if self.on_disk:
                 for folder, _, _ in os.walk(self.path(name), topdown=False):
-                    os.rmdir(folder)
+                    if self.owns(self._name(folder)) and not os.listdir(folder):
+                        os.rmdir(folder)
+
+    def _name(self, path: str) -> str:
+        return path.removeprefix(self.root).lstrip("/")
+
+    def _move_if_new(self, draft: Path, final: Path) -> None:
+        try:
+            os.link(draft, final)
+        except OSError as error:
+            if error.errno not in NO_LINKS:
+                raise
+            log.warning("%s: this disk has no hard links. Write to it from one machine at a time.", self.location)
+            with exclusive_lock(final.parent):
+                if final.exists():
+                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), final) from None
+                os.replace(draft, final)
 
     def _place(self, name: str, make: Callable[[Path], None], move: Callable[[Path, Path], None]) -> None:
         final = Path(self.path(name))

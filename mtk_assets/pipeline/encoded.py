@@ -14,6 +14,10 @@ class Encoded(NamedTuple):
     ids: np.ndarray  # int32
     latents: np.ndarray  # float32: what was quantized to give the ids
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.latents).all())
+
 
 def checked_ids(ids: ArrayLike, size: int, origin: object = "ids") -> np.ndarray:
     """As int32. A decoder may read an id that is out of range as another, and say nothing."""

@@ -1,6 +1,5 @@
 """The tokenizing loop: decode ahead, batch, encode and verify."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from mtk_assets.core.settings import GpuSettings
-from mtk_assets.errors import OutOfMemory
+from mtk_assets.errors import InputError, Mismatch, OutOfMemory
 from mtk_assets.pipeline.batch_size import BatchSize
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
@@ -17,9 +16,10 @@ from mtk_assets.pipeline.prefetch import prefetch
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import Source
+from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.cache import Cache, Rows, ShardWriter
 from mtk_assets.tables.format import Outcome
-from mtk_assets.tables.producer import reading
+from mtk_assets.tables.producer import reading, record_fault
 
 MOST_DECODERS = 16
 
@@ -34,6 +34,8 @@ class _Work:
     source: Source
     outcome: Outcome
     rows: Rows = field(default_factory=list)
+    checked: Agreement | None = None
+    finite: bool = True
 
 
 @dataclass
@@ -59,8 +61,9 @@ class Loop:
         # The reference path takes one item at a time anyway.
         given = model.gpu.batch_size or (1 if model.settings.path == "reference" else None)
         self.batch_size = BatchSize(given, model.device.type, key)
-        self.verifier = verifier = Verifier(model)
-        self.writer = ShardWriter(cache, run, lambda: verifier.agreement)
+        self.verifier = Verifier(model)
+        self.checked: dict[str, Agreement] = {}  # by digest
+        self.writer = ShardWriter(cache, run, None if model.is_reference else self.checked)
         self.wait_seconds = 0.0  # for which the model had nothing to do
 
     @cached_property
@@ -72,7 +75,7 @@ class Loop:
         return self.writer.write(self._outcomes(sources, progress))
 
     def _outcomes(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
-        waiting = deque(sources)
+        waiting, not_finite = deque(sources), []
         decoded = prefetch(*(self._decode(waiting) for _ in range(min(self.decoders, len(sources)))))
         with closing(prefetch(self._batches(decoded))) as batches:
             asked = time.perf_counter()
@@ -81,10 +84,21 @@ class Loop:
                 if batch.items:
                     self._encode(batch)
                 for work in batch.finished:
-                    yield work.outcome, work.rows
+                    if work.checked:
+                        self.checked[work.source.digest] = work.checked
+                    if work.finite or work.outcome.status != "ok":
+                        yield work.outcome, work.rows
+                    else:
+                        not_finite.append(work)
                 if progress:
                     progress.advance([work.source for work in batch.finished], len(batch.items))
                 asked = time.perf_counter()
+        for work in not_finite:
+            self.checked.pop(work.source.digest, None)
+            if len(sources) > 1:  # alone, since a NaN can spread to the other items of a batch
+                yield from self._outcomes([work.source], None)
+            else:
+                yield record_fault(work.outcome, InputError(work.source.name, self.encoder.not_finite)), []
 
     def _decode(self, waiting: deque[Source]) -> Decoded:
         while source := _take(waiting):
@@ -114,16 +128,25 @@ class Loop:
         items, began = [item for _, item in batch.items], time.perf_counter()
         results = self._encode_what_fits(items)
         if not batch.last:
-            size = sum(math.prod(item.data.shape) for item in items)
-            self.batch_size.record(batch.size, size / (time.perf_counter() - began))
-        self.verifier.consider([work.source.name for work, _ in batch.items], items, results, batch.last)
-        for (work, item), result in zip(batch.items, results, strict=True):
+            self.batch_size.record(batch.size, sum(item.size for item in items) / (time.perf_counter() - began))
+        for (work, _), result in zip(batch.items, results, strict=True):
+            work.finite &= result.is_finite
+        spoiled = dict.fromkeys(work.source.name for work, _ in batch.items if not work.finite)
+        if spoiled and self.model.gpu.precision == "fp32":  # in 16 bits, one input can overflow
+            raise Mismatch(f"{', '.join(spoiled)}: with {self.model.checkpoint.label}, {self.encoder.not_finite}")
+        usable = [i for i, (work, _) in enumerate(batch.items) if work.finite]
+        works = [batch.items[i][0] for i in usable]
+        items, results = [items[i] for i in usable], [results[i] for i in usable]
+        found = self.verifier.consider([work.source.name for work in works], items, results, batch.last)
+        for i, (work, item, result) in enumerate(zip(works, items, results, strict=True)):
+            if i in found:
+                work.checked = found[i] + (work.checked or Agreement())
             # A copy: small tensors that live long keep the freed memory around them from being used again.
             work.rows.append({**item.columns, "ids": result.ids.flatten(), "grid": result.ids.shape})
 
     def _encode_what_fits(self, items: list[Item]) -> list[Encoded]:
         try:
-            return self.encoder.encode([item.data for item in items])
+            return self.encoder.encode([item.data for item in items], require_finite=False)
         except OutOfMemory:
             if len(items) == 1:
                 raise

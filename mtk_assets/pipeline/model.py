@@ -1,5 +1,6 @@
 """What a tokenizer implements: how a source becomes inputs, and two paths from inputs to the same ids."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,10 @@ class Item:
     load: float = 1.0  # its share of one place in a batch
     notes: tuple[str, ...] = ()  # about its source
     traits: frozenset[str] = frozenset()  # what only some items exercise. The first with each is always verified.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.data.shape)
 
 
 class Encoder(Protocol):
@@ -144,7 +149,7 @@ class Model(ABC):
 
 
 class LoadedEncoder:
-    """One path of a model, in memory. It never returns ids whose latents are not finite."""
+    """One path of a model, in memory. Unless asked to, it returns no ids whose latents are not finite."""
 
     def __init__(self, model: Model, path: CodePath, precision: Precision) -> None:
         from mtk_assets.core.devices import DTYPES
@@ -154,11 +159,16 @@ class LoadedEncoder:
             self.network: Any = model.load(path, DTYPES[precision])
         model.checkpoint.require_unchanged()
 
-    def encode(self, batch: list[Any]) -> list[Encoded]:
+    def encode(self, batch: list[Any], require_finite: bool = True) -> list[Encoded]:
         with self.model.explained("encoding", self.workaround):
             results = self.network.encode(batch)
-        if not all(np.isfinite(result.latents).all() for result in results):
-            advice = "Use fp32." if self.precision != "fp32" else "Is the checkpoint damaged?"
-            cause = f"the model gave values that are not finite, so no id is valid. {advice} {self.workaround}"
-            raise Mismatch(f"{self.model.checkpoint.label}: {cause}".strip())
+        if require_finite and not all(result.is_finite for result in results):
+            raise Mismatch(f"{self.model.checkpoint.label}: {self.not_finite}")
         return results
+
+    @property
+    def not_finite(self) -> str:
+        """The cause, for a message."""
+        advice = "Use fp32." if self.precision != "fp32" else "Is the checkpoint damaged?"
+        cause = f"in {self.precision} the model gave values that are not finite, so no id is valid."
+        return f"{cause} {advice} {self.workaround}".strip()

@@ -16,4 +16,5 @@ def token_producer(model: Model, executor: Executor) -> RowProducer:
         fill=partial(executor.fill, model),
         weights=model.checkpoint.label,
         upstream_check=model.upstream_check(executor),
+        is_reference=model.is_reference,
     )

@@ -14,6 +14,7 @@ class TokenizerSettings(Section):
     path: CodePath = Field(default="fast", description="Which implementation encodes.")
     max_rejected_share: float = Field(default=0.1, ge=0, le=1, description="More rejects than this fail the run.")
     allow_shrink: bool = Field(default=False, description="Let one run drop many sources from the table.")
+    retry_rejects: bool = Field(default=False, description="Try the sources that were rejected again.")
     max_seconds: float = Field(default=DEFAULT_LIMITS.max_seconds, gt=0, description="A longer source is rejected.")
     timeout_seconds: float = Field(
         default=DEFAULT_LIMITS.timeout_seconds, gt=0, le=1e6, description="A decoder that is silent this long has hung."

@@ -1,6 +1,5 @@
 """Compare a sample of a run's real batches with the reference path."""
 
-import math
 import time
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ from mtk_assets.tables.agreement import Agreement
 
 EARLY_ITEMS, EARLY_SECONDS = 3, 6  # whichever comes first: on a small CPU, one long item can take longer
 TIME_SHARE = 0.02  # of the run, up to which further batches are sampled
+GROWTH = 1.5  # an item this many times as large as any that was verified is verified too
 
 
 class Verifier:
@@ -26,6 +26,7 @@ class Verifier:
         self._comparing = self._slowest = 0.0  # without loading it: in all, and for one item
         self._batches, self._seen_mixed = 0, False
         self._seen_traits: set[str] = set()
+        self._largest = 0
 
     @cached_property
     def reference(self) -> LoadedEncoder:
@@ -49,24 +50,24 @@ class Verifier:
             latent_error=self.model.latent_error(expected.latents, actual.latents),
         )
 
-    def consider(self, names: list[str], items: list[Item], results: list[Encoded], last: bool) -> None:
-        """Raises Mismatch if a sampled item fails the model's gate.
+    def consider(self, names: list[str], items: list[Item], results: list[Encoded], last: bool) -> dict[int, Agreement]:
+        """What it found in each item that it sampled. Raises Mismatch if one fails the model's gate.
 
-        It samples a run's first items, the first with each trait, the first batch of mixed shapes, the last batch,
-        and more as time allows.
+        It samples a run's first items, the first with each trait, the first batch of mixed shapes, an item that is
+        much larger than those before, the last batch, and more as time allows.
         """
-        if self.model.is_reference:
-            return
-        by_size = sorted(range(len(items)), key=lambda i: math.prod(items[i].data.shape))
-        done = set()
+        if self.model.is_reference or not items:
+            return {}
+        by_size = sorted(range(len(items)), key=lambda i: items[i].size)
+        found = {}
         for i in self._sample(items, by_size, last):
-            self._verify(names[i], items[i], results[i])
-            done.add(i)
+            found[i] = self._verify(names[i], items[i], results[i])
             if self._comparing >= EARLY_SECONDS:
                 break
         for i in reversed(by_size):
-            if i not in done and items[i].traits - self._seen_traits:
-                self._verify(names[i], items[i], results[i])
+            if i not in found and (items[i].traits - self._seen_traits or items[i].size >= GROWTH * self._largest):
+                found[i] = self._verify(names[i], items[i], results[i])
+        return found
 
     def _sample(self, items: list[Item], by_size: list[int], last: bool) -> list[int]:
         first_mixed = not self._seen_mixed and len({item.data.shape for item in items}) > 1
@@ -79,11 +80,12 @@ class Verifier:
             return [by_size[self._batches % len(items)]]
         return []
 
-    def _verify(self, name: str, item: Item, result: Encoded) -> None:
+    def _verify(self, name: str, item: Item, result: Encoded) -> Agreement:
         began = time.perf_counter()
         _ = self.reference
         loaded = time.perf_counter()
-        self.agreement += self.compare(self.expected(item.data), result)
+        self.agreement += (found := self.compare(self.expected(item.data), result))
+        self._largest = max(self._largest, item.size)
         self._seen_traits |= item.traits
         if fault := self.model.gate.fault(self.agreement):
             path, precision = self.model.settings.path, self.model.gpu.precision
@@ -96,3 +98,4 @@ class Verifier:
         ended = time.perf_counter()
         self.seconds += ended - began
         self._comparing, self._slowest = self._comparing + ended - loaded, max(self._slowest, ended - loaded)
+        return found

@@ -5,13 +5,16 @@ and a shard without one does not count. Writers share nothing, so any number can
 """
 
 import contextlib
+import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from mtk_assets.core.store import Store
@@ -23,6 +26,7 @@ from mtk_assets.tables.format import DIGEST, FORMAT_VERSION, Outcome, Recipe, St
 # A shard closes at the first of these, which bounds what a killed run loses.
 SHARD_SECONDS = 60
 SHARD_IDS = 8_000_000
+FULL_BYTES = 16 << 20  # about the size of a shard with that many
 
 DAMAGED = "cache/damaged.json"  # the files that the last verification found damaged
 
@@ -33,12 +37,33 @@ class CommitConflict(Exception):
     """The table is not as it was when this run made its plan."""
 
 
-class ShardMetadata(BaseModel):
+class ShardMetadata(BaseModel, extra="forbid"):
     format_version: int = FORMAT_VERSION
     created: float
     decoder: str
     stored: Stored  # the Parquet file
-    agreements: dict[str, Agreement]  # by writer: what its checks had found so far
+    sampled: bool = False  # whether another path than the reference made the rows
+    # By digest: what the check found in that source. Older shards have one entry, for all that their writer checked.
+    agreements: dict[str, Agreement]
+    outcomes: list[Outcome]
+    sha256: str | None = None  # of the JSON before this field
+
+    def model_post_init(self, _: Any) -> None:
+        self.sampled |= any(agreement.items for agreement in self.agreements.values())
+
+    def agreements_of(self, digests: Container[str]) -> dict[str, Agreement]:
+        """Those that are known to be about these sources."""
+        if not self.agreements:
+            return {}
+        whole = all(outcome.digest in digests for outcome in self.outcomes if outcome.rows)
+        return {key: agreement for key, agreement in self.agreements.items() if whole or key in digests}
+
+
+class ShardPart(NamedTuple):
+    """Some of a shard's outcomes."""
+
+    name: str
+    metadata: ShardMetadata
     outcomes: list[Outcome]
 
 
@@ -57,21 +82,33 @@ def known_damage(store: Store) -> set[str]:
 def write_shard(store: Store, shard: str, rows: pa.Table, **fields: Any) -> None:
     data = to_parquet(rows)
     store.write(f"{shard}.parquet", data)
-    store.write(f"{shard}.json", ShardMetadata(stored=Stored.of(data), **fields).model_dump_json().encode())
+    body = ShardMetadata(stored=Stored.of(data), **fields).model_dump_json(exclude={"sha256"}).encode()[:-1]
+    store.write(f"{shard}.json", _with_checksum(body))
+
+
+def _with_checksum(body: bytes) -> bytes:
+    return b'%b,"sha256":"%b"}' % (body, hashlib.sha256(body).hexdigest().encode())
 
 
 def read_metadata(store: Store, shard: str) -> ShardMetadata | None:
+    """None if it is gone or damaged."""
     try:
-        return ShardMetadata.model_validate_json(store.read(f"{shard}.json"))
+        metadata = ShardMetadata.model_validate_json(data := store.read(f"{shard}.json"))
     except (FileNotFoundError, ValueError):
         return None
+    intact = metadata.sha256 is None or data == _with_checksum(data.rpartition(b',"sha256":')[0])
+    return metadata if intact else None
 
 
 def read_rows(store: Store, shard: str, metadata: ShardMetadata) -> pa.Table | None:
-    """None if they are gone or damaged."""
+    """None if they are gone or damaged, or are not the rows that the metadata counts."""
     with contextlib.suppress(FileNotFoundError):
         if Stored.of(data := store.read(f"{shard}.parquet")) == metadata.stored:
-            return from_parquet(data)
+            rows = from_parquet(data)
+            counted = {outcome.digest: outcome.rows for outcome in metadata.outcomes if outcome.rows}
+            ids = pc.sum(pc.list_value_length(rows["ids"])).as_py() or 0 if "ids" in rows.column_names else 0
+            if Counter(rows["digest"].to_pylist()) == counted and ids == sum(o.ids for o in metadata.outcomes):
+                return rows
     return None
 
 
@@ -80,32 +117,63 @@ def remove_shard(store: Store, shard: str) -> None:
     store.remove(f"{shard}.parquet")
 
 
-def latest_agreements(shards: Iterable[ShardMetadata]) -> dict[str, Agreement]:
-    found = [entry for metadata in shards for entry in metadata.agreements.items()]
-    return dict(sorted(found, key=lambda entry: entry[1].items))
+def rewrite_shards(store: Store, parts: list[ShardPart]) -> None:
+    """Replace shards by one that holds these outcomes. It is whole before they go. A damaged one is dropped."""
+    tables, whole = [], []
+    for part in parts:
+        if part.outcomes and (rows := read_rows(store, part.name, part.metadata)) is not None:
+            digests = pa.array([outcome.digest for outcome in part.outcomes if outcome.rows], pa.string())
+            tables.append(rows.filter(pc.field("digest").isin(digests)))
+            whole.append(part)
+    if whole:
+        write_shard(
+            store,
+            f"{whole[0].name.rpartition('/')[0]}/{new_name()}",
+            pa.concat_tables(tables),
+            created=max(part.metadata.created for part in whole),
+            decoder=whole[0].metadata.decoder,
+            sampled=any(part.metadata.sampled for part in whole),
+            agreements=_latest(part.metadata.agreements_of({o.digest for o in part.outcomes}) for part in whole),
+            outcomes=[outcome for part in whole for outcome in part.outcomes],
+        )
+    for part in parts:
+        remove_shard(store, part.name)
+
+
+def _latest(agreements: Iterable[dict[str, Agreement]]) -> dict[str, Agreement]:
+    """A writer's entry grows from shard to shard."""
+    return dict(sorted((entry for some in agreements for entry in some.items()), key=lambda entry: entry[1].items))
 
 
 class Cache:
     """One recipe's shards."""
 
     def __init__(self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], limits: Limits) -> None:
-        self.store, self.folder, self.decoder = store, f"cache/{recipe.digest}", decoder_version(limits)
-        self.schema = pa.schema([DIGEST, *columns])
+        self.store, self.recipe, self.folder = store, recipe, f"cache/{recipe.digest}"
+        self.schema, self.decoder = pa.schema([DIGEST, *columns]), decoder_version(limits)
         self.shards: dict[str, ShardMetadata] = {}  # by shard
         self.outcomes: dict[str, Outcome] = {}
         self.shard_of: dict[str, str] = {}
         self.to_retry: dict[str, Outcome] = {}  # the last try of each digest that met a fault not its own
+
+    def listing(self, known: Container[str] = ()) -> dict[str, ShardMetadata]:
+        """The whole shards that are in the store now, oldest first, but for the `known` ones."""
+        sizes = self.store.sizes(self.folder)
+        names = sorted(name.removesuffix(".json") for name in sizes if name.endswith(".json"))
+        found = ((name, read_metadata(self.store, name)) for name in names if name not in known)
+        return {name: shard for name, shard in found if shard and sizes.get(f"{name}.parquet") == shard.stored.size}
 
     def refresh(self) -> None:
         """Take in the shards that are new. The sources of a damaged one will be encoded again."""
         for name in known_damage(self.store):
             if name.startswith("cache/"):
                 remove_shard(self.store, name.removesuffix(".parquet"))
-        sizes = self.store.sizes(self.folder)
-        shards = {name.removesuffix(".json") for name in sizes if name.endswith(".json")}
-        for shard in sorted(shards - self.shards.keys()):
-            if (metadata := read_metadata(self.store, shard)) and sizes.get(f"{shard}.parquet") == metadata.stored.size:
-                self._admit(shard, metadata)
+        for shard, metadata in self.listing(self.shards).items():
+            self._admit(shard, metadata)
+
+    def forget_rejects(self) -> None:
+        """So that this run tries them again."""
+        self.outcomes = {digest: outcome for digest, outcome in self.outcomes.items() if outcome.status != "rejected"}
 
     def rows(self, shard: str) -> pa.Table:
         if (rows := read_rows(self.store, shard, self.shards[shard])) is None:
@@ -113,32 +181,31 @@ class Cache:
             raise CommitConflict(f"{self.store.where(shard)}.parquet was gone or damaged")
         return rows.cast(self.schema)
 
-    def agreement(self, digests: set[str]) -> Agreement:
-        """What the checks found in the runs that encoded these digests."""
-        shards = {self.shard_of[digest] for digest in digests}
-        return sum(latest_agreements(self.shards[shard] for shard in sorted(shards)).values(), Agreement())
-
-    def withdraw(self, run: str) -> None:
-        """Remove all that a run wrote: a fault that shows late may have been there from the start."""
-        for name in self.store.names(self.folder):
-            if name.startswith(run):
-                self.store.remove(f"{self.folder}/{name}")
+    def checks_of(self, digests: set[str]) -> tuple[Agreement, bool]:
+        """What the checks found in these sources, and whether another path than the reference made any of them."""
+        held = defaultdict(set)
+        for digest in digests:
+            held[self.shard_of[digest]].add(digest)
+        agreements = _latest(self.shards[shard].agreements_of(held[shard]) for shard in sorted(held))
+        return sum(agreements.values(), Agreement()), any(self.shards[shard].sampled for shard in held)
 
     def _admit(self, shard: str, metadata: ShardMetadata) -> None:
+        """A digest's first rows stand. Until it has rows, its last outcome does."""
         self.shards[shard] = metadata
         for outcome in metadata.outcomes:
             if outcome.retry:
                 self.to_retry[outcome.digest] = outcome
-            # Another decoder may read what this one could not.
-            elif outcome.digest not in self.outcomes and (outcome.status == "ok" or metadata.decoder == self.decoder):
+            elif (earlier := self.outcomes.get(outcome.digest)) and earlier.status == "ok":
+                continue
+            elif outcome.status == "ok" or metadata.decoder == self.decoder:  # another decoder may read the file
                 self.outcomes[outcome.digest], self.shard_of[outcome.digest] = outcome, shard
 
 
 class ShardWriter:
-    """One worker's part in a run. Each shard records the `agreement` that the worker's checks have found so far."""
+    """One worker's part in a run. `checked` is what its check has found by digest, or None on the reference path."""
 
-    def __init__(self, cache: Cache, run: str, agreement: Callable[[], Agreement] = Agreement) -> None:
-        self.cache, self.name, self.agreement = cache, f"{run}-{uuid.uuid4().hex[:8]}", agreement
+    def __init__(self, cache: Cache, run: str, checked: Mapping[str, Agreement] | None = None) -> None:
+        self.cache, self.name, self.checked = cache, f"{run}-{uuid.uuid4().hex[:8]}", checked
         self.shards = 0
         self._open: list[tuple[Outcome, pa.Table]] = []
         self._open_ids, self._opened = 0, time.monotonic()
@@ -168,13 +235,15 @@ class ShardWriter:
     def _close_shard(self) -> None:
         if self._open:
             outcomes, tables = zip(*self._open, strict=True)
+            checked = self.checked or {}
             write_shard(
                 self.cache.store,
                 f"{self.cache.folder}/{self.name}-{self.shards:06d}",
                 pa.concat_tables(tables),
                 created=time.time(),
                 decoder=self.cache.decoder,
-                agreements={self.name: self.agreement()},
+                sampled=self.checked is not None,
+                agreements={o.digest: checked[o.digest] for o in outcomes if o.rows and o.digest in checked},
                 outcomes=outcomes,
             )
             self.shards += 1

@@ -1,6 +1,8 @@
 """What a table stores. docs/tables.md describes it for readers."""
 
 import hashlib
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -71,19 +73,25 @@ class Manifest(BaseModel, frozen=True):
     recipe: Recipe
     weights: str | None  # where the checkpoint came from
     source_root: str
-    digest: str  # of the recipe and of each source that has rows
+    digest: str  # of the recipe and the rows. Without `row_sums`, only of the recipe and the sources that have rows.
+    row_sums: dict[str, str] = {}  # by file: the sum of its rows' digests, which no division into parts changes
     sources: int
     skipped: int
     rejected: int
     rows: int
     ids: int
-    agreement: Agreement  # with the reference path, over the runs that made these rows
+    agreement: Agreement  # with the reference path, over the rows of this version that were compared with it
+    sampled: bool = False  # whether any row was made by another path than the reference
     witnessed: Witnessed | None
 
     @property
     def evidence(self) -> str:
         """Why these ids can be trusted, in words."""
-        own = f"against the reference path, {self.agreement}" if self.agreement.items else "made by the reference path"
+        own = "made by the reference path"
+        if self.agreement.items:
+            own = f"against the reference path, {self.agreement}"
+        elif self.sampled:
+            own = "its runs passed their checks, on sources that this version does not hold"
         other = f"; against {self.witnessed.by}, {self.witnessed.agreement}" if self.witnessed else ""
         return own + other if self.rows else "no rows to check"
 
@@ -129,6 +137,14 @@ SOURCES_SCHEMA = pa.schema(
         ("retry", pa.bool_()),
     ]
 )
+
+
+def row_digests(rows: pa.Table) -> Iterator[bytes]:
+    """The SHA-256 of each row's values, however they are stored."""
+    has_ids = IDS.name in rows.column_names
+    others = (rows.drop_columns(IDS.name) if has_ids else rows).to_pylist()
+    for row, ids in zip(others, rows[IDS.name].to_numpy() if has_ids else [b""] * len(rows), strict=True):
+        yield hashlib.sha256(json.dumps(row, sort_keys=True).encode() + bytes(ids)).digest()
 
 
 def to_parquet(table: pa.Table) -> bytes:

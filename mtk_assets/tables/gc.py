@@ -8,21 +8,10 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.tables import heartbeat
-from mtk_assets.tables.cache import (
-    ShardMetadata,
-    latest_agreements,
-    new_name,
-    read_metadata,
-    read_rows,
-    remove_shard,
-    write_shard,
-)
+from mtk_assets.tables.cache import FULL_BYTES, ShardMetadata, ShardPart, read_metadata, remove_shard, rewrite_shards
 from mtk_assets.tables.format import Manifest, Outcome
 from mtk_assets.tables.publish import point_at_newest
 from mtk_assets.tables.table import Table, manifest_name
@@ -30,18 +19,10 @@ from mtk_assets.tables.verify import cached_shards
 
 log = logging.getLogger(__name__)
 
-MERGED_BYTES = 16 << 20  # about a full shard
-
 
 class Step(NamedTuple):
     what: str
     do: Callable[[], None]
-
-
-class _Shard(NamedTuple):
-    name: str
-    metadata: ShardMetadata
-    live: list[Outcome]
 
 
 def collect(table: Table, keep: int, older_than: float, pinned: set[int], dry_run: bool = False) -> Iterator[str]:
@@ -80,7 +61,9 @@ def _steps(table: Table, run: str, keep: int, older_than: float, pinned: set[int
         return
     for manifest in old:
         yield Step(f"remove version {manifest.version}", partial(_remove_version, store, manifest))
-    left = [f"versions/{name}" for name in folders if f"versions/{name}" not in {m.folder for m in manifests}]
+    # The next version's folder stays until that number is taken: its job may be only paused, and yet commit it.
+    superseded = {f"versions/{name}" for name in folders if int(name.partition("-")[0]) <= manifests[-1].version}
+    left = sorted(superseded - {manifest.folder for manifest in manifests})
     for name in left + [f"{heartbeat.FOLDER}/{name}" for name in jobs]:
         yield Step(f"remove {name}, which a killed job left", partial(store.remove, name))
 
@@ -103,61 +86,55 @@ def _cache_steps(table: Table, cached: dict[str, int], kept: list[Manifest], set
         if name.endswith((".parquet", ".tmp")) and name not in whole:
             yield Step(f"remove {name}, which a killed job left", partial(store.remove, name))
 
-    small, seen = defaultdict(list), set()
+    shards: dict[str, ShardMetadata] = {}
     for name in names:
-        folder, metadata, live = name.rpartition("/")[0], read_metadata(store, name), []
-        for outcome in metadata.outcomes if metadata and cached.get(f"{name}.parquet") == metadata.stored.size else ():
-            assert metadata
-            key = folder, outcome.digest, outcome.status == "ok" or (metadata.decoder, outcome.retry)
-            if key not in seen and (
-                metadata.created > settled or folder in unknown or outcome.digest in needed[folder]
-            ):
-                seen.add(key)
-                live.append(outcome)
-        if not metadata or not live:
+        if (metadata := read_metadata(store, name)) and cached.get(f"{name}.parquet") == metadata.stored.size:
+            shards[name] = metadata
+    live = _live_outcomes(shards, lambda folder, digest: folder in unknown or digest in needed[folder], settled)
+    small = defaultdict(list)
+    for name in names:
+        if name not in live:
             yield Step(f"remove the shard {name}, which nothing needs", partial(remove_shard, store, name))
-        elif _live_bytes(shard := _Shard(name, metadata, live)) < MERGED_BYTES / 2:
-            small[folder, metadata.decoder].append(shard)
+        elif _live_bytes(part := ShardPart(name, shards[name], live[name])) < FULL_BYTES / 2:
+            small[name.rpartition("/")[0], part.metadata.decoder, part.metadata.sampled].append(part)
 
-    for (folder, _), shards in small.items():
-        for group in _groups(shards):
-            if len(group) > 1 or len(group[0].live) < len(group[0].metadata.outcomes):
-                yield Step(f"rewrite {len(group)} of {folder}'s shards as one", partial(_merge, store, folder, group))
-
-
-def _live_bytes(shard: _Shard) -> float:
-    rows = sum(outcome.rows for outcome in shard.metadata.outcomes)
-    return shard.metadata.stored.size * sum(outcome.rows for outcome in shard.live) / max(rows, 1)
+    for (folder, *_), parts in small.items():
+        for group in _groups(parts):
+            if len(group) > 1 or len(group[0].outcomes) < len(group[0].metadata.outcomes):
+                yield Step(f"rewrite {len(group)} of {folder}'s shards as one", partial(rewrite_shards, store, group))
 
 
-def _groups(shards: list[_Shard]) -> Iterator[list[_Shard]]:
+def _live_outcomes(
+    shards: dict[str, ShardMetadata], is_needed: Callable[[str, str], bool], settled: float
+) -> dict[str, list[Outcome]]:
+    """By shard, those that a run would use: a digest's first rows, and its last fault of each kind."""
+    used: dict[object, tuple[str, Outcome]] = {}
+    for name, metadata in shards.items():
+        folder = name.rpartition("/")[0]
+        for outcome in metadata.outcomes:
+            if metadata.created > settled or is_needed(folder, outcome.digest):
+                if outcome.status == "ok":
+                    used.setdefault((folder, outcome.digest), (name, outcome))
+                else:
+                    used[folder, outcome.digest, metadata.decoder, outcome.retry] = name, outcome
+    live = defaultdict(list)
+    for name, outcome in used.values():
+        live[name].append(outcome)
+    return live
+
+
+def _live_bytes(part: ShardPart) -> float:
+    rows = sum(outcome.rows for outcome in part.metadata.outcomes)
+    return part.metadata.stored.size * sum(outcome.rows for outcome in part.outcomes) / max(rows, 1)
+
+
+def _groups(parts: list[ShardPart]) -> Iterator[list[ShardPart]]:
     group, size = [], 0.0
-    for shard in shards:
-        group.append(shard)
-        if (size := size + _live_bytes(shard)) >= MERGED_BYTES / 2 or shard is shards[-1]:
+    for part in parts:
+        group.append(part)
+        if (size := size + _live_bytes(part)) >= FULL_BYTES / 2 or part is parts[-1]:
             yield group
             group, size = [], 0.0
-
-
-def _merge(store: Store, folder: str, group: list[_Shard]) -> None:
-    """The new shard is whole before an old one goes. A damaged one is dropped, and its sources are encoded again."""
-    read = [(shard, rows) for shard in group if (rows := read_rows(store, shard.name, shard.metadata)) is not None]
-    if read:
-        tables = [
-            rows.filter(pc.field("digest").isin(pa.array([o.digest for o in shard.live if o.rows], pa.string())))
-            for shard, rows in read
-        ]
-        write_shard(
-            store,
-            f"{folder}/{new_name()}",
-            pa.concat_tables(tables),
-            created=max(shard.metadata.created for shard in group),
-            decoder=group[0].metadata.decoder,
-            agreements=latest_agreements(shard.metadata for shard, _ in read),
-            outcomes=[outcome for shard, _ in read for outcome in shard.live],
-        )
-    for shard in group:
-        remove_shard(store, shard.name)
 
 
 def _remove_version(store: Store, manifest: Manifest) -> None:

@@ -68,6 +68,25 @@ def refuse_to_shrink(root: str | Path, before: Digests, after: Digests) -> None:
         )
 
 
+def log_losses(table: Table, previous: Manifest, manifest: Manifest, before: Digests, after: Digests) -> None:
+    """Say which rows of the version before are not in this one."""
+    kept = set(after.values())
+    lost = [name for name, digest in before.items() if digest not in kept]
+    if not lost:
+        return
+    replaced, moved = sum(name in after for name in lost), previous.source_root != manifest.source_root
+    log.log(
+        logging.WARNING if moved else logging.INFO,
+        "%s: %sOf its %d sources, %d are dropped and %d replaced by other content. Version %d has them until `mtk gc`.",
+        table.store.location,
+        f"was the table of {previous.source_root}, and is now that of {manifest.source_root}. " if moved else "",
+        len(before),
+        len(lost) - replaced,
+        replaced,
+        previous.version,
+    )
+
+
 def log_outcomes(outcomes: dict[str, Outcome]) -> None:
     for status, level in (("rejected", logging.WARNING), ("skipped", logging.INFO)):
         names = [name for name, outcome in outcomes.items() if outcome.status == status]

@@ -38,6 +38,7 @@ class RowProducer:
     fill: Callable[[Cache, str, list[Source]], None]
     weights: str | None = None
     upstream_check: UpstreamCheck | None = None
+    is_reference: bool = True  # else only a sample of its rows is checked
 
     def cache(self, store: Store) -> Cache:
         return Cache(store, self.recipe, self.columns, self.limits)

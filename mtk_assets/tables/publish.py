@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -10,23 +10,10 @@ import pyarrow.compute as pc
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.tables.cache import Cache, CommitConflict, known_damage
-from mtk_assets.tables.format import (
-    RECIPE,
-    SOURCE,
-    SOURCES_SCHEMA,
-    STAND_IN,
-    Manifest,
-    Outcome,
-    Recipe,
-    Stored,
-    Witnessed,
-    to_parquet,
-)
+from mtk_assets.tables.format import SOURCES_SCHEMA, Manifest, Outcome, Stored, Witnessed, row_digests, to_parquet
+from mtk_assets.tables.parts import part_rows, plan_parts
 from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table, manifest_name
-
-Members = list[tuple[str, str]]  # (source, digest)
-Parts = dict[str, tuple[str, Members]]  # by file: its shard, and what it takes from it
 
 LOST_RACE = "another writer committed first"
 
@@ -44,40 +31,47 @@ def publish(
     store, recipe, listed = table.store, producer.recipe, sorted(outcomes.items())
     sources = pa.Table.from_pylist([{"source": name, **vars(outcome)} for name, outcome in listed], SOURCES_SCHEMA)
     members = [(name, outcome.digest) for name, outcome in listed if outcome.rows]
-    parts, intact = _plan_parts(cache, members), _intact(table, previous)
+    parts, intact = plan_parts(cache, members), _intact(table, previous)
+    lists = {"sources.parquet", "rejects.parquet"}
     if (
         previous
         and (previous.recipe, previous.source_root, previous.witnessed) == (recipe, source_root, witnessed)
-        and set(intact) == {*parts, "sources.parquet", "rejects.parquet"}
+        # A version with no sums has a part for each shard.
+        and set(intact) == {*(parts if previous.row_sums else plan_parts(cache, members, merged=False)), *lists}
         and table.sources(previous).equals(sources)
     ):
         return previous
 
     version = previous.version + 1 if previous else 1
     folder, files = f"versions/{version:06d}-{uuid.uuid4().hex[:8]}", {}
+    row_sums = {name: known for name, known in previous.row_sums.items() if name in parts} if previous else {}
 
     def write(name: str, rows: pa.Table) -> None:
         store.write(f"{folder}/{name}", data := to_parquet(rows))
         files[name] = Stored.of(data)
 
     try:
-        for name, (shard, held) in parts.items():
+        for name, part in parts.items():
+            if name not in intact or name not in row_sums:
+                rows = part_rows(cache, part)
+                row_sums[name] = _hex_sum(int.from_bytes(digest) for digest in row_digests(rows))
             if previous and name in intact:
                 store.copy(f"{previous.folder}/{name}", f"{folder}/{name}")
                 files[name] = intact[name]
             else:
-                write(name, _part(cache.rows(shard) if held else cache.schema.empty_table(), held, recipe))
+                write(name, rows)
         rejects = sources.filter(pc.field("status") == "rejected")
         write("sources.parquet", sources)
         write("rejects.parquet", rejects.select(["source", "digest", "cause", "retry"]))
-        # After gc, the manifest of a version that is long superseded could be created a second time.
-        if max(table.versions(), default=0) >= version:
-            raise CommitConflict(LOST_RACE)
-    except BaseException:
+        _require_next(table, version)
+    except BaseException as error:
         with contextlib.suppress(OSError):  # a full disk needs the room
             store.remove(folder)
+        if isinstance(error, FileNotFoundError):  # gc may have removed the version before
+            _require_next(table, version)
         raise
 
+    agreement, sampled = cache.checks_of({digest for _, digest in members})
     statuses = [outcome.status for outcome in outcomes.values()]
     manifest = Manifest(
         version=version,
@@ -88,13 +82,15 @@ def publish(
         recipe=recipe,
         weights=producer.weights,
         source_root=source_root,
-        digest=digest_of([recipe.digest, members]),
+        digest=digest_of([recipe.digest, _hex_sum(int(row_sum, 16) for row_sum in row_sums.values())]),
+        row_sums=row_sums,
         sources=len(outcomes),
         skipped=statuses.count("skipped"),
         rejected=statuses.count("rejected"),
         rows=sum(outcome.rows for outcome in outcomes.values()),
         ids=sum(outcome.ids for outcome in outcomes.values()),
-        agreement=cache.agreement({digest for _, digest in members}),
+        agreement=agreement,
+        sampled=sampled,
         witnessed=witnessed,
     )
     try:
@@ -103,6 +99,10 @@ def publish(
         with contextlib.suppress(OSError):
             store.remove(folder)
         raise CommitConflict(LOST_RACE) from None
+    # A job that was paused over other commits and a gc may just have created a number that gc had removed.
+    if max(table.versions()) > version and store.sizes(folder).keys() != {f"{folder}/{name}" for name in files}:
+        store.remove(manifest_name(version))
+        raise CommitConflict(LOST_RACE)
     return manifest
 
 
@@ -110,9 +110,17 @@ def point_at_newest(table: Table) -> None:
     """Move the links. Looking again afterwards keeps a slow writer from moving them back."""
     pointed = None
     while (newest := table.manifest().folder) != pointed:
-        table.store.point("current", f"{newest}/rows")
-        table.store.point("rejects.parquet", f"{newest}/rejects.parquet")
+        table.store.link_to(newest)
         pointed = newest
+
+
+def _require_next(table: Table, version: int) -> None:
+    if max(table.versions(), default=0) >= version:
+        raise CommitConflict(LOST_RACE)
+
+
+def _hex_sum(digests: Iterable[int]) -> str:
+    return f"{sum(digests) % 2**256:064x}"
 
 
 def _intact(table: Table, manifest: Manifest | None) -> dict[str, Stored]:
@@ -125,23 +133,3 @@ def _intact(table: Table, manifest: Manifest | None) -> dict[str, Stored]:
         for name, stored in manifest.files.items()
         if sizes.get(place := f"{manifest.folder}/{name}") == stored.size and place not in damaged
     }
-
-
-def _plan_parts(cache: Cache, members: Members) -> Parts:
-    """A part for each shard in use, named for what it holds, so that an unchanged one is known by its name."""
-    by_shard: dict[str, Members] = defaultdict(list)
-    for name, digest in members:
-        by_shard[cache.shard_of[digest]].append((name, digest))
-    # A table with no rows still has a part, from which readers get the columns.
-    planned = sorted(by_shard.items()) or [(cache.folder, [])]
-    return {f"rows/part-{digest_of([shard, held])[:16]}.parquet": (shard, held) for shard, held in planned}
-
-
-def _part(rows: pa.Table, members: Members, recipe: Recipe) -> pa.Table:
-    places = defaultdict(list)
-    for place, digest in enumerate(rows["digest"].to_pylist()):
-        places[digest].append(place)
-    rows = rows.take(pa.array([place for _, digest in members for place in places[digest]], pa.int64()))
-    names = pa.array([name for name, digest in members for _ in places[digest]], pa.string())
-    rows = rows.add_column(0, SOURCE, names).append_column(RECIPE, pa.repeat(recipe.digest, len(rows)))
-    return rows.append_column(STAND_IN, pa.repeat(recipe.stand_in, len(rows))) if recipe.checkpoint else rows

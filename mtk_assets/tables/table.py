@@ -1,17 +1,16 @@
 """Read the published versions of a table."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, brief
 from mtk_assets.tables.format import FORMAT_VERSION, Manifest, from_parquet
+from mtk_assets.tables.layout import TableStore
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,11 +22,10 @@ def manifest_name(version: int) -> str:
 
 class Table:
     def __init__(self, location: str | Path) -> None:
-        self.store = Store(location)
+        self.store = TableStore(location)
 
     def versions(self) -> list[int]:
-        names = self.store.names("manifests")
-        return sorted(int(name.removesuffix(".json")) for name in names if re.fullmatch(r"[0-9]+\.json", name))
+        return [int(name.removesuffix(".json")) for name in self.store.names("manifests")]
 
     def newest(self) -> Manifest | None:
         return self.manifest(versions[-1]) if (versions := self.versions()) else None
@@ -77,11 +75,43 @@ class Table:
             raise InputError(self.store.where(name), cause) from None
 
 
-def read_table(location: str | Path, version: int | None = None) -> "pd.DataFrame":
-    """The rows of a table, by source and time. The default version is the newest."""
-    table = Table(location)
-    rows = pa.concat_tables(table.parts(table.manifest(version)))
-    return rows.sort_by([("source", "ascending"), ("index", "ascending")]).to_pandas()
+def read_table(
+    location: str | Path,
+    version: int | None = None,
+    *,
+    columns: Iterable[str] | None = None,
+    sources: Iterable[str] | None = None,
+) -> "pd.DataFrame":
+    """The rows of a table, by source and time. The default version is the newest.
+
+    `columns` and `sources` choose what is kept, so a part of a table that is larger than memory can be read.
+    Example: `read_table("tokens/speech", columns=["start", "ids"], sources=["talks/a.wav"])`.
+    """
+    import pandas as pd
+
+    table, order = Table(location), ["source", "index"]
+    manifest = table.manifest(version)
+    chosen = None if columns is None else _names(columns)
+    wanted = None if sources is None else pa.array(_names(sources), pa.string())
+    if wanted is not None:
+        _require_among(location, "source", wanted.to_pylist(), table.sources(manifest)["source"].to_pylist())
+    if chosen is not None:
+        _require_among(location, "column", chosen, next(table.parts(manifest)).column_names)
+    parts = table.parts(manifest, None if chosen is None else _names([*order, *chosen]))
+    # Joined and sorted in pandas, since one Arrow list column holds at most 2**31 values.
+    frames = [(part if wanted is None else part.filter(pc.field("source").isin(wanted))).to_pandas() for part in parts]
+    rows = pd.concat(frames).sort_values(order, ignore_index=True)
+    return rows if chosen is None else rows[chosen]
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _require_among(location: str | Path, kind: str, names: list[str], present: list[str]) -> None:
+    if unknown := sorted(set(names) - set(present)):
+        some = ", ".join(present[:12]) + (" and more" if len(present) > 12 else "")
+        raise InputError(location, f"has no {kind} {unknown[0]!r}. It has {some}.")
 
 
 def read_rejects(location: str | Path, version: int | None = None) -> "pd.DataFrame":

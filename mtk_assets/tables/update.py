@@ -19,10 +19,18 @@ from mtk_assets.sources.listing import Modality, Source, add_digests, require_so
 from mtk_assets.tables.cache import Cache, CommitConflict, remove_shard
 from mtk_assets.tables.format import Manifest, Outcome, Witnessed
 from mtk_assets.tables.heartbeat import running
-from mtk_assets.tables.outcomes import digests_with_rows, log_outcomes, outcomes_of, refuse_to_shrink, still_listed
+from mtk_assets.tables.outcomes import (
+    digests_with_rows,
+    log_losses,
+    log_outcomes,
+    outcomes_of,
+    refuse_to_shrink,
+    still_listed,
+)
 from mtk_assets.tables.producer import RowProducer, UpstreamCheck
 from mtk_assets.tables.publish import point_at_newest, publish
 from mtk_assets.tables.table import Table
+from mtk_assets.tables.withdrawal import finish_withdrawal, forget_failure, withdraw
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +69,7 @@ class Update:
 
 def scan(table: Table, root: str | Path, modality: Modality, share: Share | None = None) -> list[Source]:
     """The sources under `root` with their digests, which the table remembers."""
+    table.store.require_no_collision(is_table=bool(table.versions()))
     sources, memo = require_sources(root, modality), DigestMemo(table.store, "cache/digests")
     if share:
         sources = [source for source in sources if zlib.crc32(source.name.encode()) % share.of == share.number]
@@ -77,6 +86,7 @@ def update_table(
     allow_shrink: bool = False,
     *,
     only_commit: bool = False,
+    retry_rejects: bool = False,
     scanner: Callable[[], list[Source]] | None = None,
 ) -> Update:
     """If a check fails this raises CheckFailed, and the last good version stays current."""
@@ -86,7 +96,7 @@ def update_table(
         previous = _newest(table, producer)
         sources = scanner() if scanner else scan(table, root, producer.modality)
         try:
-            with _run(table, producer) as (cache, run):
+            with _run(table, producer, retry_rejects and not only_commit) as (cache, run):
                 before = digests_with_rows(table, previous)
                 if not allow_shrink:  # before the work too, so that an unmounted folder is known at once
                     refuse_to_shrink(root, before, still_listed(before, sources))
@@ -97,45 +107,55 @@ def update_table(
                 outcomes = outcomes_of(sources, cache, before)
                 with_rows = {name: outcome.digest for name, outcome in outcomes.items() if outcome.rows}
                 new = set(with_rows.values()) - set(before.values())
-                witnessed = _witnessed(producer, previous, cache, sources, new | made)
+                unchanged = not made and set(with_rows.values()) == set(before.values())
+                witnessed = _witnessed(producer, previous if unchanged else None, cache, sources, new | made)
                 if not allow_shrink:
                     refuse_to_shrink(root, before, with_rows)
                 manifest = publish(table, cache, producer, outcomes, previous, absolute(root), witnessed)
                 point_at_newest(table)
+                forget_failure(table, cache)
         except CommitConflict as cause:
             log.info("Planning again, since %s.", last_cause := str(cause))
             continue
         log_outcomes(outcomes)
+        if previous:
+            log_losses(table, previous, manifest, before, with_rows)
         rows = sum(cache.outcomes[digest].rows for digest in made if digest in cache.outcomes)
         return Update(manifest, _counts(outcomes, made), rows, time.perf_counter() - began, sources)
     raise MtkError(f"{table.store.location}: gave up after {MOST_PLANS} plans, the last since {last_cause}.")
 
 
-def fill_share(table: Table, root: str | Path, producer: RowProducer, share: Share) -> dict[str, int]:
+def fill_share(
+    table: Table, root: str | Path, producer: RowProducer, share: Share, retry_rejects: bool = False
+) -> dict[str, int]:
     """Make one job's rows, and publish nothing. Returns the counts of its sources, and how many are to be retried."""
     _newest(table, producer)
     sources = scan(table, root, producer.modality, share)
-    with _run(table, producer) as (cache, run):
+    with _run(table, producer, retry_rejects) as (cache, run):
         made = _fill(cache, run, producer, sources)
     log_outcomes(outcomes := outcomes_of(sources, cache, {}))
     return _counts(outcomes, made) | {"retry": sum(outcome.retry for outcome in outcomes.values())}
 
 
 def _newest(table: Table, producer: RowProducer) -> Manifest | None:
+    table.store.require_no_collision(is_table=bool(table.versions()))
     if (newest := table.newest()) and newest.recipe.name != producer.recipe.name:
         raise InputError(table.store.location, f"holds a {newest.recipe.name} table. Choose another folder.")
     return newest
 
 
 @contextmanager
-def _run(table: Table, producer: RowProducer) -> Iterator[tuple[Cache, str]]:
+def _run(table: Table, producer: RowProducer, retry_rejects: bool) -> Iterator[tuple[Cache, str]]:
     with running(table.store) as run:
         cache = producer.cache(table.store)
+        finish_withdrawal(table, cache, producer.is_reference)
         cache.refresh()
+        if retry_rejects:
+            cache.forget_rejects()
         try:
             yield cache, run
         except Mismatch:
-            cache.withdraw(run)
+            withdraw(table, cache, run)
             raise
 
 
@@ -175,8 +195,8 @@ def _counts(outcomes: dict[str, Outcome], made: set[str]) -> dict[str, int]:
 def _witnessed(
     producer: RowProducer, previous: Manifest | None, cache: Cache, sources: list[Source], new: set[str]
 ) -> Witnessed | None:
-    """The upstream check of the last version holds only until there are rows that it has not seen."""
-    earlier = previous.witnessed if previous and previous.recipe == producer.recipe and not new else None
+    """`previous` is the version before if it holds the same sources. Only then does its upstream check still hold."""
+    earlier = previous.witnessed if previous and previous.recipe == producer.recipe else None
     if not producer.upstream_check or (earlier and earlier.by == producer.upstream_check.name):
         return earlier
     try:

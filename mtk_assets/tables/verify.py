@@ -3,11 +3,14 @@
 import contextlib
 import errno
 import json
+import os
+from collections.abc import Callable
+from functools import partial
 
 from tqdm import tqdm
 
 from mtk_assets.core.store import Store
-from mtk_assets.tables.cache import DAMAGED, read_metadata
+from mtk_assets.tables.cache import DAMAGED, read_metadata, read_rows
 from mtk_assets.tables.format import Stored
 from mtk_assets.tables.table import Table
 
@@ -15,19 +18,20 @@ from mtk_assets.tables.table import Table
 def verify(table: Table) -> tuple[int, dict[str, str]]:
     """How many files were read, and what is wrong with each bad one. The next run is told, and rebuilds them."""
     store = table.store
-    expected: dict[str, Stored | None] = {}
-    for version in table.versions():
-        manifest = table.manifest(version)
-        expected |= {f"{manifest.folder}/{name}": stored for name, stored in manifest.files.items()}
+    checks: dict[str, Callable[[], str | None]] = {}
+    found: dict[object, Stored] = {}
+    for manifest in map(table.manifest, table.versions()):
+        for name, stored in manifest.files.items():
+            place = f"{manifest.folder}/{name}"
+            checks[place] = partial(_file_fault, store, place, stored, found)
     for shard in cached_shards(store.sizes("cache")):
-        metadata = read_metadata(store, shard)
-        expected[f"{shard}.parquet"] = metadata.stored if metadata else None
+        checks[f"{shard}.parquet"] = partial(_shard_fault, store, shard)
 
-    files = tqdm(expected.items(), desc="verify", unit=" files", disable=None, delay=1, leave=False)
-    faults = {name: fault for name, stored in files if (fault := _fault(store, name, stored))}
+    files = tqdm(checks.items(), desc="verify", unit=" files", disable=None, delay=1, leave=False)
+    faults = {name: fault for name, check in files if (fault := _fault(store, check))}
     with contextlib.suppress(OSError):  # a reader may have no right to write
         store.write(DAMAGED, json.dumps(sorted(faults)).encode()) if faults else store.remove(DAMAGED)
-    return len(expected), faults
+    return len(checks), faults
 
 
 def cached_shards(files: dict[str, int]) -> list[str]:
@@ -36,11 +40,26 @@ def cached_shards(files: dict[str, int]) -> list[str]:
     return sorted(name.removesuffix(".json") for name in shards if not name.startswith("cache/digests/"))
 
 
-def _fault(store: Store, name: str, stored: Stored | None) -> str | None:
-    if stored is None:
+def _file_fault(store: Store, name: str, stored: Stored, found: dict[object, Stored]) -> str | None:
+    """`found` is by inode, so that a part which many versions share is read once."""
+    inode = ((status := os.stat(store.path(name))).st_dev, status.st_ino) if store.on_disk else None
+    key = inode if inode and status.st_nlink > 1 else name
+    if key not in found:
+        found[key] = Stored.of(store.read(name))
+    return None if found[key] == stored else "is damaged"
+
+
+def _shard_fault(store: Store, shard: str) -> str | None:
+    if (metadata := read_metadata(store, shard)) is None:
         return "has damaged metadata"
+    if read_rows(store, shard, metadata) is None:
+        return "is damaged" if store.exists(f"{shard}.parquet") else "is missing"
+    return None
+
+
+def _fault(store: Store, check: Callable[[], str | None]) -> str | None:
     try:
-        return None if Stored.of(store.read(name)) == stored else "is damaged"
+        return check()
     except FileNotFoundError:
         return "is missing"
     except OSError as error:

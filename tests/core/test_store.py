@@ -64,3 +64,12 @@ def test_the_digests_of_several_jobs_are_joined_and_those_of_lost_files_dropped(
 
     assert len(os.listdir("memo")) == 1
     assert list(DigestMemo(Store("."), "memo").known) == kept
+
+
+def test_storage_that_checks_and_then_writes_warns_that_it_takes_one_writer(caplog, tmp_path):
+    Store(f"memory://{uuid.uuid4().hex}").create("manifest", b"mine")
+    assert not caplog.text
+
+    Store(f"simplecache::file://{tmp_path}").create("manifest", b"mine")
+
+    assert "Run one writer at a time" in caplog.text

@@ -32,5 +32,5 @@ class WrongAtTheEnd(WhisperVQModel):
     def encoder(self):
         loaded = super().encoder()
         encode = loaded.encode
-        loaded.encode = lambda batch: [result._replace(ids=result.ids + self.wrong) for result in encode(batch)]
+        loaded.encode = lambda batch, **how: [out._replace(ids=out.ids + self.wrong) for out in encode(batch, **how)]
         return loaded

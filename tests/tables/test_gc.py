@@ -8,6 +8,7 @@ import pytest
 from mtk_assets import read_table
 from mtk_assets.core.store import Store
 from mtk_assets.tables import heartbeat
+from mtk_assets.tables.cache import new_name
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import Share, fill_share
 from tests.support.checkpoints import write_whispervq
@@ -103,13 +104,13 @@ def test_a_running_job_loses_nothing(history, update, speech, mtk):
     assert run.counts["encoded"] == 1
 
 
-def test_what_a_killed_job_left_goes_once_its_sign_is_old(update, mtk):
+def test_what_a_killed_job_left_goes_once_its_heartbeat_is_old(update, mtk):
     folder = update().manifest.folder
     clean = files()
-    shutil.copytree(f"out/{folder}", "out/versions/000002-0000abcd")
-    for name in ("lone.parquet", ".draft.tmp"):
+    shutil.copytree(f"out/{folder}", "out/versions/000001-0000abcd")
+    for name in (f"{new_name()}.parquet", f".{32 * 'a'}.tmp"):
         shards()[0].with_name(name).touch()
-    Store("out").write(f"{heartbeat.FOLDER}/killed", b"1000.0")
+    Store("out").write(f"{heartbeat.FOLDER}/{new_name()}", b"1000.0")
 
     mtk(*ALL)
 

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import uuid
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from mtk_assets.tables import cache
 from mtk_assets.tables.table import Table
 from tests.support.checkpoints import write_whispervq
 from tests.support.clips import cut_off, numbered, write_video, write_wav
+from tests.support.rounding import Rounding
 from tests.support.tokenizers import before_reading, counts, fail, ids_by_source
 
 
@@ -232,3 +234,14 @@ def test_what_cannot_be_read_as_a_table_is_explained(update):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade mtk"):
         read_table("out")
+
+
+def test_rejects_are_tried_again_on_request_and_the_new_outcome_stands(tokenize, mtk):
+    for cause in ("is cut off.", "is damaged."):
+        tokenize(before_reading(Rounding(), "b.wav", partial(fail, InputError("b.wav", cause))), retry_rejects=True)
+        mtk("gc", "out")
+        assert tokenize().counts == counts(reused=2, rejected=1)
+        assert read_rejects("out").cause.tolist() == [cause]
+
+    assert tokenize(retry_rejects=True).counts == counts(encoded=1, reused=2)
+    assert tokenize().counts == counts(reused=3)

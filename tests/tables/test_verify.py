@@ -1,12 +1,14 @@
 """Damage on the disk is found, named and mended."""
 
 import errno
+import json
 from pathlib import Path
 
 import pytest
 
 from mtk_assets import InputError, read_table
 from mtk_assets.core.store import Store
+from mtk_assets.tables.cache import read_metadata
 from mtk_assets.tables.table import Table
 from tests.support.clips import cut_off, write_wav
 from tests.support.tokenizers import content, counts, fail
@@ -84,3 +86,24 @@ def test_a_bad_sector_in_an_earlier_recipes_shard_is_found_and_cleared(update, s
     update()
 
     assert not shard.exists()
+
+
+def test_every_flipped_bit_in_a_shards_metadata_is_found(tokenize):
+    shard = f"cache/{tokenize().manifest.recipe.digest}"
+    (file,) = Path("out", shard).glob("*.json")
+    data = file.read_bytes()
+
+    for place in range(len(data)):
+        file.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        assert read_metadata(Store("out"), f"{shard}/{file.stem}") is None
+
+
+def test_metadata_with_no_checksum_is_compared_with_its_rows(tokenize, mtk):
+    (file,) = Path("out/cache", tokenize().manifest.recipe.digest).glob("*.json")
+    metadata = json.loads(file.read_text())
+    del metadata["sha256"]
+    metadata["outcomes"][0]["rows"] += 1
+    file.write_text(json.dumps(metadata))
+
+    assert mtk("status", "--verify", "out").code == 1
+    assert tokenize().manifest.rows == 3

@@ -1,0 +1,69 @@
+"""The names that mtk gives to a table's files. Any other file in the folder is the user's, and is never touched."""
+
+import contextlib
+import logging
+import os
+import re
+
+from mtk_assets.core.store import DRAFT, NO_LINKS, Store
+from mtk_assets.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_RUN = "[0-9]{20}-[0-9a-f]{8}"
+_VERSION = "versions/[0-9]{6}-[0-9a-f]{8}"
+_RECIPE = "cache/[0-9a-f]{16}"
+_OWN_FOLDERS = rf"manifests|running|cache|cache/digests|{_RECIPE}|{_VERSION}|{_VERSION}/rows"
+_OWN_FILES = [
+    r"manifests/[0-9]{6}\.json",
+    rf"{_VERSION}/(sources|rejects|rows/part-[0-9a-f]{{16}})\.parquet",
+    rf"{_RECIPE}/{_RUN}(-[0-9a-f]{{8}}-[0-9]{{6}})?\.(json|parquet)",
+    rf"{_RECIPE}/failed-check",
+    r"cache/digests/[0-9a-f]{32}\.json",
+    r"cache/(damaged|reconstruction)\.json",
+    f"running/{_RUN}",
+    f"({_OWN_FOLDERS})/{DRAFT}",
+]
+_OWN = re.compile("|".join([_OWN_FOLDERS, *_OWN_FILES]))
+
+FOLDERS = ("manifests", "versions", "cache", "running")
+LINKS = {"current": "rows", "rejects.parquet": "rejects.parquet"}  # each with its target in a version
+
+
+class TableStore(Store):
+    """A store that lists and removes only what mtk made."""
+
+    def owns(self, name: str) -> bool:
+        return bool(_OWN.fullmatch(name))
+
+    def require_no_collision(self, is_table: bool) -> None:
+        """Refuse a folder where mtk's names are taken. An existing table may share its folders with other files."""
+        taken = [name for name in LINKS if self._is_foreign_link(name)]
+        everything = Store(self.location)
+        for folder in () if is_table else FOLDERS:
+            try:
+                taken += [place for name in everything.names(folder) if not self.owns(place := f"{folder}/{name}")][:1]
+            except NotADirectoryError:
+                taken.append(folder)
+        if taken:
+            advice = "Move it away." if is_table else "Give the table a folder of its own."
+            cause = f"holds {taken[0]}, which mtk did not make, and a table needs the name {taken[0].split('/')[0]}."
+            raise InputError(self.location, f"{cause} Nothing was changed. {advice}")
+
+    def link_to(self, version_folder: str) -> None:
+        for name, target in LINKS.items():
+            try:
+                if not self._is_foreign_link(name):
+                    self.point(name, f"{version_folder}/{target}")
+            except OSError as error:
+                if error.errno not in NO_LINKS or os.path.lexists(self.path(name)):  # an old link would mislead
+                    raise
+                log.info("%s: has no `current` link, since this disk allows none. Use read_table.", self.location)
+                return
+
+    def _is_foreign_link(self, name: str) -> bool:
+        if not self.on_disk or not os.path.lexists(self.path(name)):
+            return False
+        with contextlib.suppress(OSError):
+            return not self.owns(os.readlink(self.path(name)))
+        return True
