@@ -3,14 +3,19 @@
 The URL is a secret. Dagster stores resource fields and the text of exceptions, so it goes in neither.
 """
 
+import html
 import json
 import os
+import re
 import urllib.request
+from typing import Any
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 import dagster as dg
 
 WEBHOOK_VARIABLE = "MTK_WEBHOOK_URL"
+CHAT_LENGTH = 1900  # Discord refuses a message of over 2,000 characters
 
 
 def webhook_sensors() -> list[dg.SensorDefinition]:
@@ -46,10 +51,28 @@ def _report(context: dg.RunStatusSensorContext) -> None:
         _post({"text": text, "run_id": run.run_id, "job": run.job_name, "status": run.status.value, "faults": faults})
 
 
-def _post(body: dict[str, object]) -> None:
+def _payload(path: str, report: dict[str, Any]) -> dict[str, Any]:
+    """What the service with this URL path takes. A file's name in the text must not become markup or a mention."""
+    # Cut in UTF-16, where an emoji is two characters, so that it fits however the service counts.
+    text = report["text"].encode("utf-16-le", "replace")[: 2 * CHAT_LENGTH].decode("utf-16-le", "ignore")
+    text += "…" * (len(text) < len(report["text"]))
+    if re.fullmatch(r"/api(/v[0-9]+)?/webhooks/[0-9]{16,}/[^/]+/?", path):  # Discord
+        return {"content": "```\n" + text.replace("`", "'") + "\n```", "allowed_mentions": {"parse": []}}
+    if "/triggers/manual/paths/invoke" in path:  # a Teams workflow. Any other flow may still read the report's fields.
+        body = [{"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text}]}]  # TextBlock reads Markdown
+        card = {"type": "AdaptiveCard", "version": "1.2", "body": body}
+        attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": card}
+        return report | {"type": "message", "attachments": [attachment]}
+    if re.match(r"/services/T\w+/B\w+/", path):  # Slack
+        return report | {"text": html.escape(report["text"], quote=False)}
+    return report
+
+
+def _post(report: dict[str, Any]) -> None:
     try:
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(os.environ[WEBHOOK_VARIABLE].strip(), json.dumps(body).encode(), headers)
+        url = os.environ[WEBHOOK_VARIABLE].strip()
+        headers = {"Content-Type": "application/json", "User-Agent": "mtk"}  # Discord refuses urllib's own agent
+        request = urllib.request.Request(url, json.dumps(_payload(urlsplit(url).path, report)).encode(), headers)
         urllib.request.urlopen(request, timeout=20).close()
         return
     except Exception as error:

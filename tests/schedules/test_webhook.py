@@ -16,6 +16,7 @@ def hook(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            server.agent = self.headers["User-Agent"]
             self.send_response(server.status)
             self.end_headers()
 
@@ -31,11 +32,11 @@ def hook(monkeypatch):
         server.shutdown()
 
 
-def run_and_report(crashes=False, passes=True):
+def run_and_report(crashes=False, passes=True, cause="a.wav: is empty."):
     @dg.asset(check_specs=[dg.AssetCheckSpec("sound", asset="table")])
     def table() -> dg.MaterializeResult:
         if crashes:
-            raise dg.Failure("a.wav: is empty.")
+            raise dg.Failure(cause)
         return dg.MaterializeResult(check_results=[dg.AssetCheckResult(passed=passes, description="3 rejects.")])
 
     with dg.DagsterInstance.ephemeral() as instance:
@@ -54,6 +55,42 @@ def test_a_failed_run_or_check_is_posted_and_a_good_run_is_not(hook):
     assert (check["status"], check["faults"]) == ("SUCCESS", ["table failed sound: 3 rejects."])
     assert crash["status"] == "FAILURE"
     assert crash["text"].endswith("table: a.wav: is empty.")
+
+
+@pytest.fixture
+def post_to(hook, monkeypatch):
+    def post(path, cause):
+        monkeypatch.setenv("MTK_WEBHOOK_URL", f"http://127.0.0.1:{hook.server_port}{path}")
+        run_and_report(crashes=True, cause=cause)
+        return hook.posts[-1]
+
+    return post
+
+
+@pytest.mark.parametrize("path", ["/api/webhooks/{}/token", "/api/v10/webhooks/{}/token?thread_id=5"])
+def test_discord_gets_a_message_that_fits_and_mentions_nobody(path, post_to, hook):
+    posted = post_to(path.format("1" * 18), "```@everyone.wav: is empty. " + "\N{MUSICAL NOTE}" * 3000)
+
+    _, text, _ = posted["content"].split("```")
+    assert "@everyone.wav: is empty." in text
+    assert 1500 < len(posted["content"].encode("utf-16-le")) / 2 <= 2000
+    assert posted["allowed_mentions"] == {"parse": []}
+    assert "urllib" not in hook.agent
+
+
+@pytest.mark.parametrize("prefix", ["", "/powerautomate/automations/direct"])
+def test_teams_gets_a_card_of_plain_text(prefix, post_to):
+    posted = post_to(f"{prefix}/workflows/abc/triggers/manual/paths/invoke?api-version=1", "_a_.wav: is empty.")
+
+    (attachment,) = posted["attachments"]
+    assert (posted["type"], attachment["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
+    assert attachment["content"]["body"][0]["inlines"] == [{"type": "TextRun", "text": posted["text"]}]
+    assert posted["faults"] == ["table: _a_.wav: is empty."]
+
+
+def test_only_slack_gets_its_control_characters_escaped(post_to):
+    assert post_to("/services/T01/B02/token", "<!here> R&D.wav")["text"].endswith("&lt;!here&gt; R&amp;D.wav")
+    assert post_to("/api/webhooks/7/mine", "<!here> R&D.wav")["text"].endswith("<!here> R&D.wav")
 
 
 @pytest.mark.parametrize("malformed", [False, True])
