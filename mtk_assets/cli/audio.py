@@ -2,16 +2,22 @@
 
 import argparse
 import json
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mtk_assets.cli.decoding import table_rows, with_own_checkpoint
+from mtk_assets.cli.decoding import add_source_flags, chosen_range, table_rows, with_own_checkpoint
 from mtk_assets.cli.tokenize import add_checkpoint_flags, add_model_flags, add_options, add_tokenize, settings_for
 from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import InputError
 from mtk_assets.pipeline.spec import TokenizerSpec
+
+if TYPE_CHECKING:
+    import numpy as np
+
+LEAD_IN_SECONDS = 30  # decoded ahead of --start and dropped, since a decoder remembers what came before
 
 
 def add_actions(actions: Any, spec: TokenizerSpec) -> None:
@@ -29,7 +35,7 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     if spec.decodes:
         decode = actions.add_parser("decode", help="turn ids back into audio")
         decode.add_argument("ids", metavar="IDS", help="a table, or a JSON file as `encode` writes it")
-        decode.add_argument("--source", help="for a table: the source to decode")
+        add_source_flags(decode)
         decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="a WAV, FLAC or Ogg file")
         add_checkpoint_flags(decode)
         add_options(decode, spec)
@@ -65,15 +71,25 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
     given = getattr(args, "codebooks", None)
     if found := table_rows(args, spec):
         manifest, rows = found
-        args = with_own_checkpoint(args, spec, manifest)
+        config, start = with_own_checkpoint(args, spec, manifest, args.ids), rows[0]["start"]
         ids = np.concatenate([row["ids"] for row in rows]).reshape(-1, manifest.recipe.codebooks)
-    config = settings_for(args, spec.section)
-    if not found:
+    else:
+        config, start = settings_for(args, spec.section), 0
         ids = read_frames(Path(args.ids), given)
     if given and given > ids.shape[1]:
         raise InputError(args.ids, f"has {ids.shape[1]} codebooks, so --codebooks cannot be {given}.")
     model = config.open_model(spec)
+    rate, hop = model.sample_rate, model.samples_per_id
+    wanted = chosen_range(args, start, rate, len(ids) * hop)
+    first, stop = max(0, wanted.start - LEAD_IN_SECONDS * rate) // hop, -(-wanted.stop // hop)  # in frames
     with device_lock(config.gpu.device):
-        blocks = model.decode(model.decoder(), ids[:, :given], args.ids)
-        seconds = write_audio(args.output, blocks, model.sample_rate)
+        blocks = model.decode(model.decoder(), ids[first:stop, :given], args.ids)
+        seconds = write_audio(args.output, _trimmed(blocks, first * hop, wanted), rate)
     print(f"Saved {seconds:.2f} s{', decoded by stand-in weights' * model.checkpoint.stand_in}: {args.output}")
+
+
+def _trimmed(blocks: "Iterable[np.ndarray]", position: int, wanted: range) -> "Iterator[np.ndarray]":
+    """The wanted samples of blocks that begin at `position`."""
+    for block in blocks:
+        yield block[max(0, wanted.start - position) : max(0, wanted.stop - position)]
+        position += len(block)

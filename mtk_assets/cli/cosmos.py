@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtk_assets.checkpoints.find import local_folder
-from mtk_assets.cli.decoding import table_rows, with_own_checkpoint
-from mtk_assets.cli.tokenize import add_model_flags, add_options, add_tokenize, device_lock_for
+from mtk_assets.cli.decoding import add_source_flags, chosen_range, table_rows, with_own_checkpoint
+from mtk_assets.cli.tokenize import add_model_flags, add_options, add_tokenize, device_lock_for, settings_for
 from mtk_assets.core.files import read_text
+from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.checkpoint import layout
+from mtk_assets.models.cosmos.checkpoint import find_decoder, layout
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, Grid
 from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.sources.listing import VIDEO
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from mtk_assets.api import Cosmos
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,10 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     add_model_flags(encode, path="reference")
     encode.set_defaults(run=_encode)
 
-    decode = actions.add_parser("decode", help="turn ids back into frames")
+    decode = actions.add_parser("decode", help="turn ids back into a video or frames")
     decode.add_argument("ids", metavar="IDS", help="a text file of ids, or a table")
-    decode.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder for the PNG frames")
-    decode.add_argument("--source", help="for a table: the source to decode")
+    decode.add_argument("--output", required=True, metavar="OUT", help="a video, as in clip.mp4, or a folder for PNGs")
+    add_source_flags(decode)
     decode.add_argument("--grid", type=_grid, metavar="TxHxW", help="for text: a chunk's shape, unless it has 200 ids")
     add_model_flags(decode, path="reference")
     decode.set_defaults(run=_decode)
@@ -47,18 +47,14 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     bulk.add_argument("--max-pixels", type=int, metavar="N", help="reject a source with larger frames")
 
 
-def _model(args: argparse.Namespace) -> "Cosmos":
+def _encode(args: argparse.Namespace) -> None:
     from mtk_assets.api import Cosmos
 
-    names = ("checkpoint", "revision", "convention", "device", "precision", "path")
-    return Cosmos(**{name: value for name, value in vars(args).items() if name in names})
-
-
-def _encode(args: argparse.Namespace) -> None:
     if len(args.frames) != CHUNK_FRAMES:
         cause = f"got {len(args.frames)} frames, but a chunk is exactly {CHUNK_FRAMES}. For a whole clip, use tokenize."
         raise InputError("--frames", cause)
-    model = _model(args)
+    names = ("checkpoint", "revision", "convention", "device", "precision", "path")
+    model = Cosmos(**{name: getattr(args, name) for name in names})
     with device_lock_for(args):
         ids = model.encode(args.frames).ravel()
     line = model.to_text(ids) if args.text else ",".join(map(str, ids))
@@ -69,32 +65,40 @@ def _encode(args: argparse.Namespace) -> None:
 
 
 def _decode(args: argparse.Namespace) -> None:
-    import numpy as np
-    from PIL import Image
     from tqdm import tqdm
 
-    if args.output.exists() and any(args.output.iterdir()):
-        raise InputError(args.output, "is not empty, and old frames would mix with the new. Choose a new folder.")
+    from mtk_assets.media.writing import write_frames, write_video
+    from mtk_assets.models.cosmos.clip import Clip
+    from mtk_assets.models.cosmos.decoder import Decoder
+
+    output = Path(args.output)
+    is_video = output.suffix.lower() in VIDEO | {".gif"} and not args.output.endswith("/")
+    if not is_video and output.exists() and any(output.iterdir()):
+        raise InputError(output, "is not empty, and old frames would mix with the new. Choose a new folder.")
+    config = settings_for(args, COSMOS.section)
     if found := table_rows(args, COSMOS):
         if args.grid:
             raise InputError(args.ids, "is a table, and knows its own grid. Leave --grid out.")
         manifest, rows = found
-        chunks = [np.reshape(row["ids"], row["grid"]) for row in rows]
+        clip = Clip.of_rows(rows, manifest.recipe)
         if _has_decoder_alone(args):
             log.warning("The checkpoint has no encoder.jit, so nothing shows that it is the table's own.")
         else:
-            args = with_own_checkpoint(args, COSMOS, manifest)
+            config = with_own_checkpoint(args, COSMOS, manifest, args.ids)
     else:
-        chunks = _from_text(args)
-    model, count = _model(args), 0
-    for ids in tqdm(chunks, desc="decode", unit=" chunks", disable=None):
-        with device_lock_for(args):
-            frames = model.decode(ids)
-        args.output.mkdir(parents=True, exist_ok=True)
-        for frame in frames[:CHUNK_FRAMES] if len(ids) == 2 else frames:  # a chunk's ninth frame is padding
-            Image.fromarray(frame).save(args.output / f"{count:06d}.png")
-            count += 1
-    print(f"Saved {count} frames: {args.output}")
+        clip = Clip.of_chunks(_from_text(args))
+    wanted = chosen_range(args, clip.start, clip.rate, clip.frames if is_video else clip.padded_frames)
+    checkpoint = find_decoder(config.video, config.hub)
+    with device_lock(config.gpu.device):
+        decoded = clip.decode(Decoder(checkpoint, config.gpu, config.video.path), wanted)
+        frames = tqdm(decoded, total=len(wanted), desc="decode", unit=" frames", disable=None)
+        if is_video:
+            write_video(output, frames, clip.rate)
+            how = f" at {clip.rate} a second{', decoded by stand-in weights' * checkpoint.stand_in}"
+        else:
+            write_frames(output, frames)
+            how = ""
+    print(f"Saved {len(wanted)} frames{how}: {output}")
 
 
 def _has_decoder_alone(args: argparse.Namespace) -> bool:

@@ -1,4 +1,4 @@
-"""What the `decode` commands share: a source's rows in a table, and the checkpoint that made them."""
+"""What the `decode` commands share: a source's rows in a table, a range of time, and the table's own checkpoint."""
 
 import argparse
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtk_assets.cli.tokenize import settings_for
+from mtk_assets.config import Config
 from mtk_assets.core.files import is_url
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.errors import InputError
@@ -15,15 +16,40 @@ if TYPE_CHECKING:
     from mtk_assets.tables.format import Manifest
 
 
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--source", help="for a table: the source to decode")
+    parser.add_argument("--start", type=_seconds, metavar="TIME", help="seconds or [H:]M:S on the source's clock")
+    parser.add_argument("--end", type=_seconds, metavar="TIME", help="the same (default: the source's end)")
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"([0-9]{1,9}:){0,2}([0-9]{1,9}(\.[0-9]*)?|\.[0-9]+)", text):
+        raise argparse.ArgumentTypeError(f"{text} is no time. Give seconds or [H:]M:S, as in 90.5 or 1:30.5")
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+
+
+def chosen_range(args: argparse.Namespace, start: float, rate: int, count: int) -> range:
+    """Those of `count` frames or samples, `rate` a second from `start` on, that lie from --start to --end."""
+    if args.end is not None and args.end <= (args.start or 0):
+        raise InputError("--end", "must be later than --start, which is 0 if left out.")
+    first = 0 if args.start is None else max(0, round((args.start - start) * rate))
+    stop = count if args.end is None else min(count, round((args.end - start) * rate))
+    if first >= stop:
+        cause = f"runs from {start:.2f} s to {start + count / rate:.2f} s, and has nothing from --start to --end."
+        raise InputError(args.source or args.ids, cause)
+    return range(first, stop)
+
+
 def table_rows(args: argparse.Namespace, spec: TokenizerSpec) -> "tuple[Manifest, list[dict[str, Any]]] | None":
     """None if the ids are in a file."""
-    from mtk_assets.tables.table import Table
+    from mtk_assets.dataset.export import TableRef
 
-    if not (is_url(args.ids) or Path(args.ids).is_dir()):
+    table, version, _ = TableRef.parse(args.ids)
+    if Path(args.ids).is_file() or not (is_url(args.ids) or Path(table.store.location).is_dir()):
         if args.source:
             raise InputError(args.ids, "is not a table, so --source does not apply.")
         return None
-    manifest = (table := Table(args.ids)).manifest()
+    manifest = table.manifest(version)
     if manifest.recipe.name != spec.name:
         raise InputError(args.ids, f"is a {manifest.recipe.name} table, not a {spec.name} one.")
     if args.source is None:
@@ -31,8 +57,8 @@ def table_rows(args: argparse.Namespace, spec: TokenizerSpec) -> "tuple[Manifest
     return manifest, table.source_rows(manifest, args.source)
 
 
-def with_own_checkpoint(args: argparse.Namespace, spec: TokenizerSpec, manifest: "Manifest") -> argparse.Namespace:
-    """The arguments, naming the table's checkpoint: the one given, else the one recorded, else that of the settings."""
+def with_own_checkpoint(args: argparse.Namespace, spec: TokenizerSpec, manifest: "Manifest", table: str) -> Config:
+    """The settings, naming the table's checkpoint: the one given, else the one recorded, else their own."""
     candidates = [args] if args.checkpoint else [argparse.Namespace(**vars(args) | _recorded(manifest)), args]
     causes = []
     for candidate in candidates:
@@ -43,12 +69,12 @@ def with_own_checkpoint(args: argparse.Namespace, spec: TokenizerSpec, manifest:
             causes.append(str(error))
             continue
         if found.digest == manifest.recipe.checkpoint:
-            return candidate
+            return config
         causes.append(
             f"{found.label} has the digest {found.digest[:16]}. Give a copy of those weights as --checkpoint."
         )
     made_by = f"{manifest.weights}, digest {manifest.recipe.checkpoint!s:.16}"
-    raise InputError(args.ids, f"can be decoded only by the weights that made it: {made_by}. {causes[0]}")
+    raise InputError(table, f"can be decoded only by the weights that made it: {made_by}. {causes[0]}")
 
 
 def _recorded(manifest: "Manifest") -> dict[str, str | None]:

@@ -51,6 +51,18 @@ def test_the_commands_and_the_class_give_the_same_ids_and_audio(mimi, mtk):
     assert mtk("parity", "tokens", "out", "ids.json").code == 0
 
 
+@pytest.mark.parametrize(("start", "end"), [(0.13, 0.5), (31.01, 99)])
+def test_a_range_gives_those_samples_of_the_whole(start, end, mimi):
+    ids = np.random.default_rng(0).integers(2048, size=(round(start * 12.5) + 10, 2))
+    Path("ids.json").write_text(json.dumps(ids.tolist()))
+
+    mimi("decode", "ids.json", "--output", "part.wav", "--start", start, "--end", end)
+
+    whole = Mimi("weights").decode(ids)
+    expected = whole[round(start * 24000) : round(end * 24000)]
+    np.testing.assert_allclose(samples("part.wav"), expected, atol=1e-4 * np.abs(whole).max())
+
+
 def test_tables_of_more_and_fewer_codebooks_are_compared_on_those_that_both_have(mimi, mtk):
     for codebooks in (2, 8):
         mimi("tokenize", "in", "--out", codebooks, "--codebooks", codebooks)
@@ -120,6 +132,7 @@ def test_a_table_finds_its_commit_of_a_hub_repo(mimi, mtk, monkeypatch):
         (["decode", "ids.json", "--codebooks", 0], "[1, 2, 3]", "codebooks cannot be 0"),
         (["decode", "ids.json", "--codebooks", 3], "[[1, 2]]", "has 2 codebooks"),
         (["decode", "ids.json"], '{"ids": [1, 2, 3], "grid": [2, 2]}', "says that its grid is [2, 2]"),
+        (["decode", "ids.json", "--start", 1], "[[1]]", "ids.json: runs from 0.00 s to 0.08 s"),
         (["decode", "ids.json", "--source", "a"], "[[1]]", "is not a table"),
         (["decode", "ids.json", "--output", "out.mp4"], "[[1]]", "out.mp4: must end in one of .wav"),
     ],

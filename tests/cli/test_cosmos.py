@@ -140,3 +140,44 @@ def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(cosmos, mtk, cosm
     assert "nothing shows that it is the table's own" in mtk(*decode, "unchecked", "--checkpoint", "alone").err
     assert mtk(*decode, "own").code == 0
     assert Path("own/000000.png").read_bytes() == Path("unchecked/000000.png").read_bytes()
+
+
+def pngs(folder):
+    return [path.read_bytes() for path in sorted(Path(folder).iterdir())]
+
+
+@pytest.mark.parametrize(
+    ("convention", "rate", "count"), [("square", 30, 11), pytest.param("aspect", 10, 4, marks=pytest.mark.slow)]
+)
+def test_a_decoded_video_lasts_as_long_as_its_source(convention, rate, count, cosmos):
+    write_frames("in/clip", noise(11, 48, 48))
+    cosmos("tokenize", "in", "--out", "out", "--convention", convention, "--batch-size", 1, "--path", "reference")
+    Path("ids.txt").write_text(",".join(map(str, read_table("out").ids[0])))
+    grid = "x".join(map(str, read_table("out").grid[0]))
+
+    result = cosmos("decode", "out", "--source", "clip", "--output", "table.mp4")
+    cosmos("decode", "ids.txt", "--grid", grid, "--output", "text.mp4")
+
+    assert result.out == f"Saved {count} frames at {rate} a second: table.mp4\n"
+    for video, frames in (("table.mp4", count), ("text.mp4", 8)):
+        assert [frame.time * rate for frame in read_video(Path(video))] == list(range(frames))
+
+
+def test_a_range_gives_those_frames_of_the_whole_on_the_sources_clock(cosmos):
+    write_video("in/late.mkv", noise(17), times=[60_000 + round(n * 1000 / 30) for n in range(17)])
+    cosmos("tokenize", "in", "--out", "out")
+    decode = ["decode", "out@1", "--source", "late.mkv", "--output"]
+
+    cosmos(*decode, "whole.mp4/")
+    cosmos(*decode, "part", "--start", "1:00.2", "--end", 60.4)
+
+    assert (len(pngs("whole.mp4")), pngs("part")) == (24, pngs("whole.mp4")[6:12])
+    for flags, message in [
+        (["a.mp4", "--end", 5], "late.mkv: runs from 60.00 s to 60.57 s, and has nothing"),
+        (["a.mp4", "--start", 61, "--end", 60], "--end: must be later than --start"),
+        (["a.mp4", "--start", "nan"], "nan is no time"),
+        (["a.gif"], "a.gif: must end in one of .mp4"),
+        (["whole.mp4"], "whole.mp4: is a folder"),
+    ]:
+        result = cosmos(*decode, *flags)
+        assert (result.code, message in result.err, list(Path().glob("a.*"))) == (2, True, [])
