@@ -30,13 +30,13 @@ class Report(BaseModel, frozen=True):
 
     def write(self, store: Store, **extras: Any) -> None:
         """`extras` are for the page alone."""
-        page = _templates().get_template(f"{self.stem}.html").render(report=self, **extras)
+        page = templates().get_template(f"{self.stem}.html").render(report=self, **extras)
         store.write(f"{self.stem}.html", page.encode(errors="backslashreplace"))
         store.write(f"{self.stem}.json", self.model_dump_json().encode())
 
 
 @cache
-def _templates() -> "jinja2.Environment":
+def templates() -> "jinja2.Environment":
     import jinja2
 
     environment = jinja2.Environment(
