@@ -37,25 +37,27 @@ VIDEO = measure.SAMPLES / "video/city_portrait_226x402_2997fps.mp4"
 CLIP_SECONDS = {"short": list(np.roll(np.linspace(0.5, 3, 11), -5)), "long": [10, 14], "whole": [30]}
 
 
-def daft_packages() -> Path:
-    """Daft wants other releases of some packages than mtk has, so it gets a folder of its own. torch is shared."""
-    folder = user_cache() / f"benchmarks/{DAFT.replace('==', '-')}-{sysconfig.get_config_var('SOABI')}"
+def installed(requirement: str, *arguments: str) -> Path:
+    """A rival wants other releases of some packages than mtk has, so it gets its own folder. torch is shared."""
+    name, _, release = requirement.partition("==")
+    folder = user_cache() / f"benchmarks/{name}-{release}-{sysconfig.get_config_var('SOABI')}"
     if not folder.exists():
-        print(f"Installing {DAFT} in {folder}.", file=sys.stderr)
+        print(f"Installing {requirement} in {folder}.", file=sys.stderr)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as partial:
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
-            if subprocess.run([*pip, "--target", f"{partial}/packages", DAFT], stdout=sys.stderr).returncode:
-                raise MtkError(f"pip could not install {DAFT}. Pass --no-daft to go without it.")
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *arguments]
+            if subprocess.run([*pip, "--target", f"{partial}/packages", requirement], stdout=sys.stderr).returncode:
+                raise MtkError(f"pip could not install {requirement}. Pass --no-{name} to go without it.")
             Path(partial, "packages").rename(folder)
     return folder
 
 
 class Contender:
-    def __init__(self, name: str, setup: Setup, scratch: Path, packages: Path | None = None) -> None:
+    def __init__(
+        self, name: str, setup: Setup, scratch: Path, packages: Path | None = None, function: Callable = run_mtk
+    ) -> None:
         """`packages` come before mtk's own."""
-        self.name, self.setup, self.scratch = name, setup, scratch
-        self.function = run_daft if name == "Daft" else run_mtk
+        self.name, self.setup, self.scratch, self.function = name, setup, scratch, function
         with mock.patch.object(sys, "path", [str(packages), *sys.path] if packages else sys.path):
             self.child = Child()
         self.memory = 0  # the peak of the process and its decoders, in bytes
@@ -103,8 +105,8 @@ def compare(setup: Setup, scratch: Path, daft: Path | None, peak: float, rounds:
     shutil.copy(first, warming)
     plain = setup._replace(path="reference")
     with ExitStack() as stack:
-        entries = [("reference", plain, None), *([("Daft", plain, daft)] if daft else []), ("fast", setup, None)]
-        field = [stack.enter_context(closing(Contender(name, how, scratch, extra))) for name, how, extra in entries]
+        entries = [("reference", plain), *([("Daft", plain, daft, run_daft)] if daft else []), ("fast", setup)]
+        field = [stack.enter_context(closing(Contender(name, how, scratch, *rest))) for name, how, *rest in entries]
         for contender in field:
             contender.tokenize(warming)
         timings: dict[str, list[Timing]] = {contender.name: [] for contender in field}
@@ -172,7 +174,7 @@ def main() -> None:
         print()
         measure.print_header("case", "files", "run", "check", "check's share", "waits for decoding", "peak GiB")
     else:
-        daft, peak = None if args.no_daft else daft_packages(), measure.matmul_peak(device)
+        daft, peak = None if args.no_daft else installed(DAFT), measure.matmul_peak(device)
         print(f"Matmul peak: {peak / 1e9:,.0f} GFLOP/s. Speeds are seconds of media a second.\n")
         measure.print_header(
             *"case,contender,speed,ratio (range),equal ids,peak GiB,waits for decoding,of matmul peak".split(",")
