@@ -24,7 +24,7 @@ from mtk_assets.models.mimi.rows import Row
 from mtk_assets.models.mimi.weights import all_shapes, branches
 from mtk_assets.pipeline.encoded import Encoded
 
-BLOCK_FRAMES = 25
+BLOCK_FRAMES = 50
 DECODER_REACH = 8  # steps; the decoder's convolutions look back a little over 7
 
 

@@ -7,7 +7,7 @@ from tests.support.mimi import DEVICES, decibels
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("frames", "codebooks"), [(1, 1), (26, 32), (410, 8)])
+@pytest.mark.parametrize(("frames", "codebooks"), [(1, 1), (51, 32), (410, 8)])
 def test_the_blocks_are_small_and_joined_are_one_pass(frames, codebooks, device, mimi):
     ids = np.random.default_rng(0).integers(2048, size=(frames, codebooks))
     model = mimi(device=device)
@@ -18,7 +18,7 @@ def test_the_blocks_are_small_and_joined_are_one_pass(frames, codebooks, device,
         expected = mimi().decoder().model.decode(torch.tensor(ids.T[None])).audio_values[0, 0].numpy()
     assert len(expected) == 1920 * frames
     assert decibels(expected, np.concatenate(blocks)) > 100
-    assert max(map(len, blocks)) <= 48_000
+    assert max(map(len, blocks)) <= 4 * 24_000
 
 
 @pytest.mark.parametrize(
