@@ -41,12 +41,13 @@ test-slow: $(READY)
 
 soak: $(READY)
 	$(IN_VENV) SOAK_ROUNDS=50 OMP_NUM_THREADS=1 pytest -q -m slow tests/tables/test_soak.py
+	$(IN_VENV) SOAK_STEPS=1000 OMP_NUM_THREADS=1 pytest -q tests/tables/test_state_machine.py
 
 lint: $(READY)
 	$(IN_VENV) ruff check . && ruff format --check . && mypy && lint-imports
 
 bench: $(READY)
-	$(IN_VENV) for topic in tokenizers mimi codec dataset engine_search scale; do python -m benchmarks.$$topic || exit; done
+	$(IN_VENV) for topic in tokenizers mimi codec dataset engine_search scale versions; do python -m benchmarks.$$topic || exit; done
 
 # torch chooses its own GPU libraries, which differ by platform.
 pin:

@@ -1,7 +1,9 @@
 """Read the settings: mtk.toml, then MTK_* variables over it, then a command's flags over those."""
 
 import difflib
+import logging
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -19,10 +21,14 @@ from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.pipeline.spec import TokenizerSpec
 
+log = logging.getLogger(__name__)
+
 Sections = Mapping[str, Mapping[str, Any]]
 Given = dict[str, tuple[Any, str]]  # "section.key": its value, and where that came from
 
 OTHER_VARIABLES = ("MTK_CONFIG", "MTK_WEBHOOK_URL")  # the second is a secret, and settings are stored with each run
+# Kubernetes sets these in every pod, for a service whose name begins with "mtk".
+SERVICE_VARIABLE = re.compile(r"\w+_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_[0-9]+_\w+)")
 
 
 class _Shared(Section):
@@ -119,14 +125,22 @@ def _from_sections(sections: Sections, origin: str) -> Given:
     }
 
 
+def variable_of(key: str) -> str:
+    return f"MTK_{key.replace('.', '_').upper()}"
+
+
 def _from_variables() -> Given:
-    variables = {f"MTK_{key.replace('.', '_').upper()}": key for key in KEYS}
+    variables = {variable_of(key): key for key in KEYS}
     given = {}
     for name, value in os.environ.items():
         if name.startswith("MTK_") and name not in OTHER_VARIABLES and value:
-            if name not in variables:
-                raise InputError(name, f"is not a setting.{_suggest(name, [*variables, *OTHER_VARIABLES])}")
-            given[variables[name]] = (value, name)
+            if name in variables:
+                given[variables[name]] = (value, name)
+            elif not SERVICE_VARIABLE.fullmatch(name):
+                # A slip in a setting's name would change the result, but other programs may use the prefix too.
+                if close := difflib.get_close_matches(name.upper(), [*variables, *OTHER_VARIABLES], n=1, cutoff=0.85):
+                    raise InputError(name, f"is not a setting. Did you mean {close[0]}?")
+                log.warning("%s is not a setting, and is ignored. docs/settings.md lists them.", name)
     return given
 
 

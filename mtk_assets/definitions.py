@@ -8,17 +8,19 @@ import dagster as dg
 
 from mtk_assets.assets.codec import codec_assets, codec_inputs
 from mtk_assets.assets.engine import engine_assets, engine_inputs, engine_resources
+from mtk_assets.assets.launchpad import settings_digest
 from mtk_assets.assets.speech import speech_assets, speech_inputs
 from mtk_assets.assets.sweep import sweep_assets, sweep_inputs
-from mtk_assets.assets.tokens import TokenTable, tokenizer_assets, tokenizer_inputs
+from mtk_assets.assets.tokens import Illustrate, TokenTable, tokenizer_assets, tokenizer_inputs
 from mtk_assets.assets.training import training_assets, training_inputs
-from mtk_assets.assets.video import video_assets, video_inputs
+from mtk_assets.assets.video import reconstruction_metadata, video_assets, video_inputs
 from mtk_assets.assets.watch import Watch
 from mtk_assets.config import Config
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import AutomationSettings, GpuSettings
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import MtkError
+from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_resources import Gpu, Hub, Storage
 from mtk_schedules import change_sensor, scheduled, webhook_sensors
 
@@ -27,7 +29,7 @@ def build_definitions(read_config: Callable[[], Config]) -> dg.Definitions:
     """A group that is not configured is left out. The settings are read again at each tick, as they are by each run."""
     config = read_config()
     assets = [
-        *(asset for tokens in _tables(config) for asset in _group(tokens).assets(tokens)),
+        *(asset for tokens in _tables(config) for asset in _group(tokens.spec).assets(tokens)),
         *codec_assets(config.parity),
         *sweep_assets(config.parity, _tables(config)),
         *training_assets(config.training, _tables(config)),
@@ -35,14 +37,16 @@ def build_definitions(read_config: Callable[[], Config]) -> dg.Definitions:
     ]
     look, automation = partial(_look, read_config), config.automation
     sensors = [change_sensor(look, automation.interval_seconds, automation.running), *webhook_sensors()]
+    resources = {
+        "storage": Storage(**config.storage.model_dump()),
+        "gpu": Gpu(**config.gpu.model_dump()),
+        "hub": Hub(**config.hub.model_dump()),
+        **engine_resources(config.engine),
+    }
     return dg.Definitions(
         assets=assets,
-        resources={
-            "storage": Storage(**config.storage.model_dump()),
-            "gpu": Gpu(**config.gpu.model_dump()),
-            "hub": Hub(**config.hub.model_dump()),
-            **engine_resources(config.engine),
-        },
+        resources=resources
+        | {"storage": Storage(root=config.storage.root, settings_digest=settings_digest(resources))},
         sensors=sensors if assets else [],
         schedules=_schedules(automation, {asset.key.to_user_string() for asset in assets}, read_config),
         # A process for each step would import Dagster and torch again each time.
@@ -51,18 +55,22 @@ def build_definitions(read_config: Callable[[], Config]) -> dg.Definitions:
 
 
 def _tables(config: Config) -> list[TokenTable]:
-    return [TokenTable(spec, config.section_of(spec)) for spec in config.tokenizers]
+    return [TokenTable(spec, config.section_of(spec), _group(spec).illustrate) for spec in config.tokenizers]
 
 
 class _Group(NamedTuple):
     assets: Callable[[TokenTable], list[dg.AssetsDefinition]]
     inputs: Callable[[TokenTable, GpuSettings, Watch], dict[str, object]]
+    illustrate: Illustrate | None = None
 
 
-def _group(tokens: TokenTable) -> _Group:
+def _group(spec: TokenizerSpec) -> _Group:
     """Two tokenizers have assets beyond those that all have."""
-    own = {"cosmos": _Group(video_assets, video_inputs), "whispervq": _Group(speech_assets, speech_inputs)}
-    return own.get(tokens.spec.name, _Group(tokenizer_assets, tokenizer_inputs))
+    own = {
+        "cosmos": _Group(video_assets, video_inputs, reconstruction_metadata),
+        "whispervq": _Group(speech_assets, speech_inputs),
+    }
+    return own.get(spec.name, _Group(tokenizer_assets, tokenizer_inputs))
 
 
 def _look(read_config: Callable[[], Config]) -> dict[str, str] | str:
@@ -71,7 +79,7 @@ def _look(read_config: Callable[[], Config]) -> dict[str, str] | str:
         watch = Watch(config.hub, config.automation.settle_seconds)
         inputs: dict[str, object] = {}
         for tokens in _tables(config):
-            inputs |= _group(tokens).inputs(tokens, config.gpu, watch)
+            inputs |= _group(tokens.spec).inputs(tokens, config.gpu, watch)
         inputs |= {
             **codec_inputs(config.parity, watch),
             **sweep_inputs(config.parity),

@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 
 from mtk_assets.config import load_config
+from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import InputError
+from mtk_assets.tables.table import Table
 
 CLEAN = '[gpu]\nbatch_size = 4\n\n[video]\nsources = "clips"\nconvention = "aspect"\n'
 
@@ -69,3 +71,32 @@ def test_a_misspelt_variable_suggests_the_right_one(monkeypatch):
 
     with pytest.raises(InputError, match=r"MTK_GPU_DEVISE: is not a setting\. Did you mean MTK_GPU_DEVICE"):
         load_config()
+
+
+def test_the_variables_of_kubernetes_and_of_other_programs_are_no_error(monkeypatch, caplog):
+    for name in ("SERVICE_HOST", "PORT", "GPU_SERVICE_PORT_HTTP", "HUB_PORT_80_TCP_ADDR", "TEAM"):
+        monkeypatch.setenv(f"MTK_{name}", "x")
+
+    load_config()
+
+    assert [message.split()[0] for message in caplog.messages] == ["MTK_TEAM"]
+
+
+@pytest.mark.parametrize("names", [["VIDEO_SOURCES", "STORAGE_ROOT"], ["VIDEO_SOURCES"], ["STORAGE_ROOT"]])
+def test_variables_that_name_the_users_own_data_turn_the_demo_off(names, monkeypatch):
+    monkeypatch.setenv("MTK_GPU_DEVICE", "cpu")
+    assert config_or_demo().video.checkpoint == "stand-in"
+    for name in names:
+        monkeypatch.setenv(f"MTK_{name}", "mine")
+
+    assert "stand-in" not in config_or_demo().model_dump_json()
+
+
+def test_the_demo_is_not_moved_onto_a_real_table(update, mtk, monkeypatch):
+    update(out="mine/whispervq_tokens")
+    monkeypatch.setenv("MTK_STORAGE_ROOT", "mine")
+
+    found = mtk("demo")
+
+    assert (found.code, Table("mine/whispervq_tokens").versions()) == (2, [1])
+    assert "MTK_STORAGE_ROOT: points the demo at your own data" in found.err

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import dagster as dg
@@ -11,8 +12,10 @@ from mtk_assets import read_table
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
 from mtk_assets.demo.settings import DEMO
+from mtk_assets.models.cosmos import frame_sets
 from mtk_assets.models.cosmos.decoder import Decoder
 from mtk_assets.models.whispervq.model import FastEncoder
+from mtk_assets.sources.isolated import decode
 from mtk_assets.tables.table import Table
 from tests.support.clips import noise, tone, write_video, write_wav
 
@@ -105,6 +108,26 @@ def test_reference_ids_are_the_tables_and_follow_the_sources(materialize):
     assert files == {row.source: {"count": len(row.ids), "ids": row.ids.tolist()} for row in rows.itertuples()}
 
 
+def test_reference_ids_take_the_longest_name_and_leave_other_files_alone(materialize):
+    write_wav(f"in/{'é' * 124}.wav", seed=3)
+    Path("in/talk.wav").unlink()
+    notes = write_wav("out/whispervq_reference_ids/ids/mine.wav")
+
+    assert materialize("whispervq_reference_ids").success
+
+    assert len(list(notes.parent.glob("éé*.json"))) == 1
+    assert notes.exists()
+
+
+def test_frame_sets_are_planned_by_several_decoders_at_once(materialize, monkeypatch):
+    write_video("in/other.mkv", noise(9), rate=25)
+    both = threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(frame_sets, "usable_cpus", lambda: 2)
+    monkeypatch.setattr(frame_sets, "decode", lambda *args: (both.wait(), decode(*args))[1])
+
+    assert materialize("frame_sets").success
+
+
 def test_a_mismatch_fails_the_blocking_check_and_records_no_materialization(materialize, monkeypatch):
     embed = FastEncoder._embed
     monkeypatch.setattr(FastEncoder, "_embed", lambda self, mels: embed(self, mels) * 1.01)
@@ -114,14 +137,6 @@ def test_a_mismatch_fails_the_blocking_check_and_records_no_materialization(mate
     (check,) = result.get_asset_check_evaluations()
     assert (check.check_name, check.passed, check.blocking) == ("matches_reference", False, True)
     assert (result.success, data_versions(result), Table("out/whispervq_tokens").versions()) == (False, {}, [])
-
-
-def test_many_rejects_fail_their_own_check(materialize):
-    Path("in/broken.wav").touch()
-
-    checks = materialize("whispervq_tokens").get_asset_check_evaluations()
-
-    assert {check.check_name: check.passed for check in checks} == {"matches_reference": True, "rejected_share": False}
 
 
 def test_a_group_with_no_sources_is_left_out():

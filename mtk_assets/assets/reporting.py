@@ -1,17 +1,21 @@
 """What the assets of every group share."""
 
 import logging
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dagster as dg
 
+from mtk_assets.assets.launchpad import overrides
 from mtk_assets.core.store import Store
 from mtk_assets.errors import MtkError, from_os_error
 from mtk_assets.parity.reports import Report
 
 RETRY_DELAYS = (10, 60)  # seconds
+BEAT_SECONDS = 60
 
 
 @contextmanager
@@ -26,7 +30,10 @@ def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        yield
+        for override in overrides(context):
+            logger.warning("%s.", override)
+        with heartbeat(context):
+            yield
     except (MtkError, OSError) as raised:
         error = raised if isinstance(raised, MtkError) else from_os_error(raised)
         if error.transient and context.retry_number < len(RETRY_DELAYS):
@@ -36,6 +43,27 @@ def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
         raise dg.Failure(str(error), {"exit_code": error.exit_code}, allow_retries=False) from None
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def heartbeat(context: dg.AssetExecutionContext) -> Iterator[None]:
+    """Touch the run's record every minute, by which the schedules tell it from a run that was killed."""
+    ended = threading.Event()
+
+    def touch() -> None:
+        with suppress(Exception):  # a database that is away for a moment must not fail the step
+            context.instance.add_run_tags(context.run.run_id, {"mtk/heartbeat": str(int(time.time()))})
+
+    def beat() -> None:
+        while not ended.wait(BEAT_SECONDS):
+            touch()
+
+    touch()  # for a run of many short steps
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 def report_files(report: Report, out: Store) -> dict[str, Any]:

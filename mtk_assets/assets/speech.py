@@ -40,7 +40,7 @@ def speech_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
         with reported(context):
             store = Store(storage.location("whispervq_reference_ids"))
             exact = tokens.model(Gpu(device=gpu.device, precision="fp32"), hub)
-            sources = tokens.sources(storage)
+            sources = tokens.sources(context, storage)
             with device_lock(gpu.device):
                 index = update_reference_ids(store, sources, exact, tokens.settings.reference_sample)
         return dg.MaterializeResult(

@@ -1,6 +1,6 @@
 """The parity group's audit of the token tables."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import dagster as dg
 
@@ -8,6 +8,7 @@ from mtk_assets.assets.reporting import report_files, reported
 from mtk_assets.assets.tokens import TokenTable
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.locks import device_lock
+from mtk_assets.core.settings import Precision
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
@@ -38,9 +39,7 @@ def sweep_assets(settings: ParitySettings, tables: list[TokenTable]) -> list[dg.
         pool="gpu",
         check_specs=[agree],
     )
-    def token_parity_report(
-        context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
-    ) -> dg.MaterializeResult:
+    def token_parity_report(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
         """A rotating sample of each token table, encoded again on the reference path, and the drift between recipes."""
         from mtk_assets.parity.tokens.ids import TableIds
         from mtk_assets.parity.tokens.sweep import SweepReport, sweep_table
@@ -50,19 +49,23 @@ def sweep_assets(settings: ParitySettings, tables: list[TokenTable]) -> list[dg.
             earlier = stored.sweeps if (stored := SweepReport.stored(out)) else {}
             sweeps, stand_in = {}, False
             for tokens in tables:
-                name, model = tokens.name, tokens.model(gpu, hub)
-                run = tokens.update(storage, gpu, hub)
-                ids = TableIds(storage.table(name), run.manifest)
-                if ids.manifest.rows:  # silent films leave a speech table rightly empty
+                name, table = tokens.name, storage.table(tokens.name)
+                # An audit changes nothing, so a table is built only where there is none.
+                manifest = table.newest() or (yield from tokens.upstream(context, storage, gpu, hub))
+                if manifest.rows:  # silent films leave a speech table rightly empty
+                    model = tokens.model(
+                        Gpu(device=gpu.device, precision=cast(Precision, manifest.recipe.precision)), hub
+                    )
+                    ids, sources = TableIds(table, manifest), tokens.sources(context, storage)
                     with device_lock(gpu.device):
-                        sweeps[name] = sweep_table(ids, run.sources, model, settings, earlier.get(name))
-                stand_in |= model.checkpoint.stand_in
+                        sweeps[name] = sweep_table(ids, sources, model, settings, earlier.get(name))
+                stand_in |= manifest.recipe.stand_in
             if not sweeps:
                 raise InputError(storage.root, "its token tables have no rows to compare. Add sources.")
             report = SweepReport(passed=not any(s.fault for s in sweeps.values()), stand_in=stand_in, sweeps=sweeps)
             report.write(out)
         figures = {f"{name}/{key}": value for name, s in sweeps.items() for key, value in _sweep_figures(s).items()}
-        return dg.MaterializeResult(
+        yield dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of(report.model_dump(mode="json"))),
             metadata=report_files(report, out) | figures,
             check_results=[

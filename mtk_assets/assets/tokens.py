@@ -1,8 +1,8 @@
 """The assets that every tokenizer has: its checkpoint, its sources, and its token table with two checks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -10,7 +10,8 @@ import dagster as dg
 from mtk_assets.assets.checkpoints import checkpoint_asset
 from mtk_assets.assets.reporting import reported
 from mtk_assets.assets.watch import Watch
-from mtk_assets.core.digests import digest_of
+from mtk_assets.core.digests import digest_of, sharing_digests
+from mtk_assets.core.files import File
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import CheckFailed
 from mtk_assets.pipeline.spec import TokenizerSpec
@@ -19,12 +20,30 @@ from mtk_resources import Gpu, Hub, Storage
 if TYPE_CHECKING:
     from mtk_assets.pipeline.model import Model
     from mtk_assets.sources.listing import Source
+    from mtk_assets.tables.format import Manifest
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.update import Update
 
 SOURCES = {"video": "The video files and folders of frames.", "audio": "The audio files, and videos for their audio."}
 
-Illustrate = Callable[["Table", "Update", Gpu, Hub], dict[str, Any]]
+MATCHES, FEW_REJECTS = "matches_reference", "rejected_share"
+
+Illustrate = Callable[["Table", "Manifest", Any, Gpu, Hub], dict[str, Any]]  # Any is the tokenizer's settings
+Context = dg.AssetExecutionContext
+
+
+@dataclass
+class _RunMemory:
+    """What the steps of one run share, where they share a process."""
+
+    digests: dict[File, str] = field(default_factory=dict)
+    listings: "dict[str, tuple[list[int], list[Source]]]" = field(default_factory=dict)  # with the table's versions
+    updates: "dict[str, Update]" = field(default_factory=dict)
+
+
+@lru_cache(maxsize=1)
+def _memory(run_id: str) -> _RunMemory:
+    return _RunMemory()
 
 
 @dataclass(frozen=True)
@@ -33,6 +52,7 @@ class TokenTable:
 
     spec: TokenizerSpec
     settings: Any  # the spec's section, with sources
+    illustrate: Illustrate | None = None  # adds to the table's metadata
 
     @property
     def name(self) -> str:
@@ -42,21 +62,96 @@ class TokenTable:
     def root(self) -> str:
         return self.settings.sources
 
-    def sources(self, storage: Storage) -> "list[Source]":
+    def sources(self, context: Context, storage: Storage) -> "list[Source]":
+        """Listed once in a run. Again only for a retry, or if another writer has committed since."""
         from mtk_assets.tables.update import scan
 
-        return scan(storage.table(self.name), self.root, self.spec.modality)
+        memory, table = _memory(context.run.run_id), storage.table(self.name)
+        versions = table.versions()[-1:]
+        if context.retry_number or memory.listings.get(self.name, (None,))[0] != versions:
+            with sharing_digests(memory.digests):
+                memory.listings[self.name] = versions, scan(table, self.root, self.spec.modality)
+        return memory.listings[self.name][1]
 
     def model(self, gpu: Gpu, hub: Hub) -> "Model":
         return self.spec.open(self.settings, gpu.settings(), hub.client())
 
-    def update(self, storage: Storage, gpu: Gpu, hub: Hub) -> "Update":
+    def update(self, context: Context, storage: Storage, gpu: Gpu, hub: Hub) -> "Generator[Any, None, Update]":
+        """Bring the table up to date. Yields the failed check, if one fails."""
         from mtk_assets.pipeline.producer import token_producer
         from mtk_assets.tables.update import update_table
 
-        producer = token_producer(self.model(gpu, hub), gpu.executor(hub.client()))
-        table, settings = storage.table(self.name), self.settings
-        return update_table(table, self.root, producer, settings.allow_shrink, retry_rejects=settings.retry_rejects)
+        try:
+            run = update_table(
+                storage.table(self.name),
+                self.root,
+                token_producer(self.model(gpu, hub), gpu.executor(hub.client())),
+                self.settings.allow_shrink,
+                retry_rejects=self.settings.retry_rejects,
+                scanner=partial(self.sources, context, storage),
+            )
+        except CheckFailed as error:
+            # No materialization is recorded, since the table is as it was.
+            yield self._reported_by(
+                context, dg.AssetCheckResult(check_name=MATCHES, passed=False, description=str(error))
+            )
+            raise
+        memory = _memory(context.run.run_id)
+        memory.updates[self.name], memory.listings[self.name] = run, ([run.manifest.version], run.sources)
+        return run
+
+    def upstream(self, context: Context, storage: Storage, gpu: Gpu, hub: Hub) -> "Generator[Any, None, Manifest]":
+        """For an asset that reads the table: `manifest = yield from tokens.upstream(...)`.
+
+        Unless this run has just done so, it updates the table and records that as the table's own materialization.
+        """
+        if (run := _memory(context.run.run_id).updates.get(self.name)) is None:
+            run = yield from self.update(context, storage, gpu, hub)
+            key, made = self._key(context), self.result(run, storage, gpu, hub)
+            yield dg.AssetMaterialization(
+                key, metadata=made.metadata, tags={"dagster/data_version": run.manifest.digest}
+            )
+            yield from (self._reported_by(context, check) for check in made.check_results)
+            # Dagster noted the table's data version before the step, and would show the reader as stale.
+            context.get_step_execution_context().wipe_input_asset_version_info(key)
+        run.require_few_rejects(self.settings.max_rejected_share, storage.table(self.name))
+        return run.manifest
+
+    def result(self, run: "Update", storage: Storage, gpu: Gpu, hub: Hub) -> dg.MaterializeResult:
+        table, manifest, allowed = storage.table(self.name), run.manifest, self.settings.max_rejected_share
+        metadata = {"weights": manifest.weights, "ids": manifest.ids, **table_metadata(table, run)}
+        metadata |= self.illustrate(table, manifest, self.settings, gpu, hub) if self.illustrate else {}
+        first_rejects = table.rejects(manifest).slice(0, 20).to_pylist()
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(manifest.digest),
+            metadata=metadata,
+            check_results=[
+                dg.AssetCheckResult(
+                    check_name=MATCHES,
+                    passed=True,  # the table refuses anything else
+                    description=manifest.evidence,
+                    metadata={"weights": manifest.weights, **manifest.agreement.model_dump()},
+                ),
+                dg.AssetCheckResult(
+                    check_name=FEW_REJECTS,
+                    passed=run.rejected_share <= allowed,
+                    description=f"{run.rejected_share:.0%} of the sources were rejected, and {allowed:.0%} may be.",
+                    metadata={"share": run.rejected_share, "first_rejects": dg.MetadataValue.json(first_rejects)},
+                ),
+            ],
+        )
+
+    def _key(self, context: Context) -> dg.AssetKey:
+        """The table's, with whatever prefix the running asset has."""
+        return dg.AssetKey([*context.asset_key.path[:-1], self.name])
+
+    def _reported_by(self, context: Context, check: dg.AssetCheckResult) -> Any:
+        """Another asset reports one of the table's checks as an evaluation."""
+        if (key := self._key(context)) == context.asset_key:
+            return check
+        return dg.AssetCheckEvaluation(
+            key, str(check.check_name), check.passed, check.metadata, description=check.description, blocking=True
+        )
 
 
 def tokenizer_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict[str, object]:
@@ -71,16 +166,14 @@ def tokenizer_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict
     }
 
 
-def tokenizer_assets(
-    tokens: TokenTable, after: str | None = None, illustrate: Illustrate | None = None
-) -> list[dg.AssetsDefinition]:
-    """`after` is an asset between the sources and the tokens. `illustrate` adds to the tokens' metadata."""
+def tokenizer_assets(tokens: TokenTable, after: str | None = None) -> list[dg.AssetsDefinition]:
+    """`after` is an asset between the sources and the tokens."""
     spec = tokens.spec
     find = partial(spec.find_checkpoint, tokens.settings)
     return [
         checkpoint_asset(spec.checkpoint_asset, spec.section, f"The {spec.title} weights, by their digest.", find),
         _sources_asset(tokens),
-        _tokens_asset(tokens, [after or spec.sources_asset, spec.checkpoint_asset], illustrate),
+        _tokens_asset(tokens, [after or spec.sources_asset, spec.checkpoint_asset]),
     ]
 
 
@@ -96,7 +189,7 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
         with reported(context):
-            sources = tokens.sources(storage)
+            sources = tokens.sources(context, storage)
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([(source.name, source.digest) for source in sources])),
             metadata={
@@ -109,15 +202,18 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
     return asset
 
 
-def _tokens_asset(tokens: TokenTable, deps: list[str], illustrate: Illustrate | None) -> dg.AssetsDefinition:
+def _tokens_asset(tokens: TokenTable, deps: list[str]) -> dg.AssetsDefinition:
     matches = dg.AssetCheckSpec(
-        "matches_reference",
+        MATCHES,
         asset=tokens.name,
         blocking=True,
         description="A sample of the ids and latents is what the reference path gives. If not, nothing is published.",
     )
     few_rejects = dg.AssetCheckSpec(
-        "rejected_share", asset=tokens.name, description="No more sources were rejected than max_rejected_share allows."
+        FEW_REJECTS,
+        asset=tokens.name,
+        blocking=True,
+        description="No more sources were rejected than max_rejected_share allows.",
     )
 
     @dg.asset(
@@ -132,35 +228,9 @@ def _tokens_asset(tokens: TokenTable, deps: list[str], illustrate: Illustrate | 
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
         with reported(context):
-            try:
-                run = tokens.update(storage, gpu, hub)
-            except CheckFailed as error:
-                # No materialization is recorded, since the table is as it was.
-                yield dg.AssetCheckResult(check_name=matches.name, passed=False, description=str(error))
-                raise
-            table, manifest = storage.table(tokens.name), run.manifest
-            metadata = {"weights": manifest.weights, "ids": manifest.ids, **table_metadata(table, run)}
-            metadata |= illustrate(table, run, gpu, hub) if illustrate else {}
-            first_rejects = table.rejects(manifest).slice(0, 20).to_pylist()
-        allowed = tokens.settings.max_rejected_share
-        yield dg.MaterializeResult(
-            data_version=dg.DataVersion(manifest.digest),
-            metadata=metadata,
-            check_results=[
-                dg.AssetCheckResult(
-                    check_name=matches.name,
-                    passed=True,  # the table refuses anything else
-                    description=manifest.evidence,
-                    metadata={"weights": manifest.weights, **manifest.agreement.model_dump()},
-                ),
-                dg.AssetCheckResult(
-                    check_name=few_rejects.name,
-                    passed=run.rejected_share <= allowed,
-                    description=f"{run.rejected_share:.0%} of the sources were rejected, and {allowed:.0%} may be.",
-                    metadata={"share": run.rejected_share, "first_rejects": dg.MetadataValue.json(first_rejects)},
-                ),
-            ],
-        )
+            run = yield from tokens.update(context, storage, gpu, hub)
+            result = tokens.result(run, storage, gpu, hub)
+        yield result
 
     return asset
 

@@ -50,7 +50,7 @@ def training_assets(settings: TrainingSettings, tables: list[TokenTable]) -> lis
             link = usable_link(settings.out or storage.location("energon_dataset"))  # before hours of tokenizing
             streams: dict[Stream, Table] = {}
             for tokens in tables:
-                tokens.update(storage, gpu, hub)
+                yield from tokens.upstream(context, storage, gpu, hub)
                 streams[tokens.spec.section] = storage.table(tokens.name)
             try:
                 with device_lock("cpu"):

@@ -11,16 +11,17 @@ from mtk_assets.assets.watch import Watch
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import MtkError
 from mtk_assets.models.cosmos.checkpoint import find_decoder
+from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
+    from mtk_assets.tables.format import Manifest
     from mtk_assets.tables.table import Table
-    from mtk_assets.tables.update import Update
 
 
 def video_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict[str, object]:
     settings = tokens.settings
-    frame_sets = [settings.convention, settings.allow_shrink, vars(settings.limits)]
+    frame_sets = [settings.convention, settings.allow_shrink, settings.retry_rejects, vars(settings.limits)]
     return tokenizer_inputs(tokens, gpu, watch) | {"frame_sets": frame_sets}
 
 
@@ -30,7 +31,7 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
     @dg.asset(
         group_name=spec.section, deps=[spec.sources_asset], kinds={"parquet"}, code_version=str(spec.code_version)
     )
-    def frame_sets(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
+    def frame_sets(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu) -> dg.MaterializeResult:
         """The times and size of each chunk's eight frames. It stores no pixels."""
         from mtk_assets.models.cosmos.frame_sets import frame_set_producer
         from mtk_assets.models.cosmos.previews import contact_sheet
@@ -38,21 +39,31 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
 
         with reported(context):
             table = storage.table("frame_sets")
-            scanner = partial(tokens.sources, storage)  # so that the two tables hash each file once between them
-            run = update_table(table, tokens.root, frame_set_producer(settings), settings.allow_shrink, scanner=scanner)
+            producer, scanner = frame_set_producer(settings, gpu.decoders), partial(tokens.sources, context, storage)
+            run = update_table(
+                table,
+                tokens.root,
+                producer,
+                settings.allow_shrink,
+                retry_rejects=settings.retry_rejects,
+                scanner=scanner,
+            )
             metadata = table_metadata(table, run)
             if sheet := contact_sheet(table, run.manifest, settings):
                 metadata["contact_sheet"] = dg.MetadataValue.md(sheet)
         return dg.MaterializeResult(data_version=dg.DataVersion(run.manifest.digest), metadata=metadata)
 
-    def reconstruct(table: "Table", run: "Update", gpu: Gpu, hub: Hub) -> dict[str, Any]:
-        from mtk_assets.models.cosmos.previews import reconstruction
+    return [*tokenizer_assets(tokens, after="frame_sets"), frame_sets]
 
-        try:  # tokenizing never downloads the decoder, and never fails for want of it
-            decoder = find_decoder(settings, hub.client().with_offline(True))
-            made = reconstruction(table, run.manifest, settings, decoder, gpu.device)
-        except MtkError as error:
-            return {"reconstruction": f"None, for want of a decoder.jit that runs. {error}"}
-        return {"reconstruction": dg.MetadataValue.md(made[0]), "psnr_db": round(made[1], 2)} if made else {}
 
-    return [*tokenizer_assets(tokens, after="frame_sets", illustrate=reconstruct), frame_sets]
+def reconstruction_metadata(
+    table: "Table", manifest: "Manifest", settings: VideoSettings, gpu: Gpu, hub: Hub
+) -> dict[str, Any]:
+    from mtk_assets.models.cosmos.previews import reconstruction
+
+    try:  # tokenizing never downloads the decoder, and never fails for want of it
+        decoder = find_decoder(settings, hub.client().with_offline(True))
+        made = reconstruction(table, manifest, settings, decoder, gpu.device)
+    except MtkError as error:
+        return {"reconstruction": f"None, for want of a decoder.jit that runs. {error}"}
+    return {"reconstruction": dg.MetadataValue.md(made[0]), "psnr_db": round(made[1], 2)} if made else {}

@@ -1,10 +1,18 @@
 """The Hugging Face hub."""
 
+import logging
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
 
 from mtk_assets.core.settings import Folder, Section
+from mtk_assets.core.store import Store
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 10
 
 
 class HubClient(Section):
@@ -21,29 +29,36 @@ class HubClient(Section):
         return self.model_copy(update={"offline": offline})
 
     def download(self, repo: str, revision: str | None, patterns: list[str]) -> Path:
-        """Fetch the files that match. Returns their folder, which is named for the commit."""
+        """Fetch the files that match, or else take those in the cache. Returns their folder, named for the commit."""
         from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import RevisionNotFoundError
 
+        failure = None
+        if not self._is_offline():
+            try:
+                return self._update(repo, revision or "main", patterns)
+            except RevisionNotFoundError as error:
+                raise self._as_os_error(error, repo) from None
+            except Exception as error:
+                failure = self._as_os_error(error, repo)
         try:
-            folder = snapshot_download(
-                repo,
-                revision=revision,
-                allow_patterns=patterns,
-                cache_dir=self.cache_dir,
-                local_files_only=self.offline,
+            folder = Path(
+                snapshot_download(
+                    repo, revision=revision, allow_patterns=patterns, cache_dir=self.cache_dir, local_files_only=True
+                )
             )
         except Exception as error:
-            raise self._as_os_error(error) from None
-        return Path(folder)
+            raise failure or self._as_os_error(error, repo) from None
+        if failure:
+            log.warning("The hub did not serve %s (%s), so its cached commit %s is used.", repo, failure, folder.name)
+        return folder
 
     def commit(self, repo: str, revision: str | None) -> str:
         """The commit that a branch or tag is at. Offline, the hub is not asked, and it is the name itself."""
-        from huggingface_hub import model_info
-
         try:
-            return str(revision if self._is_offline() else model_info(repo, revision=revision, timeout=10).sha)
+            return str(revision) if self._is_offline() else _commit_at(repo, revision)
         except Exception as error:
-            raise self._as_os_error(error) from None
+            raise self._as_os_error(error, repo) from None
 
     def read_range(self, repo: str, name: str, start: int, stop: int) -> bytes:
         """Fetch part of one file."""
@@ -57,15 +72,31 @@ class HubClient(Section):
             response = get_session().get(hf_hub_url(repo, name), headers=headers, follow_redirects=True, timeout=30)
             response.raise_for_status()
         except Exception as error:
-            raise self._as_os_error(error) from None
+            raise self._as_os_error(error, repo) from None
         return response.content if response.status_code == 206 else response.content[start:stop]
+
+    def _update(self, repo: str, revision: str, patterns: list[str]) -> Path:
+        """Given a branch, the hub's client would wait without limit, and move the cache's ref before the download."""
+        from huggingface_hub import get_session, snapshot_download
+
+        commit = revision if re.fullmatch("[0-9a-f]{40}", revision) else _commit_at(repo, revision)
+        session = get_session()
+        before, session.timeout = session.timeout, TIMEOUT_SECONDS  # for the list of files, which takes no other
+        try:
+            folder = Path(snapshot_download(repo, revision=commit, allow_patterns=patterns, cache_dir=self.cache_dir))
+        finally:
+            session.timeout = before
+        if commit != revision and all(any(folder.glob(pattern)) for pattern in patterns):
+            with suppress(OSError):  # a shared cache may be read-only
+                Store(folder.parents[1]).write(f"refs/{revision}", commit.encode())
+        return folder
 
     def _is_offline(self) -> bool:
         from huggingface_hub import constants
 
         return self.offline or constants.HF_HUB_OFFLINE
 
-    def _as_os_error(self, error: Exception) -> OSError:
+    def _as_os_error(self, error: Exception, repo: str) -> OSError:
         """A refusal is final, and an outage is a ConnectionError.
 
         The client's own text is left out. It can quote a signed URL or a token, and advises arguments that mtk lacks.
@@ -78,8 +109,15 @@ class HubClient(Section):
         for cause in causes:
             if (status := getattr(getattr(cause, "response", None), "status_code", 0)) >= 400:
                 advice = "; a gated or private repo needs HF_TOKEN" if status in (401, 403) else ""
+                advice += f", whose account has accepted the licence at https://huggingface.co/{repo}" * (status == 403)
                 kind = ConnectionError if status in (408, 429) or status >= 500 else OSError
                 return kind(f"{type(cause).__name__}, HTTP {status}{advice}")
         reasons = [reason for cause in causes if (reason := getattr(cause, "strerror", None))]
         final = isinstance(error, ValueError | PermissionError)  # a malformed name, or a cache that is not ours
         return (OSError if final else ConnectionError)(reasons[-1] if reasons else type(causes[-1]).__name__)
+
+
+def _commit_at(repo: str, revision: str | None) -> str:
+    from huggingface_hub import HfApi
+
+    return str(HfApi().model_info(repo, revision=revision, timeout=TIMEOUT_SECONDS).sha)

@@ -12,6 +12,7 @@ from mtk_assets.cli.status import describe_table
 from mtk_assets.config import Config, config_file, load_config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.demo.prepare import for_own_media, for_samples
+from mtk_assets.demo.settings import require_no_real_data
 from mtk_assets.errors import MtkError
 from mtk_assets.pipeline.spec import TokenizerSpec
 
@@ -26,6 +27,7 @@ def register(commands: Any) -> None:
 def _demo(args: argparse.Namespace) -> None:
     settings, left_out = for_own_media(args.media.expanduser(), args.stand_ins) if args.media else (for_samples(), [])
     config, home = load_config(settings), _dagster_home()
+    require_no_real_data(config)
     _materialize(config, home)
 
     print("Done. The tables are:")

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from mtk_assets.config import Config, config_file
-from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.demo.settings import config_or_demo, is_demo, own_places
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.models.registry import TOKENIZERS
 
@@ -37,7 +37,8 @@ def made_tables(config: Config) -> list[str]:
 def _describe_project(config: Config) -> None:
     from mtk_assets.tables.table import Table
 
-    print(f"Settings: {config_file() or 'the demo, since there is no mtk.toml'}")
+    origin = config_file() or f"the defaults, with {', '.join(own_places())}"
+    print(f"Settings: {'the demo, since there is no mtk.toml' if is_demo() else origin}")
     for spec in TOKENIZERS:
         group, name, location = spec.section, spec.tokens_asset, config.storage.location(spec.tokens_asset)
         if spec not in config.tokenizers:

@@ -5,8 +5,9 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
@@ -23,6 +24,8 @@ SAVE_SECONDS = 60
 
 Fault = InputError | OSError
 
+_shared: ContextVar[dict[File, str] | None] = ContextVar("shared", default=None)
+
 
 def digest_of(value: object) -> str:
     """The SHA-256 of anything that JSON can hold."""
@@ -32,6 +35,16 @@ def digest_of(value: object) -> str:
 def user_cache() -> Path:
     """Where mtk keeps what belongs to no project and can be made again."""
     return platformdirs.user_cache_path("mtk")
+
+
+@contextlib.contextmanager
+def sharing_digests(known: dict[File, str]) -> Iterator[None]:
+    """Every memo reads `known` and adds to it, so that a file which is in several tables is hashed once."""
+    token = _shared.set(known)
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 class DigestMemo:
@@ -54,16 +67,19 @@ class DigestMemo:
         found: dict[File, str | Fault] = {file: self.known[file] for file in files if file in self.known}
         unknown = [file for file in files if file not in found]
         unsaved, saved = {}, time.monotonic()
+        shared = {} if (shared := _shared.get()) is None else shared
         with (
             ThreadPoolExecutor(READERS) as readers,
             tqdm(total=len(unknown), desc="digests", unit=" files", disable=None, delay=1, leave=False) as bar,
         ):
             for start in range(0, len(unknown), FILES_AT_ONCE):
                 some, now = unknown[start : start + FILES_AT_ONCE], time.time_ns()
-                for file, digest in zip(some, readers.map(_read_digest, some), strict=True):
+                for file, digest in zip(
+                    some, readers.map(lambda f: shared.get(f) or _read_digest(f), some), strict=True
+                ):
                     found[file] = digest
                     if isinstance(digest, str) and now - file.changed_ns > SETTLED_NS:
-                        self.known[file] = unsaved[file] = digest
+                        self.known[file] = unsaved[file] = shared[file] = digest
                     bar.update()
                 if unsaved and (some[-1] is unknown[-1] or time.monotonic() - saved > SAVE_SECONDS):
                     self._add(unsaved)

@@ -46,11 +46,18 @@ def absolute(location: str | Path) -> str:
 
 
 def file_system(url: str) -> tuple[Any, str]:
-    """Listings are never cached, since other machines write too."""
+    """Listings are not cached, since other machines write too. See `forget_listings`."""
     try:
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise InputError(url, f"{brief(error)}.") from None
+
+
+def forget_listings(fs: Any) -> None:
+    """Call before a listing. The hub's file system caches them whatever it is told, in an instance for each thread."""
+    if isinstance(fs.dircache, dict):
+        fs.invalidate_cache()
+        fs.clear_instance_cache()
 
 
 @contextmanager
@@ -105,6 +112,7 @@ def read_text(path: Path) -> str:
 def require_folder(root: str | Path) -> None:
     if is_url(root):
         fs, path = file_system(str(root))
+        forget_listings(fs)
         with os_errors(str(root)):
             try:
                 is_folder, exists = fs.info(path)["type"] == "directory", True
@@ -162,6 +170,7 @@ def _may_be_folder(entry: os.DirEntry, error: OSError) -> bool:
 
 def _walk_objects(url: str) -> Listing:
     fs, root = file_system(url)
+    forget_listings(fs)
     with os_errors(url):
         found = fs.find(root, detail=True)
     folders = defaultdict(list)

@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from urllib.parse import quote
@@ -71,6 +71,11 @@ def device_lock(*devices: str) -> Iterator[None]:
         yield
 
 
+def cluster_lock(address: str) -> AbstractContextManager[None]:
+    """Wait until no other step on this host is the driver of that Ray cluster."""
+    return _hold_device(f"Ray {address}")
+
+
 @contextmanager
 def _hold_device(name: str) -> Iterator[None]:
     lock = Path(tempfile.gettempdir(), f"mtk-device-{quote(name, safe='')}")
@@ -81,7 +86,7 @@ def _hold_device(name: str) -> Iterator[None]:
             yield
         finally:
             _held.set(held)
-            if name != "cpu" and "torch" in sys.modules:  # the next step may need the memory that torch keeps
+            if name.startswith("GPU") and "torch" in sys.modules:  # the next step may need the memory that torch keeps
                 gc.collect()
                 sys.modules["torch"].cuda.empty_cache()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
 
-from mtk_assets.core.files import absolute, file_system, is_url, os_errors
+from mtk_assets.core.files import absolute, file_system, forget_listings, is_url, os_errors
 from mtk_assets.core.locks import exclusive_lock
 from mtk_assets.errors import InputError
 
@@ -47,6 +47,7 @@ class Store:
         """What a folder holds now, sorted, without unfinished files."""
         with contextlib.suppress(FileNotFoundError), os_errors(self.where(folder)):
             root = self.path(folder)
+            forget_listings(self.fs)
             paths = os.listdir(root) if self.on_disk else self.fs.ls(root, detail=False)
             names = [path.rstrip("/").rpartition("/")[2] for path in paths]
             return sorted(name for name in names if not name.startswith(".") and self.owns(f"{folder}/{name}"))
@@ -56,6 +57,7 @@ class Store:
         """The bytes of every file below a folder, unfinished ones included, by its name under the root."""
         sizes = {}
         with contextlib.suppress(FileNotFoundError), os_errors(self.where(folder)):
+            forget_listings(self.fs)
             for path, info in self.fs.find(self.path(folder), detail=True).items():
                 if self.owns(name := self._name(path)):
                     sizes[name] = info["size"]

@@ -1,13 +1,16 @@
 """The demo's settings, which are in force where there is no mtk.toml."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
-from mtk_assets.config import Config, config_file, load_config
+from mtk_assets.config import Config, config_file, load_config, variable_of
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.errors import InputError
 from mtk_assets.models.mimi.spec import MIMI
+from mtk_assets.models.registry import TOKENIZERS
+from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.samples import SAMPLES
 
 DEMO: dict[str, dict[str, Any]] = {
@@ -20,9 +23,39 @@ DEMO: dict[str, dict[str, Any]] = {
     "parity": {"checkpoint": STAND_IN},
 }
 
+# The settings that name the user's own media or folders, for which no stand-in is used unasked.
+OWN_PLACES = [
+    *(f"{spec.section}.sources" for spec in TOKENIZERS),
+    *"storage.root training.out parity.captures engine.model engine.video engine.folder".split(),
+]
+
+
+def own_places() -> list[str]:
+    """The variables that set any of them."""
+    return [name for name in map(variable_of, OWN_PLACES) if os.environ.get(name)]
+
+
+def is_demo() -> bool:
+    return not config_file() and not own_places()
+
 
 def config_or_demo() -> Config:
-    return load_config(config_file() or demo_settings())
+    return load_config(demo_settings() if is_demo() else None)
+
+
+def require_no_real_data(config: Config) -> None:
+    """For `mtk demo`. A variable may move its folder, but not onto the user's own tables."""
+    from mtk_assets.tables.table import Table
+
+    def holds_real_ids(spec: TokenizerSpec) -> bool:
+        made, settings = Table(config.storage.location(spec.tokens_asset)).newest(), config.section_of(spec)
+        if not made or made.recipe.stand_in:
+            return False
+        return settings.checkpoint == STAND_IN or made.source_root != settings.sources
+
+    for name in own_places():
+        if name != variable_of("storage.root") or any(map(holds_real_ids, config.tokenizers)):
+            raise InputError(name, "points the demo at your own data, which it could replace with its own. Unset it.")
 
 
 def demo_settings() -> dict[str, dict[str, Any]]:

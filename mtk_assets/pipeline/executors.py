@@ -1,17 +1,17 @@
 """Where a model runs: in this process, in a process for each device, or on Ray."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
 
 from mtk_assets.checkpoints.hub import HubClient
-from mtk_assets.core.locks import device_lock
+from mtk_assets.core.locks import cluster_lock, device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError, brief
 from mtk_assets.pipeline.loop import Loop
 from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.prefetch import usable_cpus
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.ray_cluster import ray_slots
 from mtk_assets.pipeline.workers import LocalWorker, Slot, dispatch
@@ -40,10 +40,9 @@ class LocalExecutor(Executor):
 
         devices = [str(device) for device in resolve_devices(model.gpu.device)]
         with self.lock(*devices):
-            cache.refresh()  # the step that had the lock may have done the same work
-            if not (sources := [source for source in sources if source.digest not in cache.outcomes]):
+            if not (sources := _still_missing(cache, sources)):
                 return
-            cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            cpus = usable_cpus()
             if len(devices) > 1:
                 slots = [Slot(device, cpus // len(devices), LocalWorker) for device in devices]
                 dispatch(model, self.hub, cache, run, sources, slots)
@@ -59,12 +58,20 @@ class RayExecutor(Executor):
     address: str
 
     def fill(self, model: Model, cache: Cache, run: str, sources: list[Source]) -> None:
-        with ExitStack() as stack:
+        with cluster_lock(self.address) if self.locks_devices else nullcontext(), ExitStack() as stack:
+            if not (sources := _still_missing(cache, sources)):
+                return
             try:
                 slots: Sequence[Slot] = stack.enter_context(ray_slots(self.address, model.gpu.device))
             except OSError as error:
                 raise InputError(f"ray_address {self.address!r}", f"{brief(error)}.") from None
             dispatch(model, self.hub, cache, run, sources, slots)
+
+
+def _still_missing(cache: Cache, sources: list[Source]) -> list[Source]:
+    """The step that had the lock may have done the same work."""
+    cache.refresh()
+    return [source for source in sources if source.digest not in cache.outcomes]
 
 
 def executor_for(gpu: GpuSettings, hub: HubClient, locks_devices: bool = True) -> Executor:

@@ -12,7 +12,7 @@ from mtk_assets.errors import InputError, Mismatch, OutOfMemory
 from mtk_assets.pipeline.batch_size import BatchSize
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
-from mtk_assets.pipeline.prefetch import prefetch
+from mtk_assets.pipeline.prefetch import drain, prefetch
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import Source
@@ -101,7 +101,7 @@ class Loop:
                 yield record_fault(work.outcome, InputError(work.source.name, self.encoder.not_finite)), []
 
     def _decode(self, waiting: deque[Source]) -> Decoded:
-        while source := _take(waiting):
+        for source in drain(waiting):
             work = _Work(source, Outcome(source.digest))
             with reading(source, work.outcome):
                 for item in self.model.items(source):
@@ -154,10 +154,3 @@ class Loop:
         self.batch_size.halve(sum(item.load for item in items))
         half = len(items) // 2
         return self._encode_what_fits(items[:half]) + self._encode_what_fits(items[half:])
-
-
-def _take(waiting: deque[Source]) -> Source | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None

@@ -13,6 +13,9 @@ class Storage(dg.ConfigurableResource):
     """Where assets are written."""
 
     root: str = Field(description="A folder or an fsspec URL.")
+    settings_digest: str | None = Field(
+        default=None, description="Leave as it is. By this a run notices that mtk.toml has changed since."
+    )
 
     def location(self, asset: str) -> str:
         return StorageSettings.model_construct(root=self.root).location(asset)

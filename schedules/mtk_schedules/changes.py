@@ -9,15 +9,10 @@ from collections.abc import Callable, Mapping
 
 import dagster as dg
 
+from mtk_schedules.liveness import reason_to_wait
+
 # By asset, a fingerprint of all that it reads outside Dagster. Or else, why this is no time to start a run.
 Look = Callable[[], Mapping[str, str] | str]
-
-QUEUED = "The last run is still in the queue."
-
-
-def last_run_is_queued(instance: dg.DagsterInstance, tags: Mapping[str, str]) -> bool:
-    """Behind a long run, each tick would add another. A run that has started does not count: it may be dead."""
-    return bool(instance.get_run_ids(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED], tags=tags), limit=1))
 
 
 def change_sensor(look: Look, interval_seconds: int, running: bool) -> dg.SensorDefinition:
@@ -28,8 +23,8 @@ def change_sensor(look: Look, interval_seconds: int, running: bool) -> dg.Sensor
     )
     def on_change(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         """Materializes the assets whose checkpoint, media, settings, tools or code changed, and those downstream."""
-        if last_run_is_queued(context.instance, {"dagster/sensor_name": "on_change"}):
-            return dg.SkipReason(QUEUED)
+        if reason := reason_to_wait(context.instance, {"dagster/sensor_name": "on_change"}):
+            return dg.SkipReason(reason)
         if isinstance(fingerprints := look(), str):
             return dg.SkipReason(fingerprints)
         assert context.repository_def

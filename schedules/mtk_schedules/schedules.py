@@ -5,7 +5,8 @@ from typing import Any
 
 import dagster as dg
 
-from mtk_schedules.changes import QUEUED, Look, last_run_is_queued
+from mtk_schedules.changes import Look
+from mtk_schedules.liveness import reason_to_wait
 
 
 def scheduled(
@@ -19,12 +20,12 @@ def scheduled(
     look: Look,
     run_config: Mapping[str, Any] | None = None,
 ) -> dg.ScheduleDefinition | None:
-    """None if there are no assets. A tick is skipped if `look` gives a reason, or its last run is still queued."""
+    """None if there are no assets. A tick is skipped if `look` gives a reason, or its last run has not ended."""
     if not assets:
         return None
 
     def request(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        seen = QUEUED if last_run_is_queued(context.instance, {"dagster/schedule_name": name}) else look()
+        seen = reason_to_wait(context.instance, {"dagster/schedule_name": name}) or look()
         return dg.SkipReason(seen) if isinstance(seen, str) else dg.RunRequest(run_config=run_config)
 
     return dg.ScheduleDefinition(

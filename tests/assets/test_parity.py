@@ -23,7 +23,7 @@ def materialize(assets, key):
     """Run one asset alone. Gives its metadata, its data version, and whether its checks passed."""
     resources = {"storage": Storage(root="data"), "gpu": Gpu(device="cpu", precision="fp32"), "hub": Hub(offline=True)}
     result = dg.materialize(assets, selection=[key], resources=resources)
-    (made,) = result.asset_materializations_for_node(key)
+    made = result.asset_materializations_for_node(key)[-1]
     metadata = {name: entry.value for name, entry in made.metadata.items()}
     return metadata, made.tags["dagster/data_version"], [c.passed for c in result.get_asset_check_evaluations()]
 
@@ -80,6 +80,8 @@ def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
     assert "one.wav, row 3" in Path(metadata["page"]).read_text()
 
     shutil.rmtree("data/rounding_tokens/cache")
+    assert materialize(assets, "token_parity_report")[2] == [False]  # it repairs nothing
+    make_table("data/rounding_tokens", {})
     assert materialize(assets, "token_parity_report")[2] == [True]
 
 
@@ -110,9 +112,10 @@ def test_both_tokenizers_are_swept_with_nothing_materialized_and_show_their_drif
         gpu = {"device": "cpu", "precision": precision}
         config = load_config({"video": own, "speech": own, "gpu": gpu, "parity": {"sample_rows": 3}})
         job = build_definitions(lambda config=config: config).resolve_implicit_global_asset_job_def()
-        result = job.execute_in_process(asset_selection=[dg.AssetKey("token_parity_report")])
-        assert [check.passed for check in result.get_asset_check_evaluations()] == [True]
-        figures[precision] = result.asset_materializations_for_node("token_parity_report")[0].metadata
+        keys = ["token_parity_report", *(["cosmos_tokens", "whispervq_tokens"] if figures else [])]
+        result = job.execute_in_process(asset_selection=list(map(dg.AssetKey, keys)))
+        assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 5
+        figures[precision] = result.asset_materializations_for_node("token_parity_report")[-1].metadata
     for table in ("cosmos_tokens", "whispervq_tokens"):
         assert figures["fp32"][f"{table}/equal_share"].value > 0.995
         assert f"{table}/drift_equal_share" not in figures["fp32"]

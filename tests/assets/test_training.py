@@ -44,10 +44,8 @@ def test_it_runs_alone_guards_itself_and_feeds_the_example(monkeypatch):
 
     info = read_info("mtk-data/energon_dataset")
     for result, reused in ((first, False), (second, True)):
-        (made,), (check,) = (
-            result.asset_materializations_for_node("energon_dataset"),
-            result.get_asset_check_evaluations(),
-        )
+        made = result.asset_materializations_for_node("energon_dataset")[-1]
+        check = result.get_asset_check_evaluations()[-1]
         assert (check.passed, check.blocking, made.metadata["reused"].value) == (True, True, reused)
         assert (made.tags["dagster/data_version"], made.metadata["weights"].value) == (info.digest, "stand-in")
     windows = stored_windows("mtk-data/energon_dataset")
@@ -58,7 +56,7 @@ def test_it_runs_alone_guards_itself_and_feeds_the_example(monkeypatch):
 
     monkeypatch.setattr(Window, "spelled", lambda *_: "other")
     failed = materialize(sections | {"training": {"max_tokens": 500}})
-    assert [check.passed for check in failed.get_asset_check_evaluations()] == [False]
+    assert [check.passed for check in failed.get_asset_check_evaluations()] == [True] * 4 + [False]
     assert not failed.success
     assert read_info("mtk-data/energon_dataset") == info
 

@@ -4,17 +4,21 @@ import json
 import os
 import shutil
 import threading
+import time
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants
 
+from mtk_assets.assets import reporting
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
+from mtk_schedules import liveness
 from tests.support.clips import noise, write_frames, write_wav
 
 DOWNSTREAM = {"token_parity_report", "energon_dataset"}
@@ -160,7 +164,8 @@ def add_run(instance, status, tags):
     return instance.add_run(dg.DagsterRun("job", status=status, tags=tags, remote_job_origin=origin))
 
 
-def test_a_change_waits_for_a_run_in_the_queue_but_not_for_one_that_may_have_been_killed(tick, defs, instance):
+def test_a_change_waits_for_a_run_in_the_queue_but_not_for_one_that_was_killed(tick, defs, instance, monkeypatch):
+    monkeypatch.setattr(liveness, "DEAD_SECONDS", 0)
     tags = dg.DagsterRun.tags_for_sensor(defs.resolve_sensor_def("on_change"))
     add_run(instance, dg.DagsterRunStatus.STARTED, tags)
     queued = add_run(instance, dg.DagsterRunStatus.QUEUED, tags)
@@ -177,6 +182,26 @@ def test_a_schedule_adds_no_second_run_to_the_queue(defs, stored_instance):
     add_run(stored_instance, dg.DagsterRunStatus.QUEUED, dg.DagsterRun.tags_for_schedule(refresh))
 
     assert "still in the queue" in refresh.evaluate_tick(dg.build_schedule_context(stored_instance)).skip_message
+
+
+def test_a_schedule_waits_for_its_run_for_as_long_as_that_has_a_heartbeat(defs, stored_instance, monkeypatch):
+    def tick():
+        return refresh.evaluate_tick(dg.build_schedule_context(stored_instance, repository_def=repository))
+
+    refresh, repository = defs.resolve_schedule_def("refresh"), defs.get_repository_def()
+    run = add_run(stored_instance, dg.DagsterRunStatus.STARTED, dg.DagsterRun.tags_for_schedule(refresh))
+    assert "still at work" in tick().skip_message
+
+    monkeypatch.setattr(liveness, "DEAD_SECONDS", 0)
+    assert tick().run_requests
+
+    def updated():
+        return stored_instance.get_run_record_by_id(run.run_id).update_timestamp
+
+    monkeypatch.setattr(reporting, "BEAT_SECONDS", 0.01)
+    with reporting.heartbeat(SimpleNamespace(instance=stored_instance, run=run)):
+        first = updated()
+        assert any(time.sleep(0.01) or updated() > first for _ in range(3000))
 
 
 def test_a_new_code_version_runs_its_asset(tick):
@@ -209,7 +234,7 @@ def test_a_new_hub_commit_runs_and_an_outage_skips_the_tick(tick, monkeypatch):
     shutil.rmtree("whispervq")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(hf_api.api, "endpoint", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("MTK_SPEECH_CHECKPOINT", "team/speech")
         seen = []

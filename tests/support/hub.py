@@ -44,7 +44,7 @@ def put_stand_ins_in_hub_cache():
 
 
 @contextmanager
-def hub_server(repos, monkeypatch):
+def hub_server(repos, monkeypatch, commit=COMMIT, refuse_files=None):
     """`repos` maps each name to {path: bytes}, or to an HTTP status. Yields the list of requests."""
     requests = []
 
@@ -53,6 +53,8 @@ def hub_server(repos, monkeypatch):
             requests.append(self)
             repo, rest = re.match(r"(?:/api/models)?/([^/]+/[^/?]+)([^?]*)", self.path).groups()
             files, status = repos.get(repo, 404), 200
+            if rest.startswith("/resolve/") and refuse_files:
+                files = refuse_files
             if isinstance(files, int):
                 status, body = files, b""
             elif rest.startswith("/resolve/"):
@@ -61,11 +63,11 @@ def hub_server(repos, monkeypatch):
                 tree = [{"type": "file", "path": path, "size": len(data), "oid": "0"} for path, data in files.items()]
                 body = json.dumps(tree).encode()
             else:
-                body = json.dumps({"id": repo, "sha": COMMIT, "siblings": [{"rfilename": f} for f in files]}).encode()
+                body = json.dumps({"id": repo, "sha": commit, "siblings": [{"rfilename": f} for f in files]}).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", hashlib.sha1(body).hexdigest())
-            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("X-Repo-Commit", commit)
             self.end_headers()
             self.wfile.write(body if self.command == "GET" else b"")
 

@@ -13,6 +13,7 @@ from mtk_assets.tables.format import FORMAT_VERSION, Outcome
 from mtk_assets.tables.producer import reading
 
 INDEX = "index.json"
+LONGEST_NAME = 250  # bytes: a file name may have 255, with its ".json"
 
 
 def ids_json(ids: Iterable[int]) -> str:
@@ -34,7 +35,7 @@ def update_reference_ids(store: Store, sources: list[Source], model: Model, size
             break
         if source.error or source.digest in sample.values():
             continue
-        name = f"ids/{source.name}.json"
+        name = _file_of(source.name)
         if done.get(source.name) != source.digest or not store.exists(name):
             outcome = Outcome(source.digest)
             with reading(source, outcome):
@@ -44,21 +45,30 @@ def update_reference_ids(store: Store, sources: list[Source], model: Model, size
                     pass
             if outcome.status != "ok":
                 continue
-            store.remove(INDEX)  # if this run is killed, the old index must not vouch for the new file
+            # If this run is killed, the index must name the new file, and not vouch for it.
+            before["sources"][source.name] = ""
+            store.write(INDEX, json.dumps(before | {"digest": ""}).encode())
             store.write(name, ids_json(verifier.expected(first.data).ids).encode() + b"\n")
         sample[source.name] = source.digest
 
     for name in before["sources"].keys() - sample.keys():
-        store.remove(f"ids/{name}.json")
+        store.remove(_file_of(name))
     index = {"format_version": FORMAT_VERSION, "weights": model.checkpoint.label, "recipe": recipe, "sources": sample}
     index["digest"] = digest_of([recipe, sample])
     store.write(INDEX, json.dumps(index, indent=1).encode())
     return index
 
 
+def _file_of(source: str) -> str:
+    """A name that is too long is cut, and ends in a digest of the whole."""
+    folder, slash, name = source.rpartition("/")
+    if len(name.encode()) > LONGEST_NAME:
+        name = f"{name.encode()[: LONGEST_NAME - 17].decode(errors='ignore')}-{digest_of(name)[:16]}"
+    return f"ids/{folder}{slash}{name}.json"
+
+
 def _read_index(store: Store) -> dict[str, Any]:
     try:
         return json.loads(store.read(INDEX))
     except (FileNotFoundError, ValueError):
-        store.remove("ids")
         return {"sources": {}}

@@ -1,5 +1,6 @@
 """Encode a rotating sample of a table's rows again on the reference path, and judge each id that differs."""
 
+import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 Key = tuple[int, str]
 START: Key = (-1, "")
 
+Checked = dict[str, dict[int, str]]  # by a source's digest and a row's number: a digest of its ids
+
 
 class Sampled(BaseModel, frozen=True):
     source: str
@@ -48,7 +51,8 @@ class Sweep(BaseModel, frozen=True):
     precision: str | None
     sample: list[Sampled]
     cursor: Key  # the next sweep starts after this row
-    coverage: float  # the share of the rows up to the cursor, or 1 once it has been all the way round
+    coverage: float  # the share of the table's rows that are in `checked`
+    checked: Checked = {}  # the rows that have passed a sweep, and that the table still holds
     drift: Comparison | None  # from the last version of another recipe
 
     def total(self, field: str) -> int:
@@ -73,13 +77,14 @@ class SweepReport(Report, frozen=True):
 def sweep_table(
     ids: TableIds, sources: list[Source], model: Model, settings: ParitySettings, earlier: Sweep | None
 ) -> Sweep:
-    """`model` has the table's recipe. A sweep that fails leaves the cursor, so the next one fails too."""
+    """A sweep that fails leaves the cursor, so the next one fails too."""
     manifest = ids.manifest
+    _require_same_recipe(ids, model)
     if earlier and earlier.recipe != manifest.recipe.digest:
         earlier = None
     at_hand = {s.digest: s for s in sources if s.name in ids.sources and ids.sources[s.name].digest == s.digest}
     counts = {digest: ids.sources[source.name].rows for digest, source in sorted(at_hand.items())}
-    cursor, coverage = (earlier.cursor, earlier.coverage) if earlier else (START, 0.0)
+    cursor = earlier.cursor if earlier else START
     keys = list(islice(rotation(counts, cursor), settings.sample_rows))
 
     numbers = defaultdict(set)
@@ -88,12 +93,15 @@ def sweep_table(
     verifier = Verifier(model)
     sample = [row for digest in numbers for row in _encode_again(ids, at_hand[digest], numbers[digest], verifier)]
     fault = _fault(sample, model, settings.min_equal_share)
+    names = {entry.digest: name for name, entry in ids.sources.items()}
+    checked = _still_held(earlier, ids, names) if earlier else {}
     if not fault:
-        wrapped = keys[-1] <= cursor or keys[-1] < keys[0]
         cursor = keys[-1]
-        done = sum(min(count, cursor[0] + (digest <= cursor[1])) for digest, count in counts.items())
-        same_rows = earlier and earlier.table_digest == manifest.digest
-        coverage = 1.0 if wrapped or (same_rows and coverage == 1) else done / sum(counts.values())
+        for digest in numbers:
+            rows = ids.rows(names[digest])
+            checked[digest] = checked.get(digest, {}) | {
+                number: _row_digest(rows[number]) for number in numbers[digest]
+            }
     return Sweep(
         table=ids.label,
         table_digest=manifest.digest,
@@ -104,7 +112,8 @@ def sweep_table(
         precision=manifest.recipe.precision,
         sample=sample,
         cursor=cursor,
-        coverage=coverage,
+        coverage=sum(map(len, checked.values())) / sum(ids.sources[name].rows for name in names.values()),
+        checked=checked,
         drift=earlier.drift if earlier and earlier.table == ids.label else _drift(ids),
     )
 
@@ -117,6 +126,31 @@ def rotation(counts: dict[str, int], cursor: Key) -> Iterator[Key]:
 
     yield from (key for key in rows(range(max(cursor[0], 0), max(counts.values(), default=0))) if key > cursor)
     yield from (key for key in rows(range(cursor[0] + 1)) if key <= cursor)
+
+
+def _require_same_recipe(ids: TableIds, model: Model) -> None:
+    """The path and the device do not matter to the reference."""
+    made, now = (recipe.model_dump(exclude={"path", "device"}) for recipe in (ids.manifest.recipe, model.recipe))
+    if changed := [key for key in made if made[key] != now[key]]:
+        raise InputError(
+            ids.label,
+            f"was made with another {' and '.join(changed)} than the settings now give, so it cannot be swept. "
+            f"Materialize {model.spec.tokens_asset} first.",
+        )
+
+
+def _still_held(earlier: Sweep, ids: TableIds, names: dict[str, str]) -> Checked:
+    if earlier.table == ids.label and earlier.table_digest == ids.manifest.digest:
+        return dict(earlier.checked)
+    held = {}
+    for digest in sorted(earlier.checked.keys() & names.keys(), key=lambda digest: ids.sources[names[digest]].part):
+        now = {row.number: _row_digest(row) for row in ids.rows(names[digest])}
+        held[digest] = dict(earlier.checked[digest].items() & now.items())
+    return held
+
+
+def _row_digest(row: Row) -> str:
+    return hashlib.sha256(row.ids.tobytes()).hexdigest()[:8]
 
 
 def _encode_again(ids: TableIds, source: Source, numbers: set[int], verifier: Verifier) -> Iterator[Sampled]:

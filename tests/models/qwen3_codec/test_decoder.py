@@ -25,6 +25,17 @@ def full(tmp_path_factory):
     return open_codec(write_checkpoint(tmp_path_factory.mktemp("full"), "full"))
 
 
+def test_a_loaded_decoder_does_not_follow_its_file(tmp_path):
+    codec = open_codec(write_checkpoint(tmp_path))
+    codes = next(NARROW[name] for name in NARROW if name.endswith("_codes"))
+    before, file = codec.decoder.decode(codes, None), tmp_path / "speech_tokenizer/model.safetensors"
+
+    with file.open("r+b") as opened:
+        opened.write(bytes(file.stat().st_size))
+
+    np.testing.assert_array_equal(codec.decoder.decode(codes, None), before)
+
+
 def assert_golden(codec, golden, case, chunk=None):
     codes = golden[f"{case}_codes"]
     audio = codec.decoder.decode(codes, chunk)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtk_assets import InputError
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.parity.tokens.ids import open_ids
 from mtk_assets.parity.tokens.sweep import START, rotation, sweep_table
@@ -47,6 +48,27 @@ def test_coverage_grows_until_every_row_was_seen():
     assert len({(row.source, row.row) for one in sweeps for row in one.sample}) == 7
     assert len({row.source for row in sweeps[0].sample}) == 2
     assert all((one.fault, one.equal_share, one.drift) == (None, 1, None) for one in sweeps)
+
+
+def test_coverage_counts_only_rows_that_were_checked_and_are_still_held():
+    make_table("table", SOURCES)
+    first = sweep(sample_rows=6)
+    make_table("table", {f"new{number}.wav": draw_ids(100, 10 + number) for number in range(3)})
+
+    wrapped = sweep(first, sample_rows=2)
+
+    seen = {(row.source, row.row) for row in first.sample + wrapped.sample}
+    assert wrapped.coverage == len(seen) / 10 < 1
+    shutil.rmtree("table/cache")
+    make_table("table", {}, Rounding(offset=1))
+    assert sweep(wrapped).coverage == 0
+
+
+def test_a_table_of_another_recipe_is_not_swept():
+    make_table("table", SOURCES, Rounding(version=0))
+
+    with pytest.raises(InputError, match="made with another code_version"):
+        sweep()
 
 
 def test_near_ties_pass_unless_there_are_too_many():

@@ -1,0 +1,21 @@
+"""Tell a run that is at work from one that was killed, which Dagster shows as started for good."""
+
+import time
+from collections.abc import Mapping
+
+import dagster as dg
+
+DEAD_SECONDS = 600  # a step of mtk's touches its run's record every minute
+
+
+def reason_to_wait(instance: dg.DagsterInstance, tags: Mapping[str, str]) -> str | None:
+    """Whether a run with these tags is queued or at work. Behind a long one, each tick would add another."""
+    status = dg.DagsterRunStatus
+    for record in instance.get_run_records(
+        dg.RunsFilter(statuses=[status.QUEUED, status.STARTING, status.STARTED], tags=tags)
+    ):
+        if record.dagster_run.status == status.QUEUED:
+            return "The last run is still in the queue."
+        if time.time() - record.update_timestamp.timestamp() < DEAD_SECONDS:
+            return f"The last run is still at work. A killed one counts for {DEAD_SECONDS // 60} minutes."
+    return None

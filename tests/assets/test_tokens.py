@@ -1,0 +1,117 @@
+"""The UI never disagrees with the disk."""
+
+from collections import Counter
+from pathlib import Path
+
+import dagster as dg
+import pytest
+from dagster._core.definitions.data_version import extract_data_provenance_from_entry
+
+from mtk_assets.config import load_config
+from mtk_assets.core import digests
+from mtk_assets.definitions import build_definitions
+from mtk_assets.models.whispervq.model import FastEncoder
+from mtk_assets.tables import update
+from mtk_assets.tables.table import Table
+from tests.support.clips import noise, tone, write_video, write_wav
+
+TOKENS, SWEEP, DATASET = "whispervq_tokens", "token_parity_report", "energon_dataset"
+TABLE = f"out/{TOKENS}"
+
+
+@pytest.fixture
+def instance():
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield instance
+
+
+@pytest.fixture
+def job(whispervq_checkpoint):
+    write_wav("in/a.wav", seconds=0.3)
+    speech = {"sources": "in", "checkpoint": whispervq_checkpoint}
+
+    def make(**sections):
+        config = load_config({"storage": {"root": "out"}, "speech": speech, "training": {"val_share": 0}} | sections)
+        return build_definitions(lambda: config).resolve_implicit_global_asset_job_def()
+
+    return make
+
+
+@pytest.fixture
+def materialize(job, instance):
+    def run(*keys, run_config=None, **sections):
+        selection = list(map(dg.AssetKey, keys))
+        return job(**sections).execute_in_process(run_config, instance, asset_selection=selection, raise_on_error=False)
+
+    return run
+
+
+def checks(result):
+    return {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
+
+
+@pytest.mark.parametrize("key", [SWEEP, DATASET])
+def test_a_table_that_another_asset_builds_is_recorded_with_its_checks(key, materialize, instance):
+    result = materialize(key)
+
+    table, own = (instance.get_latest_materialization_event(dg.AssetKey(name)) for name in (TOKENS, key))
+    digest = Table(TABLE).manifest().digest
+    assert table.asset_materialization.tags["dagster/data_version"] == digest
+    assert table.asset_materialization.metadata["dagster/row_count"].value == 1
+    assert checks(result).items() > {("matches_reference", True), ("rejected_share", True)}
+    assert extract_data_provenance_from_entry(own).input_data_versions[dg.AssetKey(TOKENS)].value == digest
+
+
+def test_the_sweep_publishes_no_version(materialize):
+    materialize(TOKENS)
+    write_wav("in/b.wav", seed=1)
+
+    assert checks(materialize(SWEEP)) == {"ids_agree": True}
+    assert Table(TABLE).versions() == [1]
+
+
+@pytest.mark.parametrize("keys", [[TOKENS], [DATASET], [TOKENS, DATASET]])
+def test_too_many_rejects_fail_the_run_and_publish_no_dataset(keys, materialize):
+    Path("in/broken.wav").touch()
+
+    result = materialize(*keys)
+
+    assert (result.success, checks(result)) == (False, {"matches_reference": True, "rejected_share": False})
+    assert (Table(TABLE).manifest().rows, Path("out", DATASET).exists()) == (1, False)
+
+
+def test_a_mismatch_under_another_asset_fails_the_tables_own_check(materialize, monkeypatch):
+    embed = FastEncoder._embed
+    monkeypatch.setattr(FastEncoder, "_embed", lambda self, mels: embed(self, mels) * 1.01)
+
+    result = materialize(DATASET)
+
+    (check,) = result.get_asset_check_evaluations()
+    assert (result.success, check.asset_key.path, check.passed) == (False, [TOKENS], False)
+
+
+def test_one_run_lists_each_tables_sources_once_and_hashes_a_file_once(materialize, cosmos_checkpoint, monkeypatch):
+    write_video("in/clip.mkv", noise(8), rate=25, sound=tone(0.3, 48000))
+    calls, scan, read = Counter(), update.scan, digests._read_digest
+    monkeypatch.setattr(digests, "SETTLED_NS", 0)
+    monkeypatch.setattr(update, "scan", lambda *args, **how: calls.update(["listing"]) or scan(*args, **how))
+    monkeypatch.setattr(digests, "_read_digest", lambda file: calls.update([file.name]) or read(file))
+    keys = ["video_sources", "frame_sets", "audio_sources", TOKENS, "whispervq_reference_ids"]
+
+    assert materialize(*keys, video={"sources": "in", "checkpoint": cosmos_checkpoint}).success
+
+    assert (calls["listing"], calls["clip.mkv"]) == (2, 1)
+
+
+def test_a_launchpad_from_before_an_edit_is_refused_and_an_override_is_logged(job, materialize, caplog):
+    loaded = job().resource_defs["storage"].config_schema.as_field().default_value
+    filled = {"resources": {"storage": {"config": dict(loaded)}}}
+
+    stale = materialize("audio_sources", run_config=filled, storage={"root": "moved"})
+
+    (failure,) = stale.get_step_failure_events()
+    said = failure.step_failure_data.user_failure_data.description
+    assert f"storage.root is '{Path('out').absolute()}' in this run, and '{Path('moved').absolute()}' in the" in said
+    filled["resources"]["storage"]["config"]["root"] = "elsewhere"
+    assert materialize("audio_sources", run_config=filled).success
+    assert "storage.root is 'elsewhere' in this run" in caplog.text
