@@ -1,5 +1,6 @@
-"""Export speed, and the loader against tokenizing the spelled-out text. Run as `python -m benchmarks.dataset`.
+"""Export speed, the cost of one more file, and the loader against tokenizing the spelled-out text.
 
+Run as `python -m benchmarks.dataset`.
 The tables hold seeded random ids in the published shapes, since no step here depends on what the ids mean.
 """
 
@@ -74,9 +75,33 @@ def main(folder: Path, films: int, rounds: int) -> None:
     print(f"packed rows of 4,096: {len(tokens) / (500 * 4096):.1%} full")
 
 
+def growth(folder: Path, clips: int) -> None:
+    """What one more file costs. The clips are 2 to 10 s of WhisperVQ ids, each with a text."""
+    for n in range(clips):
+        put(folder / f"clips/{n // 1000}/{n}.wav", speech=50 + n % 200)
+    rows = "".join(f"{n // 1000}/{n}.wav,{CAPTION}\n" for n in range(clips))
+    (folder / "clips/metadata.csv").write_text(f"file_name,text\n{rows}")
+    seconds: dict[str, list[float]] = {"energon": [], "parquet": []}
+    for _ in range(2):
+        tables = tokenize(folder / "clips", ["speech"], sizes=(1, 32_768))
+        for format, taken in seconds.items():
+            began = time.perf_counter()
+            made = export(tables, folder / format, TrainingSettings(format=format))
+            taken.append(time.perf_counter() - began)
+        put(folder / "clips/new.wav", speech=100)
+    for format, (first, second) in seconds.items():
+        print(f"{format}, {clips:,} clips: {first:.1f} s, and with one more {second:.1f} s ({second / first:.1%})")
+    print(f"{len(made.info.shards)} shards")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--films", type=int, default=240)
+    parser.add_argument("--clips", type=int, default=50_000)
     parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), **vars(parser.parse_args()))
+        args = parser.parse_args()
+        if args.films:
+            main(Path(scratch), args.films, args.rounds)
+        if args.clips:
+            growth(Path(scratch), args.clips)

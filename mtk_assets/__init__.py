@@ -6,16 +6,27 @@ from typing import TYPE_CHECKING, Any
 from mtk_assets.errors import CheckFailed, InputError, MtkError
 
 if TYPE_CHECKING:
-    from mtk_assets.api import Cosmos, Mimi, WhisperVQ
+    from mtk_assets.api import Cosmos, Mimi, WhisperVQ, export
     from mtk_assets.tables.table import read_rejects, read_table
 
-__all__ = ["CheckFailed", "Cosmos", "InputError", "Mimi", "MtkError", "WhisperVQ", "read_rejects", "read_table"]
+__all__ = [
+    "CheckFailed",
+    "Cosmos",
+    "InputError",
+    "Mimi",
+    "MtkError",
+    "WhisperVQ",
+    "export",
+    "read_rejects",
+    "read_table",
+]
 
 # Imported on first use, so that the models run where there is no Dagster or PyAV.
 _HOMES = {
     "Cosmos": "api",
     "Mimi": "api",
     "WhisperVQ": "api",
+    "export": "api",
     "read_rejects": "tables.table",
     "read_table": "tables.table",
 }

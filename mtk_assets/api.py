@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mtk_assets.config import Config, load_config
 from mtk_assets.core.settings import CodePath, Precision
+from mtk_assets.dataset import export as exporting
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import AudioBlock, read_audio, require_finite
 from mtk_assets.media.images import read_image_as_stored
@@ -160,3 +162,17 @@ class Mimi(_AudioTokenizer):
     @cached_property
     def _decoder(self) -> AudioDecoder:
         return self._model.decoder()
+
+
+def export(tables: File | Iterable[File], out: File, **settings: Any) -> dict[str, int | bool | str]:
+    """Write token tables as a checked dataset, as `mtk dataset export` does, and return the counts that it prints.
+
+    Each table is a folder or a URL, with an optional `@VERSION`. `settings` are the keys of [training].
+    Example: `export(["tokens/video", "tokens/mimi@3"], "data", format="parquet")`.
+    """
+    refs = [
+        exporting.TableRef.parse(fspath(table))
+        for table in ([tables] if isinstance(tables, str | PathLike) else tables)
+    ]
+    config = load_config(training={**settings, "out": out})
+    return exporting.export(refs, fspath(out), config.training, config.hub).report

@@ -10,7 +10,7 @@ import pytest
 
 from mtk_assets import read_rejects, read_table
 from mtk_assets.dataset import AVLMDataModule
-from mtk_assets.dataset.export.check import samples
+from mtk_assets.dataset.export.energon_check import samples
 from tests.support.clips import write_wav
 from tests.support.corpora import stored
 from tests.support.weights import GOLDENS

@@ -8,6 +8,7 @@ from typing import Any
 
 from mtk_assets.config import KEYS, load_config
 from mtk_assets.core.locks import device_lock
+from mtk_assets.dataset.settings import FORMATS
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import InputError
 
@@ -20,12 +21,17 @@ def register(commands: Any) -> None:
     dataset = commands.add_parser("dataset", help="pack token tables for training, and look at the result")
     actions = dataset.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    export = actions.add_parser("export", help="write token tables as a checked Megatron-Energon dataset")
+    export = actions.add_parser(
+        "export", help="write token tables as a checked dataset for Energon, Megatron or Hugging Face"
+    )
     table: dict[str, Any] = {"action": "append", "metavar": "TABLE[@VERSION]"}
     export.add_argument("--table", **table, help="made by any tokenizer. Repeat it for several.")
     for stream in STREAM_FLAGS:
         export.add_argument(f"--{stream}", **table, help=f"like --table, but it must be a {stream} table")
     export.add_argument("--out", required=True, metavar="DIR", help="becomes a link to a version in DIR.versions")
+    export.add_argument("--format", choices=FORMATS, help="default: energon")
+    export.add_argument("--tokenizer", metavar="NAME", help="for megatron: a Hugging Face tokenizer's folder or repo")
+    export.add_argument("--template", metavar="TEXT", help="a sample's order and framing (default: {text}{media})")
     export.add_argument("--val-share", type=float, metavar="SHARE", help="of the sources (default: 0.02)")
     export.add_argument("--max-tokens", type=int, metavar="N", help="in a sample, without its text (default: 1920)")
     export.add_argument("--text", action=argparse.BooleanOptionalAction, help="read .txt and metadata (default: on)")
@@ -46,13 +52,10 @@ def _export(args: argparse.Namespace) -> None:
 
     flags = {None: args.table} | {stream: getattr(args, stream) for stream in STREAM_FLAGS}
     tables = [TableRef.parse(table, stream) for stream, given in flags.items() for table in given or ()]
-    if not tables:
-        raise InputError("dataset export", "needs at least one --table TABLE.")
-    settings = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS}).training
-    assert settings.out
+    config = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS})
+    assert config.training.out
     with device_lock("cpu"):
-        made = export(tables, settings.out, settings)
-    print(json.dumps({**made.summary, "digest": made.info.digest, "folder": str(made.folder)}))
+        print(json.dumps(export(tables, config.training.out, config.training, config.hub).report))
 
 
 def _preview(args: argparse.Namespace) -> None:
@@ -60,7 +63,7 @@ def _preview(args: argparse.Namespace) -> None:
         raise InputError("--samples", "cannot be negative.")
     if args.dataset is None:
         config = config_or_demo()
-        args.dataset = config.training.out or config.storage.location("energon_dataset")
+        args.dataset = config.training.location("energon", config.storage.location)
     from mtk_assets.dataset.preview import preview
 
     with warnings.catch_warnings():

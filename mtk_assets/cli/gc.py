@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from mtk_assets.cli.status import made_tables
+from mtk_assets.cli.status import dataset_locations, made_tables
 from mtk_assets.config import Config
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.errors import InputError
@@ -40,22 +40,22 @@ def _steps(args: argparse.Namespace, config: Config, older_than: float) -> Itera
     from mtk_assets.tables.gc import collect
     from mtk_assets.tables.table import Table
 
-    exported = str(config.training.out or config.storage.location("energon_dataset"))
-    places = args.places or [exported, *made_tables(config)]
-    links = {place: Path(place).expanduser().absolute() for place in [*places, exported]}
+    exported = dataset_locations(config)
+    places = args.places or [*exported, *made_tables(config)]
+    links = {place: Path(place).expanduser().absolute() for place in [*places, *exported]}
     links = {place: link for place, link in links.items() if link.is_symlink() and versions.all_versions(link)}
     tables = {place: table for place in places if (table := Table(place)).versions()}
     if unknown := [place for place in args.places if place not in links | tables]:
         raise InputError(unknown[0], "is no table or dataset that mtk has published.")
 
-    pinned = set()
+    pinned = []
     for place, link in links.items():
         with nullcontext() if args.dry_run else versions.one_writer(link):
             unused = versions.unused_versions(link, args.keep, older_than) if place in places else []
-            pinned |= versions.table_versions(set(versions.all_versions(link)) - set(unused))
+            pinned += versions.pins(set(versions.all_versions(link)) - set(unused))
             yield from _remove(place, unused, args.dry_run)
     for place, table in tables.items():
-        own = {version for location, version in pinned if location == versions.table_location(table.store)}
+        own = {pin.version for pin in pinned if pin.holds(table)}
         yield from ((place, what) for what in collect(table, args.keep, older_than, own, args.dry_run))
     if not args.places:
         engines = unused_engines(str(config.engine.folder or config.storage.root), older_than)

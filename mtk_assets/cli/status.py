@@ -1,9 +1,12 @@
 """mtk status"""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from mtk_assets.config import Config, config_file
+from mtk_assets.dataset.settings import FORMATS
+from mtk_assets.dataset.versions import is_dataset
 from mtk_assets.demo.settings import config_or_demo, is_demo, own_places
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.models.registry import TOKENIZERS
@@ -14,13 +17,14 @@ SHOWN_REJECTS = 5
 def register(commands: Any) -> None:
     parser = commands.add_parser("status", help="show the settings in force, and what the tables hold")
     parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: those that the settings name")
-    parser.add_argument("--verify", action="store_true", help="read every file, and compare it with its digest")
+    parser.add_argument("--verify", action="store_true", help="compare every file with its digest, in datasets too")
     parser.set_defaults(run=_status)
 
 
 def _status(args: argparse.Namespace) -> None:
     if args.verify:
-        _verify(args.tables or made_tables(config_or_demo()))
+        config = None if args.tables else config_or_demo()
+        _verify([*made_tables(config), *filter(is_dataset, dataset_locations(config))] if config else args.tables)
     elif args.tables:
         print("\n".join(map(describe_table, args.tables)))
     else:
@@ -32,6 +36,10 @@ def made_tables(config: Config) -> list[str]:
 
     locations = map(config.storage.location, ["frame_sets", *(spec.tokens_asset for spec in TOKENIZERS)])
     return [location for location in locations if Table(location).versions()]
+
+
+def dataset_locations(config: Config) -> list[str]:
+    return [config.training.location(format, config.storage.location) for format in FORMATS]
 
 
 def _describe_project(config: Config) -> None:
@@ -54,6 +62,7 @@ def _describe_project(config: Config) -> None:
 
 
 def _verify(locations: list[str]) -> None:
+    from mtk_assets.dataset.verify import verify as verify_dataset
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.verify import verify
 
@@ -61,9 +70,11 @@ def _verify(locations: list[str]) -> None:
         raise InputError("the settings", "name no table that has been made. Give a table's folder.")
     damaged = []
     for location in locations:
-        table = Table(location)
-        newest = table.manifest()
-        count, faults = verify(table)
+        if is_dataset(location):
+            count, faults = verify_dataset(Path(location).expanduser())
+        else:
+            newest = (table := Table(location)).manifest()
+            count, faults = verify(table)
         print(f"{location}: {count - len(faults)} of {count} files are as they were written.")
         for name, fault in faults.items():
             if old := name.startswith("versions/") and not name.startswith(newest.folder):

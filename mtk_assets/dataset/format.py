@@ -6,12 +6,14 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
+from mtk_assets.dataset.settings import Format
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import InputError, brief
@@ -20,7 +22,14 @@ from mtk_assets.tables.format import Recipe
 FORMAT_VERSION = 2  # the newest. An export that needs nothing beyond format 1 is written as that.
 STAND_IN_NOTICE = "These ids come from stand-in weights, which no real model shares."
 
-Span = tuple[str, str | int]  # ("text", a user's text), or a stream and the number of frames in its next block
+SPLITS = ("train", "val", "test")
+
+TEXT, FRAMING = "text", "framing"  # a user's text, and a template's own, which may hold special tokens
+Span = tuple[str, str | int]  # one of those and its string, or a stream and the number of frames in its next block
+
+
+def split_of(shard: str) -> str:
+    return shard.split(".")[0].split("-")[0]
 
 
 def array_part(stream: Stream) -> str:
@@ -56,12 +65,16 @@ class Window:
     def spelled(self, spelling: Spelling) -> str:
         """Text that looks like a media token is left out, since no reader could tell it from one."""
         words = []
-        for kind, value in self.spans():
-            if not isinstance(value, str):
-                begin, end = spelling.markers[kind]
-                words += [begin, *map(spelling.pattern(kind).format, spelling.numbers(kind, value).tolist()), end]
-            elif not spelling.lookalike.search(value):
-                words.append(value)
+        for is_text, grouped in groupby(self.spans(), lambda span: isinstance(span[1], str)):
+            spans: list[tuple[str, Any]] = list(grouped)
+            if not is_text:
+                for stream, ids in spans:
+                    (begin, end), numbers = spelling.markers[stream], spelling.numbers(stream, ids).tolist()
+                    words += [begin, *map(spelling.pattern(stream).format, numbers), end]
+                continue
+            if spelling.lookalike.search(text := "".join(value for _, value in spans)):
+                text = "".join(value for kind, value in spans if kind == FRAMING)
+            words += [text] if text else []
         return spelling.separator.join(words)
 
     def to_parts(self, spelling: Spelling, format_version: int) -> dict[str, bytes]:
@@ -84,7 +97,7 @@ class Window:
         if "sequence" not in facts:
             counts = facts.pop("speech_per_chunk")
             blocks = [block for count in counts for block in (("video", 1), ("speech", count))]
-            spans = [("text", facts["text"]), *blocks, ("speech", len(ids.get("speech", ())) - sum(counts))]
+            spans = [(TEXT, facts["text"]), *blocks, ("speech", len(ids.get("speech", ())) - sum(counts))]
             facts["sequence"] = [span for span in spans if span[1]]
         return cls(**facts, ids=ids)
 
@@ -109,12 +122,14 @@ class Shard(BaseModel, frozen=True):
 class TableVersion(BaseModel, frozen=True):
     location: str  # a real path, or a URL
     version: int
+    digest: str | None = None  # the manifest's, by which a table that was moved is known
 
 
 class Info(BaseModel, frozen=True):
     """An export's mtk.json. Exports of equal input are equal in every byte but those of `tables`."""
 
     format_version: int
+    format: Format = "energon"
     digest: str  # of the shards
     tables: dict[str, TableVersion]  # by stream, and then STREAM.2 and so on where a stream has several
     recipes: dict[str, Recipe]  # likewise
@@ -123,6 +138,10 @@ class Info(BaseModel, frozen=True):
     samples: dict[str, int]  # by split
     counts: dict[str, int]
     shards: dict[str, Shard]
+
+    def to_json(self) -> str:
+        later: Any = {"format": True, "spelling": {"patterns", "codebooks"}}
+        return self.model_dump_json(indent=1, exclude=later if self.format_version == 1 else None)
 
 
 def read_info(path: str | Path) -> Info:

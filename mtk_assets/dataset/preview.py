@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
-from mtk_assets.dataset.export.check import WHOLE, samples
+from mtk_assets.dataset.export.energon_check import WHOLE, samples
 from mtk_assets.dataset.format import Info, read_info
 from mtk_assets.dataset.loading.module import AVLMDataModule
-from mtk_assets.dataset.raw.encoder import AUDIO_ID, IMAGE_ID
 from mtk_assets.dataset.versions import INFO
-from mtk_assets.dataset.vocabulary import BYTES, Vocabulary
+from mtk_assets.dataset.vocabulary import BYTES, PLACEHOLDERS, Vocabulary
 
-PLACEHOLDERS = {IMAGE_ID: "<image>", AUDIO_ID: "<audio>"}
 SHOWN_BLOCKS, SHOWN_IDS = 6, 3
 RAW_LENGTH = 10_000  # each of a raw video's frames is a token, and is held in memory
 

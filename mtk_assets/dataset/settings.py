@@ -1,12 +1,16 @@
 """The [training] section of mtk.toml."""
 
-from typing import Annotated, Self
+from collections.abc import Callable
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from mtk_assets.core.settings import LocalPath, Section
+from mtk_assets.core.settings import CheckpointName, LocalPath, Section
 
 CODE_VERSION = 1  # raised when the same tables would give other shards
+
+Format = Literal["energon", "megatron", "parquet"]
+FORMATS: tuple[Format, ...] = get_args(Format)
 
 # Angle brackets set a token apart from ordinary text, and from the token before it.
 Marker = Annotated[str, Field(pattern=r"^<[^<>\s]+>$")]
@@ -14,6 +18,9 @@ Marker = Annotated[str, Field(pattern=r"^<[^<>\s]+>$")]
 
 class TrainingSettings(Section):
     out: LocalPath | None = Field(default=None, description="Where the dataset goes, if not under storage.root.")
+    format: Format = Field(default="energon", description="What the command writes. Any other adds its own asset.")
+    tokenizer: CheckpointName | None = Field(default=None, description="Megatron's text tokenizer: a folder or repo.")
+    template: str | None = Field(default=None, description='The order and framing of a sample: "{text}{media}".')
     val_share: float = Field(default=0.02, ge=0, lt=1, description="The share of sources held out for validation.")
     max_tokens: int = Field(default=1920, ge=3, description="Ids and markers in one sample, without its text.")
     text: bool = Field(default=True, description="Read text from .txt files, metadata.csv and metadata.jsonl.")
@@ -24,6 +31,20 @@ class TrainingSettings(Section):
     speech_begin: Marker = Field(default="<|begin_of_audio|>", description="The token before a run of speech ids.")
     speech_end: Marker = Field(default="<|end_of_audio|>", description="The token after it.")
     separator: str = Field(default="", pattern=r"^\s*$", description="White space between spelled-out tokens.")
+
+    def for_format(self, format: Format) -> Self:
+        """Without the settings that only another format takes."""
+        own = {
+            "media": self.media and format == "energon",
+            "tokenizer": self.tokenizer if format == "megatron" else None,
+        }
+        return self.model_copy(update={"format": format, **own})
+
+    def location(self, format: Format, under_root: Callable[[str], str]) -> str:
+        """Of a format's asset. `under_root` gives an asset's place under storage.root."""
+        if not self.out:
+            return under_root(f"{format}_dataset")
+        return str(self.out) if format == "energon" else f"{self.out}-{format}"
 
     @model_validator(mode="after")
     def _markers_differ(self) -> Self:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, model_serializer
+from pydantic import BaseModel, Field
 
 from mtk_assets.dataset.settings import TrainingSettings
 
@@ -29,10 +29,6 @@ class Spelling(BaseModel, frozen=True):
     separator: str = ""
     patterns: dict[Stream, str] = Field(default={}, repr=False)  # beyond FIRST_PATTERNS
     codebooks: dict[Stream, int] = Field(default={}, repr=False)  # where there are several
-
-    @model_serializer(mode="wrap")
-    def _without_empty(self, dump: Any) -> dict[str, Any]:
-        return {name: value for name, value in dump(self).items() if value != {}}
 
     @classmethod
     def of(cls, settings: TrainingSettings, **sizes: int) -> "Spelling":

@@ -10,10 +10,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mtk_assets.core.locks import exclusive_lock, is_locked, shared_lock
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, brief
+
+if TYPE_CHECKING:
+    from mtk_assets.tables.table import Table
 
 META = ".nv-meta"
 INFO = f"{META}/mtk.json"
@@ -23,6 +27,12 @@ NAME_DIGITS = 16
 
 def versions_folder(link: Path) -> Path:
     return link.with_name(link.name + SUFFIX)
+
+
+def is_dataset(location: str) -> bool:
+    """An export's link or one of its versions, however damaged."""
+    path = Path(location).expanduser()
+    return (path / INFO).exists() or path.resolve().parent.name.endswith(SUFFIX)
 
 
 def all_versions(link: Path) -> list[Path]:
@@ -45,17 +55,38 @@ def unused_versions(link: Path, keep: int, older_than: float) -> list[Path]:
 
 
 def table_location(store: Store) -> str:
-    """As `table_versions` gives it: the same, however a user spelled it."""
+    """As a `Pin` gives it: the same, however a user spelled it."""
     return os.path.realpath(store.root) if store.on_disk else store.location.rstrip("/")
 
 
-def table_versions(folders: Iterable[Path]) -> set[tuple[str, int]]:
-    """The location and version of each table that these versions were made from."""
-    found = set()
+class Pin(NamedTuple):
+    """A version of a table that a dataset was made from."""
+
+    location: str
+    version: int
+    digest: str | None  # of the manifest. A dataset of format 1 may have none.
+    recipe: dict[str, Any]
+
+    def holds(self, table: "Table") -> bool:
+        """Whether it is of this table, which may have been moved or copied since."""
+        if self.location == table_location(table.store):
+            return True
+        if self.version not in table.versions():
+            return False
+        manifest = table.manifest(self.version)
+        if self.digest:
+            return manifest.digest == self.digest
+        return manifest.recipe == manifest.recipe.model_validate(self.recipe)
+
+
+def pins(folders: Iterable[Path]) -> list[Pin]:
+    """The tables that these versions of a dataset were made from."""
+    found = []
     for folder in folders:
         try:
-            tables = json.loads((folder / INFO).read_bytes())["tables"]
-            found |= {(table["location"], table["version"]) for table in tables.values()}
+            info = json.loads((folder / INFO).read_bytes())
+            for name, table in info["tables"].items():
+                found.append(Pin(table["location"], table["version"], table.get("digest"), info["recipes"][name]))
         except FileNotFoundError:  # half removed
             continue
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from mtk_assets.dataset.format import Window, read_info
+from mtk_assets.dataset.format import FRAMING, Window, read_info
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
 
 PUBLISHED = Spelling.of(TrainingSettings(), video=64_000, speech=32_768)
 BYTES = 256
+IGNORE = -100  # a label that has no loss
+IMAGE_ID, AUDIO_ID = -200, -300  # in a sample of raw media
+PLACEHOLDERS = {IMAGE_ID: "<image>", AUDIO_ID: "<audio>"}
 
 
 def media_tokens(spelling: Spelling) -> list[str]:
@@ -28,7 +31,10 @@ def add_media_tokens(tokenizer: Any, dataset: str | Path | None = None) -> int:
 
     They are those of the export at `dataset`, or else those of the published Cosmos and WhisperVQ codebooks.
     """
-    spelling = read_info(dataset).spelling if dataset else PUBLISHED
+    return add_tokens(tokenizer, read_info(dataset).spelling if dataset else PUBLISHED)
+
+
+def add_tokens(tokenizer: Any, spelling: Spelling) -> int:
     tokenizer = _unwrapped(tokenizer)
     known = tokenizer.get_vocab()
     return tokenizer.add_tokens([token for token in media_tokens(spelling) if token not in known], special_tokens=True)
@@ -66,10 +72,13 @@ class Vocabulary:
         self.lookup = {s: np.array([ids[token] for token in spelling.tokens(s)], np.int64) for s in spelling.sizes}
         self.markers = {s: [ids[marker] for marker in spelling.markers[s]] for s in spelling.streams}
         self._names = {ids[token]: token for token in wanted}
+        self._spelled = self._names | PLACEHOLDERS
 
     @cached_property
     def special(self) -> set[int]:
-        """A tokenizer's end token, and those that were added to it, such as the one that closes a turn."""
+        """The end token and those that were added, such as the media tokens and the one that closes a turn."""
+        if self.tokenizer is None:
+            return {self.pad, self.end, *self._names}
         return {self.end, *self.tokenizer.get_added_vocab().values()}
 
     def block(self, stream: Stream, codes: np.ndarray) -> np.ndarray:
@@ -94,13 +103,13 @@ class Vocabulary:
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Token ids as text, with the media tokens spelled out, and without padding or the end token."""
+        """Token ids as text, with media tokens and placeholders, and without padding, the end token or -100."""
         words = []
-        unspoken = {self.end, self.pad if self.tokenizer is None else self.tokenizer.pad_token_id}
+        unspoken = {IGNORE, self.end, self.pad if self.tokenizer is None else self.tokenizer.pad_token_id}
         kept = (token for token in map(int, ids) if token not in unspoken)
-        for is_media, run in groupby(kept, self._names.__contains__):
+        for is_media, run in groupby(kept, self._spelled.__contains__):
             if is_media:
-                words += [self._names[token] for token in run]
+                words += [self._spelled[token] for token in run]
             elif self.tokenizer is None:
                 words.append(bytes(run).decode(errors="replace"))
             else:
@@ -113,9 +122,12 @@ class Vocabulary:
 
 def encode_spans(window: Window, vocabulary: Vocabulary) -> list[tuple[str, np.ndarray, int]]:
     """For each span of a sample: its kind, its token ids, and its frames, which are 0 for text."""
-    return [
-        (kind, np.array(vocabulary.text(value), np.int64), 0)
-        if isinstance(value, str)
-        else (kind, vocabulary.block(kind, value), len(value))
-        for kind, value in window.spans()
-    ]
+    spans = []
+    for kind, value in window.spans():
+        if not isinstance(value, str):
+            spans.append((kind, vocabulary.block(kind, value), len(value)))
+        elif kind == FRAMING and vocabulary.tokenizer is not None:
+            spans.append((kind, np.array(vocabulary.tokenizer.encode(value, add_special_tokens=False), np.int64), 0))
+        else:
+            spans.append((kind, np.array(vocabulary.text(value), np.int64), 0))
+    return spans

@@ -14,14 +14,15 @@ from mtk_assets.definitions import build_definitions
 from mtk_assets.demo.settings import DEMO
 from mtk_assets.samples import SAMPLES
 from mtk_assets.tables.table import read_table
+from tests.support.clips import write_wav
 from tests.support.corpora import stored_windows
 
 KEY = dg.AssetKey("energon_dataset")
 
 
-def materialize(sections):
+def materialize(sections, key=KEY):
     job = build_definitions(lambda: load_config(sections)).resolve_implicit_global_asset_job_def()
-    return job.execute_in_process(asset_selection=[KEY], raise_on_error=False)
+    return job.execute_in_process(asset_selection=[key], raise_on_error=False)
 
 
 @pytest.mark.parametrize("groups", [[], ["video"], ["speech"], ["video", "speech"]])
@@ -65,3 +66,24 @@ def test_it_runs_alone_guards_itself_and_feeds_the_example(monkeypatch):
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     losses = [float(loss) for loss in re.findall(r"step \d+: loss (.*)", printed)]
     assert losses[-1] < losses[0] - 1
+
+
+def test_another_format_adds_its_asset():
+    sections = {"speech": DEMO["speech"], "training": {"format": "parquet", "out": "data"}}
+    graph = build_definitions(lambda: load_config(sections)).resolve_asset_graph()
+
+    assert graph.has(KEY)
+    assert graph.get(dg.AssetKey("parquet_dataset")).parent_keys == {dg.AssetKey("whispervq_tokens")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("format", "file"), [("megatron", "train.idx"), ("parquet", "train-00000.parquet")])
+def test_the_other_formats_run_alone(format, file, whispervq_checkpoint):
+    write_wav("media/a.wav")
+    sections = {"speech": {"sources": "media", "checkpoint": str(whispervq_checkpoint)}}
+
+    result = materialize(sections | {"training": {"format": format, "val_share": 0}}, dg.AssetKey(f"{format}_dataset"))
+
+    assert result.success
+    assert ("reads_back", True) in [(check.check_name, check.passed) for check in result.get_asset_check_evaluations()]
+    assert Path(f"mtk-data/{format}_dataset", file).exists()

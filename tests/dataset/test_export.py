@@ -1,10 +1,8 @@
 import gzip
 import json
-import multiprocessing
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,16 +11,16 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
-from megatron.energon.flavors.webdataset import prepare
 
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.dataset.export import export, shards
 from mtk_assets.dataset.format import Window, read_info
 from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.verify import RECORD
 from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.tables.table import Table, read_table
-from tests.support.corpora import put, stored, stored_windows, tokenize
+from tests.support.corpora import files, put, stored, stored_windows, tokenize
 
 STOCK = """
 import json, sys
@@ -41,10 +39,6 @@ print(json.dumps(texts))
 
 def run(root="media", out="out", streams=("video", "speech"), **settings):
     return export(tokenize(root, streams), out, TrainingSettings(**{"val_share": 0} | settings))
-
-
-def files(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.mark.slow
@@ -130,13 +124,13 @@ def test_equal_input_gives_equal_bytes_even_from_a_spreadsheet():
 
     first, second = run("media", "one"), run("other", "two")
 
-    assert files(first.folder) | {INFO: b""} == files(second.folder) | {INFO: b""}
+    assert files(first.folder) | {INFO: b"", RECORD: b""} == files(second.folder) | {INFO: b"", RECORD: b""}
     assert first.info == second.info.model_copy(update={"tables": first.info.tables})
     assert sorted(window.text for window in stored_windows("two")) == ["film", "yes, no"]
 
 
 def test_growth_moves_no_sample_changes_one_shard_and_leaves_readers_alone(monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 500)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 25_000)
     for n in range(30):
         put(f"media/{n}.wav", speech=10)
     first = run(streams=["speech"], val_share=0.3)
@@ -305,28 +299,3 @@ def test_sources_and_tables_at_urls_give_the_same_dataset_with_no_request_for_ab
     assert (remote.info.digest, remote.info.counts) == (local.info.digest, local.info.counts)
     assert (remote.summary["with_text"], remote.info.tables["video"].location) == (3, f"{url}/media-video")
     assert {Path(path).name for path in asked if path.lower().endswith((".txt", ".jsonl"))} == {"0.txt", "take.txt"}
-
-
-def test_a_damaged_version_is_built_again():
-    put("media/a.wav", speech=3)
-    before = files(run(streams=["speech"]).folder)
-    os.remove("out/train-00000.tar")
-
-    assert not run(streams=["speech"]).reused
-    assert files("out") == before
-
-
-def test_an_export_that_is_killed_while_indexing_leaves_no_worker_to_hold_its_lock():
-    def killed():
-        prepare.SqliteIndexWriterAggregator.on_start = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-        export(tables, "out", TrainingSettings(val_share=0, max_tokens=3))
-
-    put("media/a.wav", speech=1000)  # enough samples to fill the worker's pipe
-    tables = tokenize("media", ["speech"])
-    reader, writer = multiprocessing.Pipe(duplex=False)  # it is inherited as the lock is, and ends with its last holder
-    (process := multiprocessing.get_context("fork").Process(target=killed)).start()
-    writer.close()
-
-    assert reader.poll(30)
-    process.join()
-    assert process.exitcode == -signal.SIGKILL

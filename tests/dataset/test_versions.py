@@ -1,4 +1,5 @@
 import gc
+import json
 import math
 import os
 import pickle
@@ -12,7 +13,7 @@ import pytest
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.dataset.export import build, export
 from mtk_assets.dataset.settings import TrainingSettings
-from mtk_assets.dataset.versions import INFO, all_versions, table_versions, unused_versions
+from mtk_assets.dataset.versions import INFO, all_versions, pins, unused_versions
 from mtk_assets.errors import InputError
 from mtk_assets.tables.table import Table
 from tests.support.corpora import put, tokenize
@@ -32,7 +33,7 @@ def unused(keep=0, older_than=math.inf):
 
 
 def made_from():
-    return sorted(table_versions(all_versions(LINK)))
+    return sorted((pin.location, pin.version) for pin in pins(all_versions(LINK)))
 
 
 def test_versions_go_by_when_they_were_last_current():
@@ -109,3 +110,21 @@ def test_gc_keeps_the_table_version_of_each_export_that_it_keeps(mtk):
     assert old.exists()
     assert mtk(*command).out == planned.replace("would ", "")
     assert (all_versions(LINK.absolute()), Table("media-speech").versions()) == ([new], [2, 4])
+
+
+@pytest.mark.parametrize("has_digest", [True, False])
+def test_a_moved_table_and_dataset_keep_their_pin(mtk, has_digest):
+    os.mkdir("old")
+    put("old/media/a.wav", speech=5)
+    export(tokenize("old/media", ["speech"]), "old/out", TrainingSettings(val_share=0))
+    if not has_digest:  # as the first release wrote it
+        info = json.loads(Path("old/out", INFO).read_text())
+        del info["tables"]["speech"]["digest"]
+        Path("old/out", INFO).write_text(json.dumps(info))
+    for name in "bc":
+        put(f"old/media/{name}.wav", speech=5)
+        tokenize("old/media", ["speech"])
+    os.rename("old", "new")
+
+    assert mtk("gc", "new/media-speech", "new/out", "--keep", 1, "--days", 0).code == 0
+    assert Table("new/media-speech").versions() == [1, 3]

@@ -10,6 +10,7 @@ from mtk_assets.dataset.format import read_info
 from mtk_assets.dataset.vocabulary import media_tokens
 from mtk_assets.errors import InputError
 from tests.support.corpora import byte_tokenizer, stored
+from tests.support.weights import GOLDENS
 
 
 def test_the_built_in_layout():
@@ -58,3 +59,14 @@ def test_missing_tokens_are_an_error_that_names_the_fix(dataset):
     with pytest.raises(InputError, match=r"lacks 804 .*add_media_tokens.*resize"):
         AVLMDataModule(dataset, tokenizer)
     assert len(tokenizer) == size
+
+
+def test_the_built_in_layout_has_special_tokens_and_spells_a_raw_batch():
+    vocabulary = Vocabulary()
+
+    assert vocabulary.special == set(range(256, vocabulary.size))
+    assert vocabulary.decode([-200, -300, *b"hi", -100, vocabulary.end]) == "<image><audio>hi"
+    tokenizer = byte_tokenizer()
+    add_media_tokens(tokenizer, GOLDENS / "dataset-format-2")
+    own = Vocabulary(tokenizer, read_info(GOLDENS / "dataset-format-2").spelling)
+    assert own.decode([-200, *own.text("hi"), -100]) == "<image>hi"

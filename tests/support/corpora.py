@@ -104,6 +104,10 @@ def stored(folder):
     return dict(sorted(samples.items()))
 
 
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def stored_windows(folder):
     return [Window.from_parts(parts) for parts in stored(folder).values()]
 

@@ -3,13 +3,15 @@
 import hashlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from mtk_assets.dataset.export.tokens import TableRef, Tokens
+from mtk_assets.dataset.export.template import DEFAULT, Template
+from mtk_assets.dataset.export.tokens import TableRef, Tokens, Track
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import FIRST_PATTERNS, Spelling, Stream, in_order
 from mtk_assets.errors import InputError
+from mtk_assets.sources.listing import Source
 from mtk_assets.sources.metadata import NO_TEXT
 from mtk_assets.sources.texts import Texts, without_suffix
 
@@ -23,6 +25,7 @@ class Clip:
     digests: dict[Stream, str]  # the video streams come first
     names: dict[Stream, str]
     text: str
+    split: str
 
     @property
     def lead(self) -> Stream:
@@ -49,6 +52,8 @@ def hashed(purpose: str, name: str) -> int:
 class Corpus:
     def __init__(self, tables: Sequence[TableRef], settings: TrainingSettings) -> None:
         self.settings = settings
+        if not tables:
+            raise InputError("dataset export", "needs at least one --table TABLE.")
         opened = [Tokens(ref) for ref in tables]
         self.tokens: dict[str, Tokens] = {}  # by the names that mtk.json gives them
         for stream in in_order(tokens.stream for tokens in opened):
@@ -60,19 +65,42 @@ class Corpus:
         for tokens in sorted(self.tokens.values(), key=lambda tokens: not tokens.is_video):
             for digest in tokens.lengths:
                 self.holders[digest].setdefault(tokens.stream, []).append(tokens)
+        audio = [tokens.stream for tokens in opened if not tokens.is_video]
+        self.template = Template(settings.template or DEFAULT, self.spelling, audio, ())
         self.counts: Counter[str] = Counter()
         texts = self._texts() if settings.text else {}
         self.clips = [self._clip(digests, texts) for digests in self._pairs()]
         if not self.clips:
             raise InputError(" and ".join(tokens.location for tokens in opened), "no ids to export.")
+        if all(clip.split == "val" for clip in self.clips):
+            cause = f"puts all {len(self.clips)} sources in val, so train would be empty. Lower it."
+            raise InputError("val_share", cause)
 
     @property
     def format_version(self) -> int:
         first = all(name in FIRST_PATTERNS and tokens.size <= 2**16 for name, tokens in self.tokens.items())
-        return 1 if first else 2
+        return 1 if first and self.settings.format == "energon" and not self.settings.template else 2
 
     def owner(self, stream: Stream, digest: str) -> Tokens:
         return self.holders[digest][stream][0]
+
+    def tracks(self, clips: Iterable[Clip]) -> Iterator[tuple[Stream, str, Track]]:
+        """The tracks of these clips, each with its stream and digest, in the tables' order."""
+        wanted: dict[Tokens, set[str]] = defaultdict(set)
+        for clip in clips:
+            for stream, digest in clip.digests.items():
+                wanted[self.owner(stream, digest)].add(digest)
+        for tokens, digests in wanted.items():
+            yield from ((tokens.stream, digest, track) for digest, track in tokens.tracks(digests))
+
+    def media(self, clip: Clip) -> Iterator[tuple[str, Source, str]]:
+        """Each source to store: its part's name, the source, and the digest that it must have."""
+        streams = {"media": clip.lead} | ({"sound": clip.separate_audio} if clip.separate_audio else {})
+        for part, stream in streams.items() if self.settings.media else ():
+            tokens, name = self.owner(stream, clip.digests[stream]), clip.names[stream]
+            if name not in tokens.sources:
+                raise InputError(f"{tokens.root}/{name}", "is gone. Tokenize again, then export.")
+            yield part, tokens.sources[name], clip.digests[stream]
 
     def _spelling(self) -> Spelling:
         spelling = Spelling.of(self.settings)
@@ -93,8 +121,8 @@ class Corpus:
             spelling = spelling.with_stream(tokens.stream, tokens.size * codebooks, codebooks, pattern, markers)
         return spelling
 
-    def split(self, clip: Clip) -> str:
-        return "val" if hashed("split", clip.digest) < self.settings.val_share * 2**64 else "train"
+    def _split(self, digest: str) -> str:
+        return "val" if hashed("split", digest) < self.settings.val_share * 2**64 else "train"
 
     def _texts(self) -> dict[str, str]:
         """By each source's place."""
@@ -125,7 +153,12 @@ class Corpus:
         found = [text for place in places if (text := texts.get(place))]
         self.counts["duplicates"] += len(set(places)) - len(set(digests.values()))
         self.counts["texts_in_conflict"] += len(set(found)) > 1
-        return Clip(digests, {stream: names[stream][0] for stream in names}, found[0] if found else "")
+        return Clip(
+            digests,
+            {stream: names[stream][0] for stream in names},
+            found[0] if found else "",
+            self._split(next(iter(digests.values()))),
+        )
 
     def _pairs(self) -> Iterator[dict[Stream, str]]:
         """A video takes its own audio track, or else an audio file of its name. Each digest is used once."""

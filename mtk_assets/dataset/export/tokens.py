@@ -1,5 +1,6 @@
 """Read a version of a token table, a source at a time."""
 
+import hashlib
 import os
 import re
 from collections import defaultdict
@@ -49,6 +50,12 @@ class Track:
     def is_video(self) -> bool:
         return not self.step
 
+    @property
+    def digest(self) -> str:
+        facts = repr((self.ids.shape, self.step, self.end)).encode()
+        arrays = (array.tobytes() for array in (self.ids, self.row_starts, self.row_frames))
+        return hashlib.sha256(b"".join([facts, *arrays])).hexdigest()
+
     @cached_property
     def starts(self) -> np.ndarray:
         """Of each frame, in seconds."""
@@ -83,14 +90,15 @@ class Tokens:
 
     @property
     def version(self) -> TableVersion:
-        return TableVersion(location=table_location(self.table.store), version=self.manifest.version)
+        manifest = self.manifest
+        return TableVersion(location=table_location(self.table.store), version=manifest.version, digest=manifest.digest)
 
     def place(self, name: str) -> str:
         """A source's name in a form that is the same in every table that has it."""
         return os.path.normpath(f"{self.root}/{name}")
 
-    def tracks(self) -> Iterator[tuple[str, Track]]:
-        """Each digest's track, holding one part of the table at a time."""
+    def tracks(self, digests: set[str]) -> Iterator[tuple[str, Track]]:
+        """The track of each of these digests, holding one part of the table at a time."""
         rates, codebooks = self.recipe.preprocessing, self.recipe.codebooks
         step = 0.0 if self.is_video else int(rates["samples_per_id"]) / int(rates["sample_rate"])
         for part in self.table.parts(self.manifest):
@@ -112,7 +120,7 @@ class Tokens:
                 zip(part["digest"].to_pylist(), part["source"].to_pylist(), strict=True)
             ):
                 rows = slice(stop, stop := stop + len(list(run)))
-                if digest not in self.lengths or source != self.names[digest][0]:
+                if digest not in digests or source != self.names[digest][0]:
                     continue
                 if self.is_video:
                     shape = part["grid"][rows.start].as_py() if has_grid else [lengths[rows.start]]

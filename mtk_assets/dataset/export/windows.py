@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from mtk_assets.dataset.export.corpus import Clip
+from mtk_assets.dataset.export.template import Template
 from mtk_assets.dataset.export.tokens import Track
-from mtk_assets.dataset.format import Span, Window
+from mtk_assets.dataset.format import Window
+from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
 
@@ -61,8 +63,8 @@ def _fitting(frames: np.ndarray, widths: np.ndarray, room: int) -> tuple[int, in
     return fits, int(costs[:fits].sum())
 
 
-def windows(clip: Clip, tracks: Mapping[Stream, Track], max_tokens: int, media: bool) -> list[Window]:
-    lead = tracks[clip.lead]
+def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettings, template: Template) -> list[Window]:
+    lead, max_tokens = tracks[clip.lead], settings.max_tokens
     times = {}
     for stream, track in tracks.items():
         if (needed := track.ids[0].size + MARKERS) > max_tokens:
@@ -95,7 +97,6 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], max_tokens: int, media: 
         held = {stream: slice(first[stream], taken[stream]) for stream in tracks if first[stream] < taken[stream]}
         # A caption is true of every window. A transcript is true only of the whole recording.
         text = clip.text if lead.is_video or len(cuts) == 1 else ""
-        sequence: list[Span] = [("text", text)] if text else []
         made.append(
             Window(
                 source=clip.names[clip.lead],
@@ -104,9 +105,9 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], max_tokens: int, media: 
                 start=round(float(min(times[stream][part.start] for stream, part in held.items())), 6),
                 end=round(float(max(times[stream][part.stop] for stream, part in held.items())), 6),
                 chunk_starts=lead.starts[held.get(clip.lead, slice(0))].round(6).tolist() if lead.is_video else [],
-                sequence=[*sequence, *blocks],
+                sequence=template.sequence(blocks, text, {}),
                 text=text,
-                media_key=clip.key(0) if media else None,
+                media_key=clip.key(0) if settings.media else None,
                 ids={stream: tracks[stream].ids[part] for stream, part in held.items()},
             )
         )

@@ -3,6 +3,7 @@
 import warnings
 from typing import TYPE_CHECKING, get_args
 
+from mtk_assets.dataset.loading.batches import BatchFormat
 from mtk_assets.dataset.loading.encoder import LossOn
 from mtk_assets.dataset.loading.prepared import Prepared
 from mtk_assets.dataset.raw.encoder import AVLMSampleConfig
@@ -16,7 +17,7 @@ TRAINING_ONLY |= {"split_part", "virtual_epoch_length"}
 ENERGON_OPTIONS = TRAINING_ONLY | {"dataset_config", "part_filter", "split_config", "subflavors"}
 
 
-def refuse_bad(module: "AVLMDataModule", default_encoder: bool) -> None:
+def refuse_bad(module: "AVLMDataModule", prepared: Prepared, default_encoder: bool) -> None:
     if unknown := set(module.kwargs) - ENERGON_OPTIONS - {"auto_decode"}:
         raise InputError(min(unknown), f"is no argument. Those for Energon are {', '.join(sorted(ENERGON_OPTIONS))}.")
     least = dict.fromkeys(["seq_length", "micro_batch_size", "global_batch_size", "packing_buffer_size"], 1)
@@ -24,8 +25,11 @@ def refuse_bad(module: "AVLMDataModule", default_encoder: bool) -> None:
     for name, bound in least.items():
         if (value := getattr(module, name)) is not None and value < bound:
             raise InputError(name, f"is {value}, but must be at least {bound}.")
-    if module.loss_on not in get_args(LossOn):
-        raise InputError("loss_on", f"is {module.loss_on!r}, but must be one of {', '.join(get_args(LossOn))}.")
+    for name, choices in (("loss_on", get_args(LossOn)), ("batch_format", get_args(BatchFormat))):
+        if (value := getattr(module, name)) not in choices:
+            raise InputError(name, f"is {value!r}, but must be one of {', '.join(choices)}.")
+    if default_encoder and prepared.raw and module.batch_format == "transformers":
+        raise InputError("batch_format", 'is "transformers", which has no place for raw media. Give a token dataset.')
     if not isinstance(module.multimodal_sample_config, AVLMSampleConfig):
         raise InputError("multimodal_sample_config", "must be a mtk_assets.dataset.AVLMSampleConfig.")
     if default_encoder and module.packing_buffer_size and module.micro_batch_size > 1:
@@ -40,6 +44,7 @@ def warn_of_idle(module: "AVLMDataModule", prepared: Prepared, default_encoder: 
         "image_processor": module.image_processor is not None,
         "multimodal_sample_config": module.multimodal_sample_config != AVLMSampleConfig(),
         "loss_on": module.loss_on != "all",
+        "batch_format": module.batch_format != "mtk",
         "tokenizer": module.tokenizer is not None,
         "seq_length": module.seq_length != 2048,
     }

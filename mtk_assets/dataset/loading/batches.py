@@ -1,15 +1,16 @@
 """Encoded samples, and how they are packed and batched."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from mtk_assets.dataset.vocabulary import IGNORE
 from mtk_assets.errors import MtkError
 
-IGNORE = -100  # a label that has no loss
+BatchFormat = Literal["mtk", "megatron", "transformers"]
 
 
 class SampleError(MtkError):
@@ -20,7 +21,7 @@ class SampleError(MtkError):
 
 @dataclass
 class Piece:
-    """A sample, or the part of one that fits `seq_length`. Its labels are already shifted."""
+    """A sample, or the part of one that fits `seq_length`. Its labels are shifted, unless it is for Transformers."""
 
     key: str
     tokens: np.ndarray
@@ -52,9 +53,10 @@ def first_fit(lengths: list[int], capacity: int) -> list[list[int]]:
     return bins
 
 
-def collate(rows: list[Row], pad: int, packed: bool) -> dict[str, Any]:
+def collate(rows: list[Row], pad: int, packed: bool, length: int = 0) -> dict[str, Any]:
+    """mtk's own batch. Its rows are padded to `length`, or else to the longest."""
     pieces = [piece for row in rows for piece in row.pieces]
-    shape = len(rows), max(sum(len(piece.tokens) for piece in row.pieces) for row in rows)
+    shape = len(rows), length or max(sum(len(piece.tokens) for piece in row.pieces) for row in rows)
     tokens, labels = np.full(shape, pad, np.int64), np.full(shape, IGNORE, np.int64)
     positions, attended = np.zeros(shape, np.int64), np.zeros(shape, bool)
     for number, row in enumerate(rows):
@@ -87,3 +89,29 @@ def collate(rows: list[Row], pad: int, packed: bool) -> dict[str, Any]:
     if packed:
         batch["cu_seqlens"] = torch.tensor(np.cumsum([0, *(len(piece.tokens) for piece in pieces)]), dtype=torch.int32)
     return batch
+
+
+def for_megatron(rows: list[Row], pad: int, packed: bool, seq_length: int) -> dict[str, Any]:
+    """Every row is `seq_length` long, as tensor parallelism needs. There is no mask: Megatron makes its causal one."""
+    batch = collate(rows, pad, packed, seq_length)
+    del batch["attention_mask"]
+    if not packed:
+        batch["position_ids"] = torch.arange(seq_length).repeat(len(rows), 1)
+        return batch
+    borders = batch["cu_seqlens"].tolist()
+    if (used := borders[-1]) < seq_length:  # the padding is a sequence of its own, with no loss
+        batch["position_ids"][0, used:] = torch.arange(seq_length - used)
+        borders.append(seq_length)
+    return batch | {
+        "cu_seqlens": torch.tensor([borders], dtype=torch.int32),
+        "cu_seqlens_argmin": torch.tensor([[len(borders)]]),  # for Megatron Bridge: how many of them count
+        "max_seqlen": torch.tensor([max(np.diff(borders))], dtype=torch.int32),
+    }
+
+
+def for_transformers(rows: list[Row], pad: int, packed: bool) -> dict[str, Any]:
+    """Transformers finds packed samples by their positions, but only where there is neither a mask nor a cache."""
+    batch = collate(rows, pad, packed)
+    own = {"position_ids": batch["position_ids"]} if packed else {"attention_mask": batch["attention_mask"].long()}
+    shared = {"__keys__": batch["__keys__"], "input_ids": batch["tokens"], "labels": batch["labels"]}
+    return shared | own | {"use_cache": False}

@@ -1,16 +1,26 @@
 """The default task encoder, for token datasets, raw-media datasets and blends of the two."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 from megatron.energon import Cooker, TaskEncoder, stateless
 
-from mtk_assets.dataset.format import FORMAT_VERSION, Window
-from mtk_assets.dataset.loading.batches import IGNORE, Piece, Row, SampleError, collate, first_fit
+from mtk_assets.dataset.format import FORMAT_VERSION, FRAMING, TEXT, Window
+from mtk_assets.dataset.loading.batches import (
+    BatchFormat,
+    Piece,
+    Row,
+    SampleError,
+    collate,
+    first_fit,
+    for_megatron,
+    for_transformers,
+)
 from mtk_assets.dataset.raw.encoder import RawEncoder
 from mtk_assets.dataset.raw.samples import MediaSample, from_crude
-from mtk_assets.dataset.vocabulary import Vocabulary, encode_spans
+from mtk_assets.dataset.vocabulary import IGNORE, Vocabulary, encode_spans
 from mtk_assets.errors import InputError, brief
 
 LossOn = Literal["all", "text", "media"]
@@ -29,8 +39,16 @@ class AVLMTaskEncoder(TaskEncoder):
         Cooker(from_crude),
     )
 
-    def __init__(self, vocabulary: Vocabulary, raw: RawEncoder, seq_length: int, loss_on: LossOn, packed: bool) -> None:
-        self.vocabulary, self.raw = vocabulary, raw
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        raw: RawEncoder,
+        seq_length: int,
+        loss_on: LossOn,
+        packed: bool,
+        batch_format: BatchFormat,
+    ) -> None:
+        self.vocabulary, self.raw, self.batch_format = vocabulary, raw, batch_format
         self.seq_length, self.loss_on, self.packed = seq_length, loss_on, packed
 
     @stateless
@@ -50,25 +68,27 @@ class AVLMTaskEncoder(TaskEncoder):
             yield Row([piece], fields["__restore_key__"])
 
     def _pieces(self, key: str, window: Window) -> list[Piece]:
-        """Shift first and cut afterwards, so that no label is lost at a cut."""
-        spans = encode_spans(window, self.vocabulary)
-        sequence = np.concatenate([*(tokens for _, tokens, _ in spans), [self.vocabulary.end]])
-        labels = sequence.copy()
-        cuts, place, is_text = [0], 0, False
+        spans = [*encode_spans(window, self.vocabulary), (FRAMING, np.array([self.vocabulary.end]), 0)]
+        sequence = np.concatenate([tokens for _, tokens, _ in spans])
+        labels, shifted = sequence.copy(), self.batch_format != "transformers"
+        cuts, place, role = [0], 0, None
         for kind, tokens, frames in spans:
-            is_text = kind == "text"
-            if self.loss_on == ("media" if is_text else "text"):
+            # Framing and the end token count with what they follow, so that a model learns to stop.
+            role = role if kind == FRAMING else "text" if kind == TEXT else "media"
+            if self.loss_on not in ("all", role):
                 labels[place : place + len(tokens)] = IGNORE
             for length in self._whole_runs(window.source, len(tokens), frames):
-                if place + length - cuts[-1] > self.seq_length:
+                if place + length - cuts[-1] > self.seq_length and place < len(sequence) - 1:
                     cuts.append(place)
                 place += length
-        if self.loss_on == ("media" if is_text else "text"):
-            labels[-1] = IGNORE
-        return [
-            Piece(f"{key}{PIECE_MARK}{number}" if start else key, sequence[start:stop], labels[start + 1 : stop + 1])
-            for number, (start, stop) in enumerate(zip(cuts, [*cuts[1:], place], strict=True), 1)
-        ]
+
+        pieces = []
+        for number, (start, stop) in enumerate(pairwise([*cuts, len(sequence) - shifted]), 1):
+            name, stop = f"{key}{PIECE_MARK}{number}" if start else key, min(stop, start + self.seq_length)
+            # Shifted before the cut, a sample loses no label. Transformers shifts within a row, so there it loses one.
+            own = labels[start + 1 : stop + 1] if shifted else np.append(IGNORE, labels[start + 1 : stop])
+            pieces.append(Piece(name, sequence[start:stop], own))
+        return pieces
 
     def _whole_runs(self, source: str, length: int, frames: int) -> list[int]:
         """The lengths of what no cut may split: a whole span if it fits a row, or else each frame of a block."""
@@ -94,4 +114,8 @@ class AVLMTaskEncoder(TaskEncoder):
 
     @stateless
     def batch(self, samples: list[Row]) -> dict[str, Any]:
+        if self.batch_format == "megatron":
+            return for_megatron(samples, self.vocabulary.pad, self.packed, self.seq_length)
+        if self.batch_format == "transformers":
+            return for_transformers(samples, self.vocabulary.pad, self.packed)
         return collate(samples, self.vocabulary.pad, self.packed)

@@ -13,6 +13,7 @@ import torch
 from megatron.energon import SavableDataLoader, SavableDataset, get_savable_loader
 
 from mtk_assets.dataset.loading.encoder import PIECE_MARK
+from mtk_assets.dataset.loading.state import save_loader
 
 
 def open_loader(dataset: SavableDataset, pin_memory: bool) -> SavableDataLoader:
@@ -25,6 +26,7 @@ def open_loader(dataset: SavableDataset, pin_memory: bool) -> SavableDataLoader:
 
 class Loader:
     split_samples = 0  # how many of those yielded on this rank were longer than seq_length
+    keys_in_batch = True  # or else they are taken out, for a model that is given the whole batch
 
     def _count(self, batch: Any) -> None:
         keys = batch.get("__keys__", ()) if isinstance(batch, dict) else ()
@@ -33,6 +35,8 @@ class Loader:
                 cause = "Samples over seq_length are split between frames. The loader's split_samples counts them."
                 warnings.warn(cause, stacklevel=3)
             self.split_samples += count
+        if keys and not self.keys_in_batch:
+            del batch["__keys__"]
 
 
 class OnePass(Loader):
@@ -41,8 +45,17 @@ class OnePass(Loader):
     It has no length: splitting and packing change the number of batches, and Lightning would stop at a wrong one.
     """
 
-    def __init__(self, start: Callable[[], SavableDataLoader] | None) -> None:
-        self._start = start
+    def __init__(self, start: Callable[[], SavableDataLoader] | None, keys_in_batch: bool = True) -> None:
+        self._start, self.keys_in_batch = start, keys_in_batch
+        self._passing: Iterator[Any] = iter(())
+
+    def __next__(self) -> Any:
+        """Starts again after the last batch, since Megatron asks one iterator for every evaluation."""
+        try:
+            return next(self._passing)
+        except StopIteration:
+            self._passing = iter(self)
+            return next(self._passing)
 
     def __iter__(self) -> Iterator[Any]:
         self.split_samples = 0
@@ -56,15 +69,26 @@ class OnePass(Loader):
 class Resumable(Loader):
     """Goes on from where it was. Without a length, Lightning would read one batch ahead and a resume would skip it."""
 
-    def __init__(self, loader: SavableDataLoader, length: int) -> None:
+    def __init__(self, loader: SavableDataLoader, length: int, facts: dict[str, Any], keys_in_batch: bool) -> None:
         self._stop: weakref.finalize | None = None
-        self.restart(loader, length)
+        self.keys_in_batch = keys_in_batch
+        self.restart(loader, length, facts)
 
-    def restart(self, loader: SavableDataLoader, length: int) -> None:
+    def restart(self, loader: SavableDataLoader, length: int, facts: dict[str, Any]) -> None:
+        """`facts` go into each saved state."""
         if self._stop:
             self._stop()
-        self.loader, self.length, self.batches = loader, length, 0
+        self.loader, self.length, self.facts, self.batches = loader, length, facts, 0
         self._running: Generator[Any, None, None] | None = None
+
+    def save_state(self) -> dict[str, Any]:
+        """This rank's state, for `AVLMDataModule.load_state_dict` on the same rank. No other rank has to call it."""
+        workers = self.loader.worker_config
+        consumed = self.batches * self.facts["made_with"]["micro_batch_size"] * workers.world_size
+        return self.facts | {"dataloader_state": {workers.rank: save_loader(self.loader)}, "consumed_samples": consumed}
+
+    def __next__(self) -> Any:
+        return next(iter(self))
 
     def __len__(self) -> int:
         return self.length

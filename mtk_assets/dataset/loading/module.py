@@ -15,10 +15,11 @@ from megatron import energon
 
 from mtk_assets.dataset.format import STAND_IN_NOTICE
 from mtk_assets.dataset.loading.arguments import TRAINING_ONLY, refuse_bad, warn_of_idle
+from mtk_assets.dataset.loading.batches import BatchFormat
 from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder, LossOn
 from mtk_assets.dataset.loading.loaders import OnePass, Resumable, open_loader
 from mtk_assets.dataset.loading.prepared import Prepared
-from mtk_assets.dataset.loading.state import STATE_VERSION, data_to_resume, restore_loader, save_loader
+from mtk_assets.dataset.loading.state import STATE_VERSION, data_to_resume, restore_loader
 from mtk_assets.dataset.raw.encoder import AVLMSampleConfig, RawEncoder
 from mtk_assets.dataset.vocabulary import Vocabulary
 from mtk_assets.errors import InputError
@@ -55,6 +56,7 @@ class AVLMDataModule(Base):
         validation_task_encoder: energon.TaskEncoder | None = None,
         *,
         loss_on: LossOn = "all",
+        batch_format: BatchFormat = "mtk",
         skip_bad_samples: bool = False,
         seed: int = 0,
         data_parallel_group: Any = None,
@@ -72,9 +74,10 @@ class AVLMDataModule(Base):
         self.multimodal_sample_config = multimodal_sample_config or AVLMSampleConfig()
         self.loss_on, self.skip_bad_samples = loss_on, skip_bad_samples
         self.seed, self.data_parallel_group = seed, data_parallel_group
-        self.kwargs = kwargs
+        self.batch_format, self.kwargs = batch_format, kwargs
+        self._keys_in_batch = task_encoder is not None or batch_format != "transformers"
         self._prepared = Prepared(path)
-        refuse_bad(self, default_encoder=task_encoder is None)
+        refuse_bad(self, self._prepared, default_encoder=task_encoder is None)
         warn_of_idle(self, self._prepared, default_encoder=task_encoder is None)
         if any(info.stand_in for info in self._prepared.exports.values()):
             log.warning(STAND_IN_NOTICE)
@@ -99,7 +102,7 @@ class AVLMDataModule(Base):
     def train_dataloader(self) -> Resumable:
         """It never ends. Its length is the batches that all ranks need for one pass, before packing or splitting."""
         if self._train is None:
-            self._train = Resumable(*self._open_train())
+            self._train = Resumable(*self._open_train(), self._keys_in_batch)
         return self._train
 
     def val_dataloader(self) -> OnePass:
@@ -115,23 +118,17 @@ class AVLMDataModule(Base):
             warnings.warn(f"{self.path}: the {split} split is empty, so its loader yields nothing.", stacklevel=2)
             return OnePass(None)
         workers = self._worker_config(self.num_val_workers)
-        return OnePass(lambda: open_loader(self._one_pass(workers, split), self.pin_memory))
+        return OnePass(lambda: open_loader(self._one_pass(workers, split), self.pin_memory), self._keys_in_batch)
 
     def state_dict(self) -> dict[str, Any]:
         """Every rank must call this, and each gets the state of all."""
         train = self.train_dataloader()
         workers = train.loader.worker_config
-        states = [save_loader(train.loader)] * workers.world_size
+        state = train.save_state()
+        states = [state["dataloader_state"][workers.rank]] * workers.world_size
         if workers.world_size > 1:
             dist.all_gather_object(states, states[0], group=workers.data_parallel_group)
-        return {
-            "format_version": STATE_VERSION,
-            "dataloader_state": states,
-            "consumed_samples": train.batches * self.micro_batch_size * workers.world_size,
-            "dataset_digest": self._prepared.digest,
-            "dataset_versions": dict(self._prepared.versions),
-            "made_with": self._made_with(),
-        }
+        return state | {"dataloader_state": states}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on from a saved state. If `path` has since been exported again, go back to the version that was read."""
@@ -146,7 +143,9 @@ class AVLMDataModule(Base):
             self._train.restart(*self._open_train())
         train = self.train_dataloader()
         workers = train.loader.worker_config
-        restore_loader(train.loader, state_dict["dataloader_state"][workers.rank])
+        if isinstance(states := state_dict["dataloader_state"], dict) and workers.rank not in states:
+            raise InputError("the saved loader state", f"is that of rank {min(states)}, not of rank {workers.rank}.")
+        restore_loader(train.loader, states[workers.rank])
         train.batches = state_dict["consumed_samples"] // (self.micro_batch_size * workers.world_size)
 
     def _made_with(self) -> dict[str, Any]:
@@ -156,12 +155,14 @@ class AVLMDataModule(Base):
             "world_size": self._worker_config(0).world_size,
             "energon_version": version("megatron-energon"),
             **{name: getattr(self, name) for name in (*names, "packing_buffer_size", "seed")},
+            **({"batch_format": self.batch_format} if self.batch_format == "transformers" else {}),  # it cuts otherwise
             **{name: repr(value) for name, value in self.kwargs.items() if name not in ("auto_decode", "part_filter")},
         }
 
     def _default_encoder(self) -> AVLMTaskEncoder:
         raw = RawEncoder(self.vocabulary, self.image_processor, self.multimodal_sample_config, self.seq_length)
-        return AVLMTaskEncoder(self.vocabulary, raw, self.seq_length, self.loss_on, bool(self.packing_buffer_size))
+        packed = bool(self.packing_buffer_size)
+        return AVLMTaskEncoder(self.vocabulary, raw, self.seq_length, self.loss_on, packed, self.batch_format)
 
     def _worker_config(self, workers: int) -> energon.WorkerConfig:
         group, megatron = self.data_parallel_group, sys.modules.get("megatron.core.parallel_state")
@@ -188,7 +189,7 @@ class AVLMDataModule(Base):
         options["split_part"] = split
         return self._dataset(energon.get_val_dataset, self.validation_task_encoder, workers, options)
 
-    def _open_train(self) -> tuple[energon.SavableDataLoader, int]:
+    def _open_train(self) -> tuple[energon.SavableDataLoader, int, dict[str, Any]]:
         split, ranks = self.kwargs.get("split_part", "train"), self._worker_config(0).world_size
         sizes = self._prepared.sizes(split, self.task_encoder, self.kwargs)
         if not (epoch := sum(size * repetitions for size, repetitions in sizes)):
@@ -204,7 +205,13 @@ class AVLMDataModule(Base):
         loader = open_loader(self.datasets_provider(self._worker_config(workers), "train"), self.pin_memory)
         # The same on every rank, or their epochs would end at different steps.
         length = self.kwargs.get("virtual_epoch_length") or math.ceil(epoch / (self.micro_batch_size * ranks))
-        return loader, length
+        facts = {
+            "format_version": STATE_VERSION,
+            "dataset_digest": self._prepared.digest,
+            "dataset_versions": dict(self._prepared.versions),
+            "made_with": self._made_with(),
+        }
+        return loader, length, facts
 
 
 def _log_skipped(error: Exception, *_: Any) -> None:

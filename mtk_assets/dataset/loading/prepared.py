@@ -103,6 +103,8 @@ class Prepared:
             (held := ExitStack()).enter_context(reading(place))
             weakref.finalize(self, held.close)  # not an attribute, since Lightning may pickle a data module
             self.exports[place] = read_info(place)
+            if (kind := self.exports[place].format) != "energon":
+                raise InputError(base / path, f"is a {kind} export, but this needs one made with --format energon.")
             self._identities.append(self.exports[place].digest)
         elif any((place / META / name).exists() for name in (".info.json", ".info.yaml")):
             self.raw = True

@@ -9,14 +9,12 @@ import torch
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from mtk_assets.core.settings import Section
-from mtk_assets.dataset.loading.batches import IGNORE, Piece
+from mtk_assets.dataset.loading.batches import Piece
 from mtk_assets.dataset.raw.decode import Item, decode
 from mtk_assets.dataset.raw.dialogue import spans, turns_of
 from mtk_assets.dataset.raw.samples import KINDS, MediaSample
-from mtk_assets.dataset.vocabulary import Vocabulary
+from mtk_assets.dataset.vocabulary import AUDIO_ID, IGNORE, IMAGE_ID, Vocabulary
 from mtk_assets.errors import InputError
-
-IMAGE_ID, AUDIO_ID = -200, -300
 
 
 class EncoderConfig(Section):

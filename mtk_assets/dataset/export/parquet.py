@@ -1,0 +1,52 @@
+"""Parquet shards, with a row for each sample, which Hugging Face datasets loads by their names."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.dataset.export.corpus import Corpus
+from mtk_assets.dataset.export.writer import Numbers, Sample, Writer
+from mtk_assets.dataset.format import Info
+
+ROW_GROUP = 1000
+
+
+class ParquetWriter(Writer):
+    suffix = ".parquet"
+
+    def __init__(self, corpus: Corpus, hub: HubClient) -> None:
+        super().__init__(corpus, hub)
+        own = dict.fromkeys(["key", "source", "text", "spelled"], pa.string())
+        own |= dict.fromkeys(["start", "end"], pa.float64())
+        own |= {f"{stream}_ids": pa.list_(pa.int32()) for stream in corpus.spelling.streams}
+        self.schema = pa.schema(own)
+
+    def write(self, shard: Path, samples: Iterable[Sample]) -> None:
+        rows = map(self._row, samples)
+        with pq.ParquetWriter(shard, self.schema, compression="zstd", write_page_checksum=True) as file:
+            while group := list(islice(rows, ROW_GROUP)):
+                file.write_table(pa.Table.from_pylist(group, self.schema))
+
+    def _row(self, sample: Sample) -> dict[str, Any]:
+        window, spelling = sample.window, self.corpus.spelling
+        row = {name: getattr(window, name) for name in ("source", "text", "start", "end")}
+        row |= {f"{stream}_ids": np.array(window.ids.get(stream, ()), np.int32).ravel() for stream in spelling.streams}
+        return row | {"key": sample.key, "spelled": window.spelled(spelling)}
+
+    def finish(self, folder: Path, info: Info, reused: Mapping[str, Path]) -> None:
+        """The shards need nothing else."""
+
+    def read_back(self, folder: Path, shards: list[str]) -> Iterator[tuple[str, Numbers]]:
+        spelling = self.corpus.spelling
+        for shard in shards:
+            with pq.ParquetFile(folder / shard, page_checksum_verification=True) as file:
+                for rows in file.iter_batches(ROW_GROUP):
+                    columns = {s: rows[f"{s}_ids"].to_numpy(zero_copy_only=False) for s in spelling.streams}
+                    for place, key in enumerate(rows["key"].to_pylist()):
+                        yield key, {stream: spelling.numbers(stream, ids[place]) for stream, ids in columns.items()}
