@@ -28,10 +28,11 @@ def scheduled(
         seen = reason_to_wait(context.instance, {"dagster/schedule_name": name}) or look()
         return dg.SkipReason(seen) if isinstance(seen, str) else dg.RunRequest(run_config=run_config)
 
+    selection = dg.AssetSelection.assets(*sorted(assets))
     return dg.ScheduleDefinition(
         name=name,
         description=description,
-        job=dg.define_asset_job(f"{name}_job", dg.AssetSelection.assets(*sorted(assets)), description=description),
+        job=dg.define_asset_job(f"{name}_job", selection, description=description, config=run_config),
         cron_schedule=cron,
         execution_timezone=timezone,
         execution_fn=request,
