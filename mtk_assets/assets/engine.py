@@ -17,18 +17,23 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.engine.backends.tools import Tools, open_tools
 from mtk_assets.engine.layout import DYNAMIC, PLOT, PRODUCTION, PROFILE, REPORT, local_root, replaced
-from mtk_assets.engine.settings import EngineSettings
+from mtk_assets.engine.settings import FILE_OPTIONS, EngineSettings
 from mtk_assets.errors import InputError
 from mtk_resources import DeepStream, OnnxRuntime, TensorRT
 
 if TYPE_CHECKING:
     from mtk_assets.engine.chain import Chain
     from mtk_assets.engine.engines import Engine
+    from mtk_assets.engine.profile import Profile
 
 RESOURCES = {"storage", "hub", "tensorrt", "deepstream", "onnx_runtime"}
 COMMON: dict[str, Any] = {"group_name": "engine", "code_version": "1", "required_resource_keys": RESOURCES}
 
-ONE_STREAM = dg.AssetCheckSpec("holds_frame_rate", asset="bs_opt", description="At least one stream holds the target.")
+FITS = dg.AssetCheckSpec(
+    "holds_frame_rate",
+    asset="bs_opt",
+    description="The streams that were asked for, or else at least one, hold the target.",
+)
 FRAME_RATE = dg.AssetCheckSpec(
     "holds_frame_rate",
     asset="production_engine",
@@ -79,13 +84,14 @@ def engine_inputs(settings: EngineSettings, storage_root: str, watch: Watch) -> 
         tensorrt, deepstream = tools.tensorrt, tools.deepstream
         versions += [tensorrt.help(), deepstream.versions(), tensorrt.query_gpus("name,driver_version")]
     return {
-        "onnx_model": [values("model", "input_name", "height", "width"), watch.files(model_files)],
+        "onnx_model": [values("model", "input_name", "height", "width", "constants"), watch.files(model_files)],
         "dynamic_engine": [
-            values("folder", "backend", "precision", "max_streams"),
+            values("folder", "backend", "precision", "trtexec_args", "streams", "max_streams"),
             versions,
-            watch.files([settings.dynamic_engine, *replaced_in(DYNAMIC)]),
+            watch.files([settings.dynamic_engine, *map(Path, settings.trtexec_values(*FILE_OPTIONS))]),
+            watch.files(replaced_in(DYNAMIC)),
         ],
-        "bs_opt": [values("target_fps", "hang_seconds"), watch.files(pipeline_files)],
+        "bs_opt": [values("target_fps", "headroom", "muxer_size", "hang_seconds"), watch.files(pipeline_files)],
         "production_engine": [values("fps_allowance", "output_tolerance"), watch.files(replaced_in(PRODUCTION))],
     }
 
@@ -99,16 +105,17 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
 
     @dg.asset(**COMMON, kinds={"onnx"})
     def onnx_model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-        """The ONNX model to size, with one image input and a dynamic batch."""
+        """The ONNX model to size."""
         from mtk_assets.engine.choose import find_model
 
         with reported(context):
             model = find_model(settings, context.resources.hub.client())
+        shape = " x ".join(str(size or "batch") for size in model.shapes(model.fixed_batch or 0)[model.input_name])
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([model.digest, model.height, model.width])),
             metadata={
                 "model": model.label,
-                "input": f"{model.input_name}: batch x 3 x {model.height} x {model.width}, {model.input_type}",
+                "input": f"{model.input_name}: {shape}, {model.input_type}",
                 "weight_type": model.weight_type,
             },
         )
@@ -122,32 +129,33 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
         digest = engine.digest if engine.supplied else digest_of(chain.dynamic.recipe)
         return dg.MaterializeResult(data_version=dg.DataVersion(digest), metadata=_engine_metadata(chain, engine))
 
-    @dg.asset(**heavy, deps=[dynamic_engine], check_specs=[ONE_STREAM])
+    @dg.asset(**heavy, deps=[dynamic_engine], check_specs=[FITS])
     def bs_opt(context: dg.AssetExecutionContext, config: Measuring) -> dg.MaterializeResult:
         """The most streams, batched one frame from each, at which every stream holds the target frame rate."""
         with _chain(context, settings) as chain:
             saved = None if config.again else chain.saved_profile()
-            profile = saved if saved and saved.bs_opt else chain.measure_profile()  # a miss gets another chance
+            profile = saved if saved and saved.fits else chain.measure_profile()  # a miss gets another chance
             image = base64.b64encode((chain.root / PLOT).read_bytes()).decode()
+        verdict = " ".join([profile.verdict, *profile.notes])
+        context.log.info("%s", verdict + f" Reused from {profile.measured_at:%F %R} UTC." * (profile is saved))
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on])),
             metadata={
-                "bs_opt": profile.bs_opt,
+                **_figures(_measurements(profile), reused=profile is saved),
                 "backend": profile.backend,
                 "model": chain.backend.model.label,
-                "verdict": " ".join([profile.verdict, *profile.notes]),
+                "verdict": verdict,
                 "stopped_by": profile.stopped_by,
-                "fps_per_stream": round(profile.fps_per_stream, 2),
-                "images_per_second": round(profile.images_per_second, 1),
+                "bottleneck": profile.stage,
+                "steady": not profile.unsteady,
+                "measured_at": f"{profile.measured_at:%F %T} UTC",
                 "plot": dg.MetadataValue.md(f"![The probes and pipeline runs](data:image/png;base64,{image})"),
                 "details": dg.MetadataValue.json(profile.model_dump(mode="json")),
                 "reused": profile is saved,
                 "profile": dg.MetadataValue.path(chain.root / PROFILE),
                 "plot_file": dg.MetadataValue.path(chain.root / PLOT),
             },
-            check_results=[
-                dg.AssetCheckResult(passed=profile.bs_opt > 0, severity=missed_rate, description=profile.verdict)
-            ],
+            check_results=[dg.AssetCheckResult(passed=profile.fits, severity=missed_rate, description=profile.verdict)],
         )
 
     @dg.asset(**heavy, deps=[bs_opt], check_specs=[FRAME_RATE, OUTPUTS])
@@ -169,7 +177,11 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
                     passed=check.passed,
                     severity=severity,
                     description=check.summary,
-                    metadata={"model": production.model, **check.model_dump(exclude={"passed", "summary"})},
+                    metadata={
+                        "model": production.model,
+                        "reused": production.reused,
+                        **_figures(check.model_dump(exclude={"passed", "summary"}), production.reused),
+                    },
                 )
                 for spec, check, severity in checks
             ],
@@ -188,6 +200,18 @@ def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> Itera
         root = local_root(settings.folder or resources.storage.root)
         with open_chain(settings, tools, resources.hub.client(), root) as chain:
             yield chain
+
+
+def _measurements(profile: "Profile") -> dict[str, float | None]:
+    figures = profile.model_dump(include={"bs_opt", "fps_per_stream", "images_per_second"})
+    if profile.bottleneck:
+        figures |= profile.bottleneck.model_dump(include={"latency_p50_ms", "latency_p99_ms", "memory_mib"})
+    return {name: value and round(value, 2) for name, value in figures.items()}
+
+
+def _figures(figures: dict[str, float | None], reused: bool) -> dict[str, Any]:
+    """The UI plots each number over time. So one that this run did not measure is given as text."""
+    return {name: f"{value:g}" if reused and value is not None else value for name, value in figures.items()}
 
 
 def _engine_metadata(chain: "Chain", engine: "Engine") -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`mtk engine sweep` and `mtk engine profile`."""
+"""`mtk engine profile`, `compare` and `sweep`."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.engine.backends.tools import open_tools
-from mtk_assets.errors import CheckFailed
+from mtk_assets.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
     from mtk_assets.engine.profile import Profile
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE_VIDEO = "/opt/nvidia/deepstream/deepstream/samples/streams/sample_720p.mp4"
 VARIABLES = {"input_name": "INPUT_NAME", "height": "H", "width": "W"}
-OF_ONE_MODEL = (*VARIABLES, "dynamic_engine", "template", "parser", "labels")
+OF_ONE_MODEL = (*VARIABLES, "constants", "dynamic_engine", "trtexec_args", "template", "parser", "labels")
 
 
 def register(commands: Any) -> None:
@@ -47,21 +47,50 @@ def register(commands: Any) -> None:
         help="find bs_opt for an ONNX model, then build and check its production engine",
         description="Find bs_opt, build the production engine and check it. Prints one line of JSON.",
     )
-    profile.add_argument("model", metavar="ONNX", help='a model with a dynamic batch, or "stand-in"')
+    profile.add_argument("model", metavar="ONNX", help='the model, or "stand-in"')
     profile.add_argument("video", metavar="VIDEO", help="the clip that every stream plays")
     profile.add_argument("--out", metavar="DIR", help="for the results (default: <model's name>-profile)")
-    profile.add_argument("--backend", choices=["auto", "nvidia", "cpu"], help="auto is nvidia if its tools are present")
     profile.add_argument("--engine", dest="dynamic_engine", metavar="FILE", help="your own dynamic TensorRT engine")
-    profile.add_argument("--precision", choices=["fp16", "fp32"], help="of TensorRT's engines (default: fp16)")
     profile.add_argument("--template", metavar="FILE", help="an nvinfer config, so that parsing is measured too")
     profile.add_argument("--parser", metavar="FILE", help="the template's parser library")
     profile.add_argument("--labels", metavar="FILE", help="the template's label file")
     profile.set_defaults(run=_profile)
 
-    for command in (sweep, profile):
+    compare = engine.add_parser(
+        "compare",
+        help="find bs_opt for several models or sizes, and print one table",
+        description="Find bs_opt for each model at each size, and print a table. Builds no production engine.",
+    )
+    compare.add_argument("models", metavar="ONNX", nargs="+", help='the models, or "stand-in"')
+    compare.add_argument("video", metavar="VIDEO", help="the clip that every stream plays")
+    compare.add_argument(
+        "--size",
+        metavar="WxH",
+        action="append",
+        help="such as 640 or 640x384, for models that leave it open; repeatable",
+    )
+    compare.add_argument("--out", metavar="DIR", default="comparison", help="for the results (default: comparison)")
+    compare.set_defaults(run=_compare)
+
+    for command in (profile, compare):
+        command.add_argument(
+            "--backend", choices=["auto", "nvidia", "cpu"], help="auto is nvidia if its tools are present"
+        )
+        command.add_argument("--precision", choices=["fp16", "fp32"], help="of TensorRT's engines (default: fp16)")
+    for command in (sweep, profile, compare):
         command.add_argument("--target-fps", metavar="FPS", help="the rate that each stream must hold (default: 30)")
+        command.add_argument(
+            "--headroom", metavar="SHARE", help="with 0.2 or 20%%, each must run 20%% faster than that"
+        )
+        command.add_argument("--streams", metavar="N", help="ask whether N streams fit, and exit 1 if they do not")
         command.add_argument("--max-streams", metavar="N", help="try no more than this (default: 1024)")
-        command.add_argument("--input-name", metavar="NAME", help="the model's input (or the variable INPUT_NAME)")
+        command.add_argument("--input-name", metavar="NAME", help="the image input (or the variable INPUT_NAME)")
+        command.add_argument(
+            "--constant", dest="constants", metavar="NAME=1,2", action="append", help="for another input; repeatable"
+        )
+        command.add_argument("--trtexec-args", metavar="ARGS", help='as in --trtexec-args="--int8 --calib=FILE"')
+        command.add_argument("--muxer-size", metavar="WxH", help="what nvstreammux scales to (default: 1280x720)")
+    for command in (sweep, profile):
         command.add_argument("--height", metavar="H", help="if the model leaves it dynamic (or the variable H)")
         command.add_argument("--width", metavar="W", help="if the model leaves it dynamic (or the variable W)")
 
@@ -81,7 +110,7 @@ def _sweep(args: argparse.Namespace) -> None:
         profile = sweep(settings, tools, folders)
     _announce(profile)
     print(closing_lines(profile))
-    if not profile.bs_opt:
+    if not profile.fits:
         raise CheckFailed(profile.verdict)
 
 
@@ -95,8 +124,10 @@ def _profile(args: argparse.Namespace) -> None:
         profile = chain.measure_profile()
         _announce(profile)
         result = profile.model_dump(include={"backend", "bs_opt", "fps_per_stream", "stopped_by"})
+        result |= {"fits": profile.fits, "steady": not profile.unsteady, "bottleneck": profile.stage}
+        result |= {"kept_profile": str(root / chain.kept_name(profile))}
         result |= {"model": chain.backend.model.label, "profile": str(root / PROFILE), "plot": str(root / PLOT)}
-        if not profile.bs_opt:
+        if not profile.fits:
             print(json.dumps(result | {"engine": None, "passed": False}))
             raise CheckFailed(profile.verdict)
         production = chain.production(profile)
@@ -109,14 +140,33 @@ def _profile(args: argparse.Namespace) -> None:
         raise CheckFailed(f"{production.engine.path}: failed a check. {' '.join(failures)}")
 
 
+def _compare(args: argparse.Namespace) -> None:
+    from mtk_assets.engine.compare import compare, table
+    from mtk_assets.engine.layout import local_root
+    from mtk_assets.engine.settings import parse_size
+
+    try:
+        sizes = [parse_size(text) for text in args.size or ()]
+    except ValueError as error:
+        raise InputError("--size", f"{error}.") from None
+    candidates = [_settings(args, model=model) for model in args.models]
+    profiles = compare(candidates, sizes, open_tools(candidates[0]), local_root(args.out))
+    for note in (note for profile in profiles for note in profile.notes):
+        log.warning("%s", note)
+    print(table(profiles))
+    if not any(profile.fits for profile in profiles):
+        raise CheckFailed(f"None of them holds the frame rate with a stream count of {candidates[0].streams or 1}.")
+
+
 def _announce(profile: "Profile") -> None:
     for note in profile.notes:
         log.warning("%s", note)
-    if profile.bs_opt:
-        log.log(logging.WARNING if profile.is_lower_bound else logging.INFO, "%s", profile.verdict)
+    if profile.fits:
+        doubtful = profile.unsteady or (profile.is_lower_bound and not profile.streams)
+        log.log(logging.WARNING if doubtful else logging.INFO, "%s", profile.verdict)
 
 
-def _settings(args: argparse.Namespace) -> "EngineSettings":
+def _settings(args: argparse.Namespace, **more: str) -> "EngineSettings":
     from mtk_assets.config import load_config
     from mtk_assets.engine.settings import EngineSettings
 
@@ -124,7 +174,7 @@ def _settings(args: argparse.Namespace) -> "EngineSettings":
     given |= {
         key: value for key, value in vars(args).items() if key in EngineSettings.model_fields and value is not None
     }
-    settings = load_config(engine=given).engine
+    settings = load_config(engine=given | more).engine
     if load_config().engine.model in (None, settings.model):
         return settings
     # What mtk.toml says of its own model does not hold for another.

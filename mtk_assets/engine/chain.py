@@ -3,22 +3,23 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.store import Store
 from mtk_assets.engine.backends.base import RunFolders
 from mtk_assets.engine.backends.tools import Tools
-from mtk_assets.engine.choose import check_model, device_lock_for, find_model, open_backend
+from mtk_assets.engine.choose import device_lock_for, find_model, open_backend, try_model
 from mtk_assets.engine.engines import Engine, Engines, supplied_engine
-from mtk_assets.engine.layout import DYNAMIC, PLOT, PRODUCTION, PROFILE, REPORT, SEARCH
+from mtk_assets.engine.layout import DYNAMIC, KEPT, PLOT, PRODUCTION, PROFILE, REPORT, SEARCH
 from mtk_assets.engine.model import Model
 from mtk_assets.engine.output_check import OutputCheck, check_outputs
-from mtk_assets.engine.profile import Profile, dependencies, describe, measure
+from mtk_assets.engine.profile import Profile, dependencies, describe, explain, measure
 from mtk_assets.engine.settings import BackendName, EngineSettings
 from mtk_assets.engine.unused import in_use
 from mtk_assets.errors import CheckFailed, MtkError
@@ -45,6 +46,7 @@ class Production(BaseModel):
     frame_rate: RateCheck
     outputs: OutputCheck
     depends_on: str
+    reused: bool = Field(default=False, exclude=True)  # its checks are from an earlier run
 
     @property
     def passed(self) -> bool:
@@ -67,16 +69,18 @@ class Chain:
         self.settings, self.tools, self.root, self.store = settings, tools, root, Store(root)
         self.backend = open_backend(model, settings, tools)
         self.dynamic = Engines(self.backend, root / DYNAMIC, caches=root / DYNAMIC)
+        self.check_model = cache(partial(try_model, self.backend, tools))
 
     def dynamic_engine(self) -> Engine:
         """The user's, or the widest built so far, or a first one."""
         if self.settings.dynamic_engine:
             return supplied_engine(self.settings.dynamic_engine, self.backend)
-        most = self.settings.max_streams
+        fixed = self.backend.model.fixed_batch
+        most = fixed or self.settings.most_streams
         if built := [width for width in self.dynamic.widths() if width <= most]:
             return self.dynamic.dynamic(max(built))
-        check_model(self.backend.model, self.tools, self.backend.name)
-        return self.dynamic.dynamic(min(FIRST_MAX_BATCH, most))
+        self.check_model()
+        return self.dynamic.dynamic(fixed or min(FIRST_MAX_BATCH, most))
 
     def saved_profile(self) -> Profile | None:
         """The last profile, unless something that it depends on has changed."""
@@ -93,22 +97,31 @@ class Chain:
         folders = self._folders(SEARCH, "sweep")
         notes = self.backend.start(folders)
         engine = self.dynamic_engine()
-        if engine.supplied:  # the production engine will still come from the model
-            check_model(self.backend.model, self.tools, self.backend.name)
+        if engine.supplied:  # its outputs will be compared with the model's
+            self.check_model()
         profile = measure(self.backend, engine, self.settings, folders)
-        ceiling = self.settings.max_streams
+        ceiling = self.settings.most_streams
         while profile.stopped_by == "engine_maximum" and not profile.engine.supplied and profile.bs_opt < ceiling:
-            hoped = int(profile.images_per_second / profile.target_fps)
+            hoped = int(profile.images_per_second / profile.needed_fps)
             width = min(ceiling, profile.bs_opt << max(hoped // profile.bs_opt, 1).bit_length())
             try:
                 profile = self._measure_wider(profile, width, hoped, folders)
             except MtkError as error:
                 notes.append(f"An engine for batches up to {width} was of no use. {error}")
                 ceiling = width // 2
-        profile.notes = notes
-        self.store.write(PLOT, plot(profile))
-        self._write(PROFILE, profile)
+        profile = explain(profile, self.backend, folders, notes)
+        image, kept = plot(profile), self.kept_name(profile)
+        for record, png in ((kept, kept.removesuffix(".json") + ".png"), (PROFILE, PLOT)):
+            self.store.write(png, image)
+            self._write(record, profile)
         return profile
+
+    def kept_name(self, profile: Profile) -> str:
+        """Of the profile's second copy, which only a measurement of the same things replaces."""
+        model, engine = profile.model, profile.engine
+        key = digest_of(profile.depends_on | {"engine": engine.digest if engine.supplied else self.dynamic.prefix})
+        name = "stand-in" if model.stand_in else model.path.stem[:40]
+        return f"{KEPT}/{name}-{model.width}x{model.height}-{key[:8]}.json"
 
     def _measure_wider(self, narrow: Profile, width: int, hoped: int, folders: RunFolders) -> Profile:
         """A wider engine is tuned for another batch and needs more memory, so it may do worse, or not run at all."""
@@ -125,24 +138,27 @@ class Chain:
         return profile
 
     def production(self, profile: Profile, reuse: bool = False) -> Production:
-        """Build the engine for bs_opt and check it. `reuse` accepts checks that this very engine has passed."""
+        """Build the engine for bs_opt and check it. `reuse` accepts checks passed since this profile was measured."""
         backend, settings = self.backend, self.settings
-        if not (profile.bs_opt or backend.model.stand_in):  # the demo goes on, however busy the machine is
+        if not (profile.fits or backend.model.stand_in):  # the demo goes on, however busy the machine is
             raise CheckFailed(f"There is no production engine to build. {profile.verdict}")
-        engine = Engines(backend, self.root / PRODUCTION, self.dynamic.caches).static(max(profile.bs_opt, 1))
+        engines, streams = Engines(backend, self.root / PRODUCTION, self.dynamic.caches), max(profile.bs_opt, 1)
+        # mtk cannot know how a user's engine was built, and a fixed batch leaves nothing to build.
+        as_measured = profile.engine.supplied or backend.model.fixed_batch
+        engine = engines.copy_of(self.dynamic_engine()) if as_measured else engines.static(streams)
         allowance = backend.fps_allowance if settings.fps_allowance is None else settings.fps_allowance
         tolerance = backend.output_tolerance if settings.output_tolerance is None else settings.output_tolerance
-        depends_on = digest_of([profile.depends_on, str(engine.path), engine.digest, allowance, tolerance])
+        depends_on = digest_of([profile.model_dump(mode="json"), str(engine.path), engine.digest, allowance, tolerance])
         saved = self._read(REPORT, Production)
         if reuse and saved and saved.passed and saved.depends_on == depends_on:
-            production = saved
+            production = saved.model_copy(update={"reused": True})
         else:
             production = Production(
                 backend=backend.name,
                 model=backend.model.label,
                 engine=engine,
-                frame_rate=self._check_rate(engine, allowance),
-                outputs=check_outputs(backend, engine.path, engine.max_batch, self.tools.onnx_runtime, tolerance),
+                frame_rate=self._check_rate(engine, streams, allowance),
+                outputs=check_outputs(backend, engine.path, streams, self.tools.onnx_runtime, tolerance),
                 depends_on=depends_on,
             )
             self._write(REPORT, production)
@@ -150,12 +166,12 @@ class Chain:
             self.store.point(f"{PRODUCTION}/current{backend.suffix}", f"{PRODUCTION}/{engine.path.name}")
         return production
 
-    def _check_rate(self, engine: Engine, allowance: float) -> RateCheck:
+    def _check_rate(self, engine: Engine, streams: int, allowance: float) -> RateCheck:
         folders = self._folders(PRODUCTION, "production")
         self.backend.start(folders)
-        run = self.backend.run(engine.path, engine.max_batch, folders)
-        needed = self.settings.target_fps * (1 - allowance)
-        summary = f"{describe(run, needed)} The bar is the target less {100 * allowance:g}% for noise."
+        run = self.backend.run(engine.path, streams, folders)
+        needed = self.settings.needed_fps * (1 - allowance)
+        summary = f"{describe(run, needed)} The bar is the needed rate less {100 * allowance:g}% for noise."
         return RateCheck(passed=run.fps >= needed, summary=summary, fps=run.fps, needed_fps=needed)
 
     def _folders(self, asset: str, stage: str) -> RunFolders:

@@ -14,14 +14,15 @@ from mtk_assets.engine.backends.nvidia import NvidiaBackend
 from mtk_assets.engine.backends.tools import Tools
 from mtk_assets.engine.backends.trtexec import Trtexec
 from mtk_assets.engine.clip import open_clip
-from mtk_assets.engine.model import Model, UnknownOperator, read_model, require_any_batch
+from mtk_assets.engine.model import Model, read_model
+from mtk_assets.engine.reference import Reference, UnknownOperator
 from mtk_assets.engine.settings import BackendName, EngineSettings
 from mtk_assets.engine.stand_in import SHUFFLENET
 from mtk_assets.errors import InputError
 
 log = logging.getLogger(__name__)
 
-NVIDIA_ONLY = ("dynamic_engine", "template", "parser", "labels")
+NVIDIA_ONLY = ("dynamic_engine", "template", "parser", "labels", "trtexec_args", "muxer_size")
 
 
 def backend_name(settings: EngineSettings, tools: Tools) -> BackendName:
@@ -49,20 +50,29 @@ def device_lock_for(settings: EngineSettings, tools: Tools) -> AbstractContextMa
     return device_lock("cpu" if on_cpu else "cuda:0")
 
 
-def find_model(settings: EngineSettings, hub: HubClient) -> Model:
+def find_model(settings: EngineSettings, hub: HubClient, size: tuple[int, int] | None = None) -> Model:
     assert settings.model
     if settings.model == STAND_IN:
-        return read_model(find_checkpoint(STAND_IN, None, SHUFFLENET, hub).files[0], settings)
-    return read_model(Path(settings.model), settings)
+        return read_model(find_checkpoint(STAND_IN, None, SHUFFLENET, hub).files[0], settings, size)
+    return read_model(Path(settings.model), settings, size)
 
 
-def check_model(model: Model, tools: Tools, backend: BackendName) -> None:
+def try_model(backend: Backend, tools: Tools) -> None:
+    """Run the ONNX file on a few frames, and refuse what this back end's pipeline could not run."""
     try:
-        require_any_batch(model, tools.onnx_runtime)
+        irregular = Reference(backend.model, tools.onnx_runtime).irregular_outputs(backend.clip)
     except UnknownOperator as error:
-        if backend == "cpu":
+        if backend.name == "cpu":
             raise
         log.warning("%s TensorRT may, but there will be no outputs to compare its own with.", error)
+        return
+    if irregular and backend.name == "nvidia":
+        raise InputError(
+            backend.model.path,
+            f"its output {irregular[0]} is not one row of a fixed size for each image, which nvinfer needs for its "
+            "buffers. If it has a row for each detection, export the model without NMS, or with the detections "
+            "padded to batch x limit x values. The cpu back end takes it as it is.",
+        )
 
 
 def open_backend(model: Model, settings: EngineSettings, tools: Tools) -> Backend:
@@ -70,5 +80,6 @@ def open_backend(model: Model, settings: EngineSettings, tools: Tools) -> Backen
     clip = open_clip(settings.video)
     if backend_name(settings, tools) == "cpu":
         return CpuBackend(model, clip, tools.onnx_runtime, settings.hang_seconds)
-    trtexec, host = Trtexec(tools.tensorrt, settings.hang_seconds), processor(tools.onnx_runtime.cores())
+    trtexec = Trtexec(tools.tensorrt, settings.hang_seconds, settings.trtexec_args or ())
+    host = processor(tools.onnx_runtime.cores())
     return NvidiaBackend(model, clip, settings, trtexec, tools.deepstream, host)

@@ -47,29 +47,38 @@ class Clip:
         if (found := sum(1 for _ in islice(self._decode(threads=1), count))) < count:
             raise InputError(self.path, f"has too few frames that can be decoded: {found}, and timing needs {count}.")
 
-    def images(self, height: int, width: int) -> Iterator[np.ndarray]:
-        """Each frame as uint8 (height, width, 3), decoded and scaled on the calling thread alone."""
-        scaler = VideoReformatter()
-        for frame in self._decode(threads=1):
-            yield scaler.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+    @cached_property
+    def keyframes(self) -> list[int]:
+        """The packets that decoding can start from, counted from 0."""
+        with open_container(self.path) as container:
+            packets = container.demux(container.streams.best("video"))
+            return [index for index, packet in enumerate(packets) if packet.is_keyframe or not index]
 
-    def different_images(self, count: int, height: int, width: int) -> np.ndarray:
+    def images(self, height: int, width: int, channels: int = 3, start: int = 0) -> Iterator[np.ndarray]:
+        """Each frame from `start` on, as uint8 (height, width, channels), made on the calling thread alone."""
+        scaler, pixels = VideoReformatter(), "rgb24" if channels == 3 else "gray"
+        keyframe = max(index for index in self.keyframes if index <= start) if start else 0
+        for frame in islice(self._decode(threads=1, first_packet=keyframe), start - keyframe, None):
+            yield np.atleast_3d(scaler.reformat(frame, width, height, pixels, threads=1).to_ndarray())
+
+    def different_images(self, count: int, height: int, width: int, channels: int = 3) -> np.ndarray:
         """Frames from across the clip, each shifted and tinted in its own way, so that even a still clip varies."""
         step = max(1, min(self.frames, 600) // count)
-        frames = list(islice(self.images(height, width), 0, step * count, step))
+        frames = list(islice(self.images(height, width, channels), 0, step * count, step))
         random = np.random.default_rng(0)
-        images = np.empty((count, height, width, 3), np.uint8)
+        images = np.empty((count, height, width, channels), np.uint8)
         for row in range(count):
             shifted = np.roll(frames[row % len(frames)], random.integers((height, width)), axis=(0, 1))
-            images[row] = shifted * random.uniform(0.4, 0.8, 3) + random.uniform(0, 50, 3)
+            images[row] = shifted * random.uniform(0.4, 0.8, channels) + random.uniform(0, 50, channels)
         return images
 
-    def _decode(self, threads: int) -> Iterator[av.VideoFrame]:
+    def _decode(self, threads: int, first_packet: int = 0) -> Iterator[av.VideoFrame]:
+        """Packets are counted, since not every clip has timestamps to seek by."""
         with open_container(self.path) as container:
             stream = container.streams.best("video")
             assert isinstance(stream, av.VideoStream)
             stream.thread_count = threads
-            for packet in container.demux(stream):
+            for packet in islice(container.demux(stream), first_packet, None):
                 with contextlib.suppress(av.InvalidDataError):  # a player skips a damaged frame too
                     yield from packet.decode()
 

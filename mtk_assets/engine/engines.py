@@ -2,8 +2,10 @@
 
 import json
 import logging
+import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mtk_assets.core.digests import digest_of, file_digest
@@ -38,35 +40,50 @@ class Engines:
 
     def widths(self) -> list[int]:
         """The largest batch of each dynamic engine built so far."""
-        ends = [path.stem.rpartition("-")[2] for path in self.folder.glob(f"{self.prefix}-b1-*{self.backend.suffix}")]
+        ends = [path.stem.rpartition("-")[2] for path in self.folder.glob(f"{self.prefix}-b*-*{self.backend.suffix}")]
         return [int(end) for end in ends if end.isdecimal()]
 
     def dynamic(self, largest: int) -> Engine:
-        path = self.folder / f"{self.prefix}-b1-{largest}{self.backend.suffix}"
-        return self._built(path, 1, largest) or supplied_engine(path, self.backend)
+        smallest = self.backend.model.batch_for(1)
+        path = self.folder / f"{self.prefix}-b{smallest}-{largest}{self.backend.suffix}"
+        return self._built(path, smallest, largest) or supplied_engine(path, self.backend)
 
     def static(self, batch: int) -> Engine:
         path = self.folder / f"{self.prefix}-b{batch}{self.backend.suffix}"
         return self._built(path, batch, batch) or Engine(path, file_digest(path), batch, UNKNOWN, supplied=True)
 
+    def copy_of(self, engine: Engine) -> Engine:
+        """Its original may be replaced or removed while this one is deployed."""
+        path = self.folder / f"copy-{engine.digest[:12]}-b{engine.max_batch}{self.backend.suffix}"
+        if not self._provide(path, lambda draft: shutil.copyfile(engine.path, draft)):
+            return Engine(path, file_digest(path), engine.max_batch, UNKNOWN, supplied=True)
+        return replace(engine, path=path, digest=file_digest(path))
+
     def _built(self, path: Path, smallest: int, largest: int) -> Engine | None:
-        """None if the file there is not the one that mtk built."""
-        if not path.exists():
-            self._build(path, smallest, largest)
-        if not is_own(path):
-            log.warning("%s is not the file that mtk built. It is used as it is; remove it to build afresh.", path)
+        def build(draft: Path) -> None:
+            log.info("Building %s for batches of %d to %d.", path, smallest, largest)
+            self.backend.build(draft, smallest, largest, self.caches, build_log_of(path))
+
+        if not self._provide(path, build):
             return None
-        note_of(path).touch()
         return Engine(path, file_digest(path), largest, self.backend.precision, supplied=False)
 
-    def _build(self, path: Path, smallest: int, largest: int) -> None:
-        log.info("Building %s for batches of %d to %d.", path, smallest, largest)
+    def _provide(self, path: Path, write: Callable[[Path], object]) -> bool:
+        """Write the file unless it exists. False if the one there is not mtk's."""
+        if not path.exists():
+            self._create(path, write)
+        if not is_own(path):
+            log.warning("%s is not the file that mtk built. It is used as it is; remove it to build afresh.", path)
+            return False
+        note_of(path).touch()
+        return True
+
+    def _create(self, path: Path, write: Callable[[Path], object]) -> None:
         for folder in (self.folder, self.caches):
             folder.mkdir(parents=True, exist_ok=True)
         # trtexec creates its output first, so a file proves nothing until the build has ended well.
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=DRAFT) as scratch:
-            draft = Path(scratch, path.name)
-            self.backend.build(draft, smallest, largest, self.caches, build_log_of(path))
+            write(draft := Path(scratch, path.name))
             self.backend.model.require_unchanged()  # or one model's engine would be kept under another's digest
             note = {"format_version": 1, "digest": file_digest(draft), "recipe": self.recipe}
             Store(self.folder).write(note_of(path).name, json.dumps(note, indent=2).encode())

@@ -13,6 +13,7 @@ from mtk_assets.errors import InputError, brief
 
 DYNAMIC, SEARCH, PRODUCTION = "dynamic_engine", "bs_opt", "production_engine"
 PROFILE, PLOT, REPORT = f"{SEARCH}/profile.json", f"{SEARCH}/profile.png", f"{PRODUCTION}/report.json"
+KEPT, COMPARISON = f"{SEARCH}/profiles", f"{SEARCH}/comparison.md"
 DRAFT = ".draft-"  # begins the name of a folder in which an engine is being built
 
 

@@ -13,14 +13,14 @@ def plot(profile: Profile) -> bytes:
     """A PNG with two panels, since a rate that falls with the batch is often taken for a slowdown."""
     figure = Figure(figsize=(10, 4.4), dpi=90, layout="constrained")
     each, total = figure.subplots(1, 2)
-    target, fit = profile.target_fps, profile.fit
+    target, fit = profile.needed_fps, profile.fit
     sizes = np.geomspace(1, 1.3 * max(8, *(run.streams for run in profile.runs)), 50)
     probes = [(probe.batch, probe.qps) for probe in profile.probes]
     held = [(run.streams, run.fps) for run in profile.runs if run.fps >= target]
     missed = [(run.streams, run.fps) for run in profile.runs if 0 < run.fps < target]
     crashed = [(run.streams, target) for run in profile.runs if run.fault]
     series = [
-        (f"target, {target:g} fps", [(n, target) for n in sizes], "-", "black"),
+        (f"needed, {target:g} fps", [(n, target) for n in sizes], "-", "black"),
         (f"fit, {fit.a:.4g} * n^{-fit.alpha:.2f}", [(n, fit.a * n**-fit.alpha) for n in sizes], ":", "gray"),
         ("engine alone", probes, "s", "gray"),
         ("pipeline held", held, "o", "tab:blue"),

@@ -2,15 +2,27 @@
 
 import logging
 from dataclasses import asdict
+from datetime import UTC, datetime
+from statistics import median
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.engine.backends.base import Backend, RunFolders
+from mtk_assets.engine.bottleneck import Bottleneck, Stage, find_bottleneck
 from mtk_assets.engine.engines import Engine
 from mtk_assets.engine.model import Model
-from mtk_assets.engine.search import Fit, Measurement, Stop, first_guess, fit_power_law, probe_sizes, search
+from mtk_assets.engine.search import (
+    Fit,
+    Measurement,
+    Stop,
+    contradiction,
+    first_guess,
+    fit_power_law,
+    probe_sizes,
+    search,
+)
 from mtk_assets.engine.settings import BackendName, EngineSettings
 
 log = logging.getLogger(__name__)
@@ -26,6 +38,7 @@ class PipelineRun(BaseModel):
     streams: int
     fps: float
     fault: str | None
+    note: str | None = None
     engine_max_batch: int  # which dynamic engine it ran on
 
 
@@ -34,10 +47,15 @@ class Profile(BaseModel):
     backend: BackendName
     bs_opt: int
     target_fps: float
+    headroom: float = 0
+    streams: int | None = None  # that were asked to fit
     fps_per_stream: float
     images_per_second: float
     margin: float | None  # how far above the target the rate is, as a share of it
     stopped_by: Stop
+    unsteady: str | None = None  # how the runs contradict each other
+    bottleneck: Bottleneck | None = None
+    measured_at: datetime | None = None
     notes: list[str] = []
     probes: list[Probe]
     fit: Fit
@@ -54,36 +72,67 @@ class Profile(BaseModel):
         return self.stopped_by in ("engine_maximum", "max_streams")
 
     @property
+    def fits(self) -> bool:
+        """Whether the streams that were asked for hold the rate, or else at least one."""
+        return self.bs_opt >= (self.streams or 1)
+
+    @property
+    def stage(self) -> Stage | None:
+        return self.bottleneck.stage if self.bottleneck else None
+
+    @property
+    def needed_fps(self) -> float:
+        return self.target_fps * (1 + self.headroom)
+
+    @property
     def verdict(self) -> str:
-        """One sentence on the answer, and on what stopped the search."""
-        last = {run.streams: run for run in self.runs}
-        above = self.bs_opt + 1
+        """The answer and what stopped the search, any doubt about it, and what would raise it."""
+        sentences = [self._answer()]
+        if self.unsteady:
+            sentences.append(f"The answer is unsteady: {self.unsteady}. Measure again on an idle machine.")
+        if self.bottleneck:
+            sentences += filter(None, [self.bottleneck.summary, self.bottleneck.costs])
+        return " ".join(sentences)
+
+    def _answer(self) -> str:
+        last, above = {run.streams: run for run in self.runs}, self.bs_opt + 1
+        where = f"on the {self.backend} back end{', with a stand-in model' * self.model.stand_in}"
+        needed = f"{self.needed_fps:g} fps" + f" (the target with {100 * self.headroom:g}% headroom)" * (
+            self.headroom > 0
+        )
         if self.stopped_by == "nothing_holds":
-            reason = f"one stream ran at {last[1].fps:.1f} fps, below the target of {self.target_fps:g}"
+            reason = f"one stream ran at {last[1].fps:.1f} fps, and needs {needed}"
         else:
-            reason = f"each stream ran at {self.fps_per_stream:.1f} fps, {self.margin:.1%} above the target, and "
+            reason = f"each stream ran at {self.fps_per_stream:.1f} fps, {self.margin:.1%} above the target"
+            if self.streams and self.fits:
+                return f"{_streams(self.streams)} can be served {where}: {reason}."
             if self.stopped_by == "frame_rate":
-                reason += f"{above} streams did not hold {self.target_fps:g} fps"
+                reason += f", and {above} streams did not hold {needed}"
             elif self.stopped_by == "crash":
-                reason += f"{above} streams crashed ({last[above].fault})"
+                reason += f", and {above} streams crashed ({last[above].fault})"
             else:
                 limit = "max_streams" if self.stopped_by == "max_streams" else "the engine's largest batch"
-                reason += f"{limit} capped the search, so this is a lower bound"
-        stand_in = ", with a stand-in model" if self.model.stand_in else ""
-        return f"bs_opt is {self.bs_opt} on the {self.backend} back end{stand_in}: {reason}."
+                reason += f", and {limit} capped the search, so this is a lower bound"
+        answer = f"bs_opt is {self.bs_opt} {where}: {reason}."
+        outcome = "could not be tried" if self.is_lower_bound else "cannot be served"
+        return f"{_streams(self.streams)} {outcome}. {answer}" if self.streams else answer
+
+
+def _streams(count: int) -> str:
+    return f"{count} stream{'s' * (count != 1)}"
 
 
 def dependencies(backend: Backend, engine: Engine, settings: EngineSettings) -> dict[str, str]:
     """A digest of each thing whose change makes a profile stale."""
     model = backend.model
     parts = {
-        "model": [model.digest, model.height, model.width],
+        "model": [model.digest, model.height, model.width, [each.values for each in model.constants]],
         "engine": [engine.digest, engine.max_batch],
         "clip": backend.clip.digest,
         "tools": backend.tools,
         "hardware": backend.hardware,
         "pipeline": [backend.name, backend.pipeline],
-        "settings": [settings.target_fps, settings.max_streams],
+        "settings": [settings.target_fps, settings.headroom, settings.streams, settings.max_streams],
     }
     return {name: digest_of(part)[:16] for name, part in parts.items()}
 
@@ -92,11 +141,12 @@ def measure(
     backend: Backend, engine: Engine, settings: EngineSettings, folders: RunFolders, start: int | None = None
 ) -> Profile:
     """Probe one engine, and search its range of batches."""
-    target, top = settings.target_fps, min(engine.max_batch, settings.max_streams)
+    target, fixed = settings.needed_fps, backend.model.fixed_batch
+    top = settings.most_streams if fixed else min(engine.max_batch, settings.most_streams)
     clip = asdict(backend.clip) | {"path": str(backend.clip.path), "frames": backend.clip.frames}
     qps = {}
-    for batch in probe_sizes(top):
-        qps[batch] = backend.probe(engine.path, batch, folders)
+    for batch in [fixed] if fixed else probe_sizes(top):
+        qps[batch] = backend.probe(engine.path, batch, folders).qps
         log.info("The engine alone, at a batch of %d: %.1f qps, %.0f images/s.", batch, qps[batch], batch * qps[batch])
 
     def run(streams: int) -> Measurement:
@@ -104,15 +154,22 @@ def measure(
         log.info("%s", describe(result, target))
         return result
 
-    found = search(run, start or first_guess(qps, target), top, target)
+    start = start or first_guess(qps, target)
+    if settings.streams and settings.streams <= 2 * start:  # one run may settle the question
+        start = settings.streams
+    found = search(run, start, top, target, backend.noise)
     return Profile(
         backend=backend.name,
         bs_opt=found.streams,
-        target_fps=target,
+        target_fps=settings.target_fps,
+        headroom=settings.headroom,
+        streams=settings.streams,
         fps_per_stream=found.fps,
         images_per_second=found.fps * found.streams,
-        margin=found.fps / target - 1 if found.streams else None,
-        stopped_by="max_streams" if found.streams == settings.max_streams else found.stopped_by,
+        margin=found.fps / settings.target_fps - 1 if found.streams else None,
+        stopped_by="max_streams" if found.streams == settings.most_streams else found.stopped_by,
+        unsteady=contradiction(found.runs, found.streams, target),
+        measured_at=datetime.now(UTC),
         probes=[Probe(batch=batch, qps=rate, images_per_second=batch * rate) for batch, rate in qps.items()],
         fit=fit_power_law(qps, target),
         runs=[PipelineRun(**asdict(each), engine_max_batch=engine.max_batch) for each in found.runs],
@@ -125,9 +182,21 @@ def measure(
     )
 
 
+def explain(profile: Profile, backend: Backend, folders: RunFolders, notes: list[str]) -> Profile:
+    """Add the bottleneck at the answer, these notes, and the runs' own."""
+    streams = max(profile.bs_opt, 1)
+    runs = [run for run in profile.runs if run.streams == streams]
+    fps = profile.fps_per_stream or median(run.fps for run in runs)
+    notes = [*notes, *sorted({run.note for run in runs if run.note})]
+    for constant in backend.model.constants:
+        notes.append(f"The input {constant.name} was measured as {','.join(f'{n:g}' for n in constant.values)}.")
+    bottleneck = find_bottleneck(backend, profile.engine.path, streams, fps, folders)
+    return profile.model_copy(update={"bottleneck": bottleneck, "notes": notes})
+
+
 def describe(run: Measurement, target: float) -> str:
     if run.fault:
-        return f"The pipeline, at a batch of {run.streams}, failed: {run.fault}."
+        return f"The pipeline, with {_streams(run.streams)}, failed: {run.fault}."
     rates = f"{run.fps:.1f} fps a stream, {run.fps * run.streams:.0f} images/s"
     verb = "holds" if run.fps >= target else "misses"
-    return f"The pipeline, at a batch of {run.streams}: {rates}, which {verb} {target:g}."
+    return f"The pipeline, with {_streams(run.streams)}: {rates}, which {verb} {target:g}."

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, geometric_mean
+from itertools import combinations
+from statistics import geometric_mean, median
 from typing import Literal
 
 from mtk_assets.errors import MtkError
 
 PROBE_SIZES = (1, 4, 8)
-CLOSE = 0.02  # a rate this near the target is measured twice
+CLOSE = 0.02  # a rate this near the target is measured twice, unless the caller expects more noise
 NEAR = 0.10  # rates this near the target are averaged to aim the next run
+UNSTEADY = 0.10  # runs of one size that differ by more cannot both be typical
 MAX_CONFIRMED_RUNS = 16
 
 Stop = Literal["frame_rate", "crash", "engine_maximum", "max_streams", "nothing_holds"]
-Rates = Mapping[int, float]  # mean fps by stream count, and 0 for a count that ever crashed
+Rates = Mapping[int, float]  # median fps by stream count, and 0 for a count that ever crashed
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Measurement:
     streams: int
     fps: float = 0.0  # of each stream
     fault: str | None = None  # why a run that crashed or hung has no rate
+    note: str | None = None  # what a reader of the rate should know
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def _last_two(qps: Mapping[int, float]) -> tuple[int, int]:
     return sizes[0], sizes[-1]
 
 
-def search(measure: Callable[[int], Measurement], start: int, top: int, target: float) -> Found:
+def search(measure: Callable[[int], Measurement], start: int, top: int, target: float, close: float = CLOSE) -> Found:
     """The most streams, up to `top`, that hold `target` fps. Ends when N has passed, and N + 1 failed or is too big."""
     runs: list[Measurement] = []
     widths: list[int] = []
@@ -80,7 +83,7 @@ def search(measure: Callable[[int], Measurement], start: int, top: int, target: 
         runs.append(measure(size))
         if size == 1 and runs[-1].fault:
             raise MtkError(f"The pipeline fails with a single stream, so nothing can be measured: {runs[-1].fault}")
-        rates = mean_rates(runs)
+        rates = median_rates(runs)
         low = max((n for n, fps in rates.items() if fps >= target), default=0)
         high = min((n for n in rates if n > low), default=top + 1)
         widths.append(high - low)
@@ -88,9 +91,9 @@ def search(measure: Callable[[int], Measurement], start: int, top: int, target: 
         if high - low > 1:
             stalled = len(widths) > 3 and widths[-1] > max(4, widths[-4] / 2)
             size = _narrow(rates, low, high, target, stalled)
-        elif doubtful := _in_doubt(runs, (low, high), target):
+        elif doubtful := _in_doubt(runs, low, high, top, target, close):
             size = doubtful
-        elif not looked_past and (beyond := _past_a_jump(rates, low, top, target)):
+        elif not looked_past and (beyond := _past_a_jump(rates, low, top, target)) and beyond not in rates:
             size, looked_past = beyond, True
         elif low == 0:
             return Found(0, 0.0, "nothing_holds", runs)
@@ -99,12 +102,9 @@ def search(measure: Callable[[int], Measurement], start: int, top: int, target: 
             return Found(low, rates[low], stop, runs)
 
 
-def mean_rates(runs: Sequence[Measurement]) -> dict[int, float]:
+def median_rates(runs: Sequence[Measurement]) -> dict[int, float]:
     crashed = {run.streams for run in runs if run.fault}
-    return {
-        n: 0.0 if n in crashed else fmean(run.fps for run in runs if run.streams == n)
-        for n in sorted({run.streams for run in runs})
-    }
+    return {n: 0.0 if n in crashed else median(_rates_at(runs, n)) for n in sorted({run.streams for run in runs})}
 
 
 def _narrow(rates: Rates, low: int, high: int, target: float, stalled: bool) -> int:
@@ -129,19 +129,54 @@ def _narrow(rates: Rates, low: int, high: int, target: float, stalled: bool) -> 
     return max(low + 1, min(high - 1, math.floor(estimate)))
 
 
-def _in_doubt(runs: Sequence[Measurement], ends: tuple[int, int], target: float) -> int | None:
-    """An end of the bracket that rests on one run, which noise could have put on the wrong side."""
-    for size in ends if len(runs) < MAX_CONFIRMED_RUNS else ():
-        seen = [run.fps for run in runs if run.streams == size]
-        if len(seen) == 1 and abs(seen[0] / target - 1) <= CLOSE:
-            return size
+def _in_doubt(runs: Sequence[Measurement], low: int, high: int, top: int, target: float, close: float) -> int | None:
+    """A size to run again: its one run is close to the target or contradicts another, or its two runs disagree."""
+    rates = median_rates(runs)
+    doubtful = [n for n in (low, high) if abs(rates.get(n, 0) / target - 1) <= close]
+    if _falls_suddenly(rates, low) and not _past_a_jump(rates, low, top, target):
+        doubtful.append(high)
+    if missed := _missed_below(rates, low, target):
+        doubtful += [missed, low]
+    again = [n for n in doubtful if len(_rates_at(runs, n)) == 1]
+    again += [n for n in (low, high) if len(seen := _rates_at(runs, n)) == 2 and rates[n] and _disagree(seen)]
+    return again[0] if again and len(runs) < MAX_CONFIRMED_RUNS else None
+
+
+def _rates_at(runs: Sequence[Measurement], size: int) -> list[float]:
+    return [run.fps for run in runs if run.streams == size]
+
+
+def _disagree(rates: Sequence[float]) -> bool:
+    return max(rates) > min(rates) * (1 + UNSTEADY)
+
+
+def _missed_below(rates: Rates, low: int, target: float) -> int | None:
+    """The largest size that clearly missed the target, although `low`, which is larger, held it."""
+    return max((n for n, fps in rates.items() if n < low and fps < target * (1 - CLOSE)), default=None)
+
+
+def contradiction(runs: Sequence[Measurement], answer: int, target: float) -> str | None:
+    """How the runs disagree with each other, if they do."""
+    rates = median_rates(runs)
+    for size in rates:
+        if _disagree(seen := _rates_at(runs, size)):
+            return f"runs at a stream count of {size} gave from {min(seen):.1f} to {max(seen):.1f} fps"
+    if missed := _missed_below(rates, answer, target):
+        return f"{answer} streams held the rate, but {missed} ran at only {rates[missed]:.1f} fps"
+    for (few, slow), (many, fast) in combinations(rates.items(), 2):
+        if fast > slow * (1 + UNSTEADY):
+            return f"{many} streams ran at {fast:.1f} fps, but {few} at only {slow:.1f}"
     return None
+
+
+def _falls_suddenly(rates: Rates, size: int) -> bool:
+    """Whether one more stream costs over a fifth of the images/s, with no crash."""
+    return 0 < (size + 1) * rates.get(size + 1, 0) < 0.8 * size * rates.get(size, 0)
 
 
 def _past_a_jump(rates: Rates, low: int, top: int, target: float) -> int | None:
     """A size beyond a sudden fall in images/s, since a dynamic engine can be slow in only a band of sizes."""
-    high = low + 1
-    if low < 8 or not 0 < high * rates.get(high, 0) < 0.8 * low * rates[low]:
+    if low < 8 or not _falls_suddenly(rates, low):
         return None
     size = min(low + 8, math.floor(low * rates[low] / target), top)
-    return size if size > high and size not in rates else None
+    return size if size > low + 1 else None

@@ -10,7 +10,7 @@ from mtk_assets.engine.backends.tools import Tools
 from mtk_assets.engine.choose import open_backend
 from mtk_assets.engine.engines import supplied_engine
 from mtk_assets.engine.model import Model, read_model
-from mtk_assets.engine.profile import Profile, measure
+from mtk_assets.engine.profile import Profile, explain, measure
 from mtk_assets.engine.settings import EngineSettings
 
 
@@ -19,8 +19,7 @@ def sweep(settings: EngineSettings, tools: Tools, folders: RunFolders) -> Profil
     backend = open_backend(_model(settings), settings, tools)
     engine = supplied_engine(settings.dynamic_engine, backend)
     notes = backend.start(folders.prepare())
-    profile = measure(backend, engine, settings, folders)
-    profile.notes = notes
+    profile = explain(measure(backend, engine, settings, folders), backend, folders, notes)
     store = Store(folders.logs)
     store.write("profile.json", profile.model_dump_json(indent=2).encode())
     store.write("bs_opt.txt", "".join(f"{key}={value}\n" for key, value in _results(profile).items()).encode())
@@ -34,7 +33,7 @@ def closing_lines(profile: Profile) -> str:
             rule,
             "SWEEP COMPLETE",
             f"  BS_OPT         = {profile.bs_opt}",
-            f"  DS fps/stream  = {results['DS_FPS_PER_STREAM']} (threshold: {profile.target_fps:g})",
+            f"  DS fps/stream  = {results['DS_FPS_PER_STREAM']} (threshold: {profile.needed_fps:g})",
             f"  DS imgs/sec    = {results['DS_IPS']}",
             f"  trtexec alpha  = {results['TRT_ALPHA']} (curve steepness)",
             f"  BS_pred was    = {results['BS_PRED']}",

@@ -1,5 +1,6 @@
 import base64
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -76,7 +77,7 @@ def test_a_second_run_measures_and_builds_nothing_even_after_widening(materializ
     assert versions(second) == versions(first)
     assert list(checks(second).values()) == [True] * 3
     shown = metadata(second, "bs_opt")
-    assert (shown["bs_opt"], shown["backend"], shown["reused"]) == (41, "nvidia", True)
+    assert (shown["bs_opt"], shown["backend"], shown["reused"]) == ("41", "nvidia", True)
     assert base64.b64decode(shown["plot"].partition("base64,")[2][:-1]) == Path(shown["plot_file"]).read_bytes()
     assert len(shown["plot"]) < 200_000
 
@@ -113,6 +114,42 @@ def test_it_measures_again_when_asked(materialize, nvidia):
     materialize("bs_opt", max_streams=1, run_config={"ops": {"bs_opt": {"config": {"again": True}}}})
 
     assert nvidia.pipelines() == [1, 1]
+
+
+def numbers(entries):
+    """The names of what the UI would plot."""
+    return {name for name, entry in entries.items() if isinstance(entry, dg.IntMetadataValue | dg.FloatMetadataValue)}
+
+
+def test_only_what_a_run_measured_is_plotted(materialize, nvidia):
+    def plotted(result):
+        (event,) = result.asset_materializations_for_node("bs_opt")
+        return numbers(event.metadata).union(*(numbers(c.metadata) for c in result.get_asset_check_evaluations()))
+
+    first, second = (materialize("bs_opt", "production_engine", max_streams=1) for _ in range(2))
+
+    assert plotted(first) >= {"bs_opt", "fps_per_stream", "latency_p99_ms", "memory_mib", "fps", "error"}
+    assert plotted(second) == set()
+    assert metadata(second, "bs_opt")["measured_at"] == metadata(first, "bs_opt")["measured_at"]
+
+
+@pytest.mark.slow
+def test_the_confirming_job_measures_again_when_it_is_launched_by_hand(model, clip, nvidia):
+    config = load_config({"engine": {"model": model, "video": clip, "max_streams": 1}})
+    job = build_definitions(lambda: config).resolve_job_def("confirm_bs_opt_job")
+
+    results = [job.execute_in_process() for _ in range(2)]
+
+    assert [metadata(result, "bs_opt")["reused"] for result in results] == [False, False]
+    assert nvidia.pipelines() == [1, 1] * 2  # the search's, and the production engine's
+
+
+@pytest.mark.slow
+def test_the_answer_and_its_reason_are_logged_and_streams_that_do_not_fit_fail_the_check(materialize, nvidia, capfd):
+    result = materialize("bs_opt", streams=24, run_config={"loggers": {"console": {"config": {"log_level": "INFO"}}}})
+
+    assert checks(result) == {("bs_opt", "holds_frame_rate"): "ERROR"}
+    assert re.search("24 streams cannot be served. bs_opt is 21 .* The model is the bottleneck", capfd.readouterr().err)
 
 
 @pytest.mark.slow
@@ -181,6 +218,7 @@ def test_the_dagster_command_measures_the_demo_from_nothing(tmp_path):
         shown = instance.get_latest_materialization_event(dg.AssetKey("bs_opt")).asset_materialization.metadata
     profile = shown["details"].value
     assert (profile["backend"], profile["model"]["stand_in"], profile["clip"]["frames"]) == ("cpu", True, 132)
+    assert "decoding alone gives" in shown["verdict"].value
     # The number depends on the machine. The evidence for it does not.
     above = [run["fps"] for run in profile["runs"] if run["streams"] == profile["bs_opt"] + 1]
     assert min(above) < 30

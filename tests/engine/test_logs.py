@@ -40,6 +40,18 @@ def test_a_failure_gives_its_first_cause_whatever_the_exit_code(name, cause, cod
     assert cause in trtexec.fault(Finished(code, "", log(name)))
 
 
+def test_latency_is_the_whole_batchs_and_not_that_of_a_copy():
+    assert trtexec.parse_latency(log("trtexec-8.6-pass")) == [9.4397, 9.48938]
+    assert trtexec.parse_latency(log("trtexec-10.10-pass").replace("] Latency", "] Other")) == []
+
+
+@pytest.mark.parametrize(("now", "memory"), [(106, 106), (0, None)])
+def test_memory_is_all_that_tensorrt_holds(now, memory):
+    line = f"TensorRT-managed allocation in IExecutionContext creation: CPU +0, GPU +8, now: CPU 0, GPU {now} (MiB)"
+
+    assert trtexec.parse_memory(line) == memory
+
+
 def test_both_wordings_of_an_engines_limit():
     old, new = log("tensorrt-outside-profile").replace("..[1,", "..[12,").split("\n)\n")
 
@@ -64,6 +76,28 @@ def test_a_pipelines_rate_is_its_frames_over_its_own_clock():
     run = judge(Finished(0, log("gst-1.22-pass"), log("nvinfer-6.1-loaded")), streams=3, frames=5)
 
     assert (run.fault, run.fps) == (None, pytest.approx(5 / 0.000265937))
+
+
+@pytest.mark.parametrize(
+    ("line", "counts"),
+    [
+        ("ERROR: [TRT]: INVALID_ARGUMENT: Cannot find binding of given name: output_bbox/BiasAdd", True),
+        ("ERROR: [TRT]: 3: [engine.cpp::getProfileDimensions::1154] Error Code 3: API Usage Error", True),
+        ("ERROR: [TRT]: 1: Error Code 1: Cuda Runtime (an illegal memory access was encountered)", False),
+        ("ERROR: [TRT]: IExecutionContext::enqueueV3: Error Code 3: API Usage Error", False),
+    ],
+)
+def test_an_error_line_spoils_a_whole_run_only_if_inference_may_have_failed(line, counts):
+    run = judge(Finished(0, log("gst-1.22-pass"), line), streams=3, frames=5)
+
+    assert (run.fps > 0, line in (run.note if counts else run.fault)) == (counts, True)
+
+
+def test_an_engine_whose_input_nvinfer_would_overrun_is_an_error():
+    with pytest.raises(MtkError, match="must be float32"):
+        judge(
+            Finished(0, log("nvinfer-6.1-loaded", "gst-1.22-pass").replace("INPUT  kFLOAT", "INPUT  kHALF "), ""), 3, 5
+        )
 
 
 def test_the_clock_has_hours_and_minutes():

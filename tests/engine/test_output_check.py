@@ -29,6 +29,29 @@ def test_outputs_that_cannot_be_compared_fail(outputs):
     assert not compared(outputs).passed
 
 
+FOUND = [np.array([[0, 600, 0.9], [0, 20, 0.6]]), np.empty((0, 3)), np.array([[0, 300, 0.7]])]  # image, x, score
+
+
+@pytest.mark.parametrize(
+    ("rows", "passed"),
+    [
+        pytest.param([[0, 600, 0.9], [0, 20, 0.6], [2, 300, 0.7]], True, id="right"),
+        pytest.param([[0, 600, 0.9], [0, 20, 0.6], [1, 300, 0.7]], False, id="wrong image"),
+        pytest.param([[0, 600, 0.9], [0, 20, 0.5], [2, 300, 0.7]], False, id="wrong score"),
+        pytest.param([[0, 600, 0.9], [2, 300, 0.7]], False, id="one lost"),
+    ],
+)
+def test_rows_of_detections(rows, passed):
+    assert compare({"out": np.array(rows)}, [{"out": found} for found in FOUND], 0.02).passed is passed
+
+
+def test_finding_nothing_proves_nothing():
+    check = compare({"out": FOUND[1]}, [{"out": FOUND[1]}] * 3, 0.02)
+
+    assert not check.passed
+    assert "finds nothing" in check.summary
+
+
 def test_it_says_when_the_model_ignores_its_input():
     check = compared({"out": np.ones((3, 2))}, np.ones((3, 2)))
 

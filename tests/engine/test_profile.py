@@ -1,6 +1,5 @@
 """`mtk engine profile`, from an ONNX file to a checked engine, on each back end."""
 
-import json
 import os
 import subprocess
 import sys
@@ -16,24 +15,19 @@ from onnx import TensorProto, helper
 from mtk_assets.engine import clip as clips
 from mtk_assets.engine.backends import base as backend
 from mtk_assets.engine.clip import Clip
-from tests.support.engine_builders import mixing_rows, option, plugin, reshape_to, write_clip, write_model
-
-# Any machine holds this rate, so no result depends on its speed.
-EASY = ("--target-fps", "0.001", "--max-streams", "3")
-
-
-@pytest.fixture
-def profile(mtk, model, clip):
-    return lambda *flags, onnx=model, video=clip: mtk("engine", "profile", onnx, video, "--out", "out", *flags)
-
-
-def saved(name="bs_opt/profile.json"):
-    return json.loads(Path("out", name).read_text())
-
-
-def summary(result, code=0):
-    assert result.code == code, result.err
-    return json.loads(result.out)
+from tests.support.engine_builders import (
+    EASY,
+    detections,
+    mixing_rows,
+    option,
+    plugin,
+    reshape_to,
+    saved,
+    summary,
+    with_sizes,
+    write_clip,
+    write_model,
+)
 
 
 @pytest.mark.parametrize(
@@ -114,12 +108,15 @@ def test_a_url_is_not_taken_for_a_folder(profile):
     assert "s3://bucket/out: is not on a disk" in result.err
 
 
-def test_a_supplied_engine_is_measured_and_never_replaced(profile, nvidia):
-    engine = nvidia.write_engine("mine.engine", max=8)
+def test_a_supplied_engine_is_the_one_that_is_measured_checked_and_deployed(profile, nvidia):
+    engine = nvidia.write_engine("mine.engine", max=8, onnx=str(Path("model.onnx").absolute()))
     before = engine.read_bytes()
 
     assert summary(profile("--engine", engine))["stopped_by"] == "engine_maximum"
-    assert (engine.read_bytes(), nvidia.builds()) == (before, [(8, 8)])
+    assert (engine.read_bytes(), nvidia.builds()) == (before, [])
+    assert Path("out/production_engine/current.engine").read_bytes() == before
+    (checked,) = nvidia.calls("--exportOutput")
+    assert Path(option(checked, "loadEngine")).read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -145,7 +142,7 @@ def test_a_build_that_gave_up_one_kernel_for_lack_of_memory_is_good(profile, nvi
 @pytest.mark.parametrize(
     ("scenario", "cause"),
     [
-        ({"outputs": "nan"}, "NaN"),
+        ({"outputs": "nan"}, "try FP32"),
         ({"outputs": "first-row"}, "differ from the model's"),
         ({"static_speed": 0.9}, "28.2 fps a stream"),
     ],
@@ -190,7 +187,9 @@ def test_without_nvidias_tools_the_cpu_builds_a_graph_with_the_batch_fixed(profi
 
 @pytest.mark.parametrize("kind", [TensorProto.UINT8, TensorProto.FLOAT16])
 def test_other_input_types_and_weights_kept_beside_the_model(profile, kind):
-    path = write_model("other.onnx", shape=(-1, 3, 16, 16), kind=kind, extra=["weights"])
+    path = write_model(
+        "other.onnx", shape=(-1, 3, 16, 16), kind=kind, extra={"weights": (TensorProto.FLOAT, (4, 3, 3, 3))}
+    )
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
     first = summary(profile(*EASY, onnx=path))["engine"]
 
@@ -227,10 +226,10 @@ def test_a_rate_that_one_stream_cannot_hold_builds_nothing_and_exits_1(profile):
 def test_a_decoder_that_fails_on_the_cpu_is_no_pass(profile, monkeypatch):
     images = Clip.images
 
-    def failing(self, height, width):
+    def failing(*args):
         if threading.current_thread().name == "mtk-stream_2":
             raise MemoryError
-        return images(self, height, width)
+        return images(*args)
 
     monkeypatch.setattr(Clip, "images", failing)
 
@@ -290,9 +289,19 @@ def pipe(path):
         (lambda path: cut(write_model(path), 0.5), "corrupt"),
         (lambda path: cut(write_model(path), 0), "corrupt"),
         (lambda path: write_model(path, shape=("n", 3, "h", "w")), "height is dynamic"),
-        (lambda path: write_model(path, shape=(1, 3, 16, 16)), "batch dimension is fixed at 1"),
-        (lambda path: write_model(path, shape=("n", 16, 16, 3)), "not batch x 3 x height x width"),
-        (lambda path: write_model(path, extra=["sizes"]), "has 2 inputs"),
+        (lambda path: write_model(path, shape=(2000, 3, 16, 16)), "batch is fixed at 2000"),
+        (lambda path: write_model(path, shape=("n", 4, 16, 16)), "with 1 or 3 channels"),
+        (lambda path: write_model(path, kind=TensorProto.FLOAT16), "Export it with a float32 input"),
+        (lambda path: write_model(path, kind=TensorProto.UINT8), "nvinfer writes float32"),
+        (lambda path: write_model(path, last=detections()), "padded to batch x limit x values"),
+        (lambda path: write_model(path, **with_sizes()), "--parser that has NvDsInferInitializeInputLayers"),
+        (lambda path: write_model(path, **with_sizes(shape=[2])), "a batch axis on each of the others"),
+        (lambda path: write_model(path, **with_sizes("gain")), "needs a value: --constant gain="),
+        (lambda path: write_model(path, **with_sizes(shape=["n", "k"])), "fixed in size but for the batch"),
+        (
+            lambda path: write_model(path, extra={"second": (TensorProto.FLOAT, (4, 3, 3, 3))}),
+            "Name the image with --input-name",
+        ),
         (lambda path: write_model(path, kind=TensorProto.INT64), "is int64"),
         (lambda path: write_model(path, name="a,b"), "input name"),
         (lambda path: write_model(path, last=reshape_to(1, 4)), "fixes the batch somewhere"),

@@ -184,10 +184,18 @@ def test_it_needs_no_tool_but_the_two(sweep, nvidia):
     assert [name for name, version in profile()["tools"].items() if version == "unknown"] == ["deepstream", "driver"]
 
 
-def test_the_new_muxer_is_given_no_size(sweep, monkeypatch):
+def test_the_new_muxer_is_given_no_size_and_a_config_that_makes_it_wait(sweep, monkeypatch):
     monkeypatch.setenv("USE_NEW_NVSTREAMMUX", "yes")
 
     assert answer(sweep()) == 21
+    assert "does not scale" in sweep("--muxer-size", "640x360").err
+
+
+def test_an_error_line_that_nvinfer_survives_is_a_note(sweep):
+    result = sweep(fault="stale-name")
+
+    assert answer(result) == 21
+    assert "Every batch ran, but the pipeline logged: ERROR: [TRT]: 3: Cannot find binding" in result.err
 
 
 @pytest.mark.parametrize(

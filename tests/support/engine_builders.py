@@ -1,34 +1,66 @@
 """Small models and clips, and a machine with fake NVIDIA tools."""
 
 import json
+import os
+import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
 import av
 import numpy as np
 import onnx
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.support.engine_systems import SYSTEMS
 
+# Any machine holds this rate, so no result depends on its speed.
+EASY = ("--target-fps", "0.001", "--max-streams", "3")
 
-def write_model(path, shape=("n", 3, 16, 16), name="images", seed=0, last=None, kind=TensorProto.FLOAT, extra=()):
-    """A convolution, pooled to four numbers an image. `last` replaces the closing Flatten."""
-    weights = np.random.default_rng(seed).normal(size=(4, 3, 3, 3)).astype(np.float32)
+
+def saved(name="bs_opt/profile.json"):
+    return json.loads(Path("out", name).read_text())
+
+
+def summary(result, code=0):
+    assert result.code == code, result.err
+    return json.loads(result.out)
+
+
+def write_model(path, shape=("n", 3, 16, 16), name="images", seed=0, last=None, kind=TensorProto.FLOAT, extra=None):
+    """A convolution, pooled to four numbers an image.
+
+    `last` replaces the closing Flatten, and `extra` gives the type and shape of each further input.
+    """
+    order = (0, 3, 1, 2) if shape[3] in (1, 3) else (0, 1, 2, 3)
+    weights = np.random.default_rng(seed).normal(size=(4, shape[order[1]], 3, 3)).astype(np.float32)
     nodes = [
         helper.make_node("Cast", [name], ["floats"], to=TensorProto.FLOAT),
-        helper.make_node("Conv", ["floats", "weights"], ["features"]),
+        helper.make_node("Transpose", ["floats"], ["planes"], perm=order),
+        helper.make_node("Conv", ["planes", "weights"], ["features"]),
         helper.make_node("GlobalMaxPool", ["features"], ["pooled"]),
         *(last or [helper.make_node("Flatten", ["pooled"], ["scores"])]),
     ]
     inputs = [helper.make_tensor_value_info(name, kind, shape)]
-    inputs += [helper.make_tensor_value_info(other, TensorProto.FLOAT, weights.shape) for other in extra]
+    inputs += [helper.make_tensor_value_info(other, *facts) for other, facts in (extra or {}).items()]
     outputs = [helper.make_tensor_value_info("scores", TensorProto.FLOAT, None)]
     graph = helper.make_graph(nodes, "small", inputs, outputs, [numpy_helper.from_array(weights, "weights")])
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("trt.plugins", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
     return Path(path).absolute()
+
+
+def hub_file(repo, name):
+    """Fetched in a process that can reach the user's hub and its cache, as the tests themselves cannot."""
+    script = "import sys, huggingface_hub; print(huggingface_hub.hf_hub_download(*sys.argv[1:]))"
+    variables = os.environ | json.loads(os.environ["USER_HUB_VARIABLES"])
+    environment = {key: value for key, value in variables.items() if value is not None}
+    done = subprocess.run([sys.executable, "-c", script, repo, name], env=environment, capture_output=True, text=True)
+    if done.returncode:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{repo}: {done.stderr.splitlines()[-1]}")
+    return done.stdout.splitlines()[-1]
 
 
 def reshape_to(*shape):
@@ -42,6 +74,49 @@ def mixing_rows():
     return [
         helper.make_node("Flatten", ["pooled"], ["flat"]),
         helper.make_node("Softmax", ["flat"], ["scores"], axis=0),
+    ]
+
+
+def with_sizes(name="orig_target_sizes", shape=("n", 2)):
+    """Arguments of write_model for boxes that are scaled by a second input, as RT-DETR's are."""
+    last = [
+        helper.make_node("Flatten", ["pooled"], ["boxes"]),
+        helper.make_node("Cast", [name], ["size"], to=TensorProto.FLOAT),
+        helper.make_node("Concat", ["size", "size"], ["corners"], axis=-1),
+        helper.make_node("Mul", ["boxes", "corners"], ["scores"]),
+    ]
+    return {"last": last, "extra": {name: (TensorProto.INT64, shape)}}
+
+
+def constant(name, value, dtype=np.float32):
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(value, dtype)))
+
+
+def detections(threshold=0.5):
+    """A row of (image, class, box, score) for each score over the threshold, by real NMS, as YOLOv7 exports."""
+    return [
+        constant("shape", [0, 4, 1], np.int64),
+        constant("limit", [5], np.int64),
+        constant("overlap", [0.5]),
+        constant("threshold", [threshold]),
+        constant("last_axis", [1], np.int64),
+        helper.make_node("Reshape", ["pooled", "shape"], ["by_class"]),
+        helper.make_node("Transpose", ["by_class"], ["boxes"], perm=(0, 2, 1)),
+        helper.make_node("NonMaxSuppression", ["boxes", "by_class", "limit", "overlap", "threshold"], ["kept"]),
+        helper.make_node("GatherND", ["by_class", "kept"], ["score"]),
+        helper.make_node("Unsqueeze", ["score", "last_axis"], ["column"]),
+        helper.make_node("Cast", ["kept"], ["indices"], to=TensorProto.FLOAT),
+        helper.make_node("Concat", ["indices", "column"], ["scores"], axis=1),
+    ]
+
+
+def quantized():
+    return [
+        constant("scale", 0.05),
+        constant("zero", 0, np.int8),
+        helper.make_node("QuantizeLinear", ["pooled", "scale", "zero"], ["bytes"]),
+        helper.make_node("DequantizeLinear", ["bytes", "scale", "zero"], ["rounded"]),
+        helper.make_node("Flatten", ["rounded"], ["scores"]),
     ]
 
 
@@ -100,15 +175,15 @@ class FakeNvidia:
         return [line for line in lines if any(argument.startswith(holding) for argument in line)]
 
     def builds(self):
-        """The smallest and largest batch of each."""
+        """The smallest and largest batch of each that was given shapes."""
         return [
-            tuple(int(option(call, key).rpartition(":")[2].partition("x")[0]) for key in ("minShapes", "maxShapes"))
-            for call in self.calls("--onnx")
+            tuple(int(re.findall(r":(\d+)x", option(call, key))[0]) for key in ("minShapes", "maxShapes"))
+            for call in self.calls("--minShapes")
         ]
 
     def pipelines(self):
-        """The stream count of each."""
-        return [call.count("filesrc") for call in self.calls("filesrc")]
+        """The stream count of each that has nvinfer."""
+        return [call.count("filesrc") for call in self.calls("nvinfer")]
 
 
 def option(call, key):

@@ -17,9 +17,12 @@ def _no_nvidia_tools(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def _short_measurements(monkeypatch):
+def _short_measurements(request, monkeypatch):
+    if "measuring_memory" not in request.fixturenames:  # that starts a new Python
+        monkeypatch.setattr(cpu.CpuBackend, "peak_memory", lambda *_: None)
     monkeypatch.setattr(cpu, "PROBE_SECONDS", (0, 0.01))
     monkeypatch.setattr(cpu, "PIPELINE_SECONDS", (0, 0.02))
+    monkeypatch.setattr(cpu, "LONGEST_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -31,6 +34,11 @@ def _no_drawing(request, monkeypatch):
 
 @pytest.fixture
 def drawing():
+    pass
+
+
+@pytest.fixture
+def measuring_memory():
     pass
 
 

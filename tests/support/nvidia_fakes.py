@@ -22,11 +22,12 @@ MAJOR, MINOR, PATCH = map(int, SCENARIO["tensorrt"].split("."))
 BANNER = f"TensorRT.trtexec [TensorRT v{MAJOR}{MINOR:0{1 if MAJOR < 10 else 2}}{PATCH:02}]"
 BANNER += " [b31]" * ((MAJOR, MINOR) >= (10, 4)) + " # trtexec"
 
-FLAGS = {"help", "skipInference", "noDataTransfers"}
-FLAGS |= {"fp16"} if MAJOR < 11 else set()
+FLAGS = {"help", "skipInference", "noDataTransfers", "allowGPUFallback", "stronglyTyped"}
+FLAGS |= {"fp16", "int8", "best"} if MAJOR < 11 else set()
 FLAGS |= {"dumpOptimizationProfile"} if MAJOR >= 10 else set()
 OPTIONS = set("onnx minShapes optShapes maxShapes saveEngine timingCacheFile loadEngine shapes".split())
-OPTIONS |= set("warmUp duration iterations loadInputs exportOutput".split())
+OPTIONS |= set("warmUp duration iterations loadInputs exportOutput staticPlugins useDLACore".split())
+OPTIONS |= {"calib"} if MAJOR < 11 else set()
 
 
 def replay(name, code=None):
@@ -63,7 +64,8 @@ def read_engine(path):
 
 
 def split_shape(text):
-    name, _, dims = text.rpartition(":")
+    """Of the first input."""
+    name, _, dims = text.partition(",")[0].rpartition(":")
     return name, [int(n) for n in dims.split("x")]
 
 
@@ -72,12 +74,14 @@ def trtexec():
     given = {}
     for argument in ARGUMENTS:
         key, equals, given[key] = argument.removeprefix("--").partition("=")
-        if not argument.startswith("--") or key not in (OPTIONS if equals else FLAGS):
+        if not argument.startswith("--") or key not in (OPTIONS if equals else FLAGS) or ARGUMENTS.count(argument) > 1:
             fail(f"Unknown option: {argument}", closing="" if (MAJOR, MINOR) >= (11, 1) else "FAILED")
     if "help" in given:
         return
     if "noDataTransfers" in given and MAJOR >= 11:
         print("[W] --noDataTransfers is the default", file=sys.stderr)
+    if not os.path.exists(given.get("staticPlugins", "/")):
+        fail("Unable to open library")
     info(f"Selected Device: {SCENARIO['gpu']}")
     info("Compute Capability: 7.5")
     (build if "onnx" in given else load)(given)
@@ -86,6 +90,12 @@ def trtexec():
 
 def build(given):
     Path(given["saveEngine"]).touch()
+    if "minShapes" not in given:  # a static model, whose shape the scenario gives
+        given["minShapes"] = given["maxShapes"] = SCENARIO["static"]
+    elif SCENARIO.get("static"):
+        replay("trtexec-10.3-static-onnx", 1)
+    if SCENARIO.get("plugin") and "staticPlugins" not in given:
+        fail("Plugin not found, are the plugin name, version, and namespace correct?")
     (name, smallest), (_, largest) = split_shape(given["minShapes"]), split_shape(given["maxShapes"])
     if not Path(given["onnx"]).exists():
         fail("Failed to parse onnx file")
@@ -132,20 +142,31 @@ def load(given):
         new = f"Valid range for profile 0: [{low},{rest}]..[{high},{rest}]."
         fail(*[old if MAJOR < 10 else new] * (not SCENARIO.get("terse")), "Inference set up failed")
     if "exportOutput" in given:
-        export_outputs(given, engine, [batch, *dims])
+        export_outputs(given, engine)
+    info(
+        "[TRT] [MemUsageChange] TensorRT-managed allocation in IExecutionContext creation: "
+        f"CPU +0, GPU +{4 * high}, now: CPU 0, GPU {30 + 4 * high} (MiB)"
+    )
     info("=== Performance summary ===")
     info(f"Throughput: {systems.qps(SYSTEM, batch):g} qps")
+    ms = systems.engine_ms(SYSTEM, batch)
+    info(f"Latency: min = {ms:g} ms, median = {ms:g} ms, percentile(99%) = {1.1 * ms:g} ms")
     print("[01/02/2026-03:04:05] [W] * GPU compute time is unstable.", file=sys.stderr)
 
 
-def export_outputs(given, engine, shape):
+def export_outputs(given, engine):
     site.main()
     import numpy as np
     import onnxruntime
 
-    name, _, file = given["loadInputs"].rpartition(":")
-    session = onnxruntime.InferenceSession(engine["onnx"])
-    values = session.run(None, {name: np.fromfile(file, np.float32).reshape(shape)})
+    files = dict(entry.rsplit(":", 1) for entry in given["loadInputs"].split(","))
+    shapes = dict(map(split_shape, given["shapes"].split(",")))
+    session, inputs = onnxruntime.InferenceSession(engine["onnx"]), {}
+    for each in session.get_inputs():
+        kind = np.int64 if each.type == "tensor(int64)" else np.float32
+        stored = np.int32 if kind is np.int64 and MAJOR < 10 else kind
+        inputs[each.name] = np.fromfile(files[each.name], stored).reshape(shapes[each.name]).astype(kind)
+    values = session.run(None, inputs)
     tensors = []
     for output, value in zip(session.get_outputs(), values, strict=True):
         spoilt = {"nan": value * np.nan, "first-row": value[:1].repeat(len(value), 0)}
@@ -166,7 +187,12 @@ def parse_pipeline(tokens):
     new_muxer = os.environ.get("USE_NEW_NVSTREAMMUX") == "yes"
     known = {name: [] for name in "qtdemux matroskademux h264parse h265parse nvv4l2decoder queue".split()} | {
         "filesrc": ["location"],
-        "nvstreammux": ["name", "batch-size", "batched-push-timeout", *["width", "height"] * (not new_muxer)],
+        "nvstreammux": [
+            "name",
+            "batch-size",
+            "batched-push-timeout",
+            *(["config-file-path"] if new_muxer else ["width", "height"]),
+        ],
         "nvinfer": ["config-file-path"],
         "fakesink": ["name", "sync", "silent"],
     }
@@ -180,8 +206,10 @@ def parse_pipeline(tokens):
             elements.append((token, {}))
         elif not re.fullmatch(r"!|mux\.sink_\d+", token):
             erroneous("syntax error")
-    if new_muxer and int(dict(elements)["nvstreammux"]["batched-push-timeout"]) < 1:
-        sys.exit("ERROR: the real muxer would only warn, and push partial batches after 33 ms")
+    if new_muxer:
+        config = read_config(dict(elements)["nvstreammux"].get("config-file-path", os.devnull))
+        if int(config.get("overall-min-fps-n", 5)) >= int(config.get("overall-min-fps-d", 1)):
+            sys.exit("ERROR: the real muxer would say nothing, and push partial batches")
     return elements
 
 
@@ -213,9 +241,14 @@ def gst_launch():
     if not all(name in by_name for name in SCENARIO.get("source", ["qtdemux", "h264parse"])):
         replay("gst-1.22-wrong-codec", 1)
 
+    if "nvinfer" not in by_name:
+        if not (total := SCENARIO.get("decoding", 5000)):
+            replay("gst-1.22-error-midway", 1)
+        return finish(by_name, flags, SCENARIO["frames"], total / streams)
+
     config = read_config(by_name["nvinfer"]["config-file-path"])
     engine, batch = read_engine(config["model-engine-file"]), int(config["batch-size"])
-    if not batch == streams == int(by_name["nvstreammux"]["batch-size"]):
+    if streams != int(by_name["nvstreammux"]["batch-size"]) or (batch != streams and not SCENARIO.get("static")):
         sys.exit("ERROR: the sources and the two batch sizes disagree")
     if fault == "bad-config":
         print("Failed to parse group property", file=sys.stderr)
@@ -226,13 +259,18 @@ def gst_launch():
     if fault == "no-start" or not os.path.exists(config.get("custom-lib-path", "/")):
         print("ERROR: from element /GstPipeline:pipeline0/GstNvInfer:nvinfer0: Failed to create", file=sys.stderr)
         sys.exit(255)
+    if engine and (cause := misfit(engine, config)):
+        sys.exit(f"ERROR: from element /GstNvInfer:nvinfer0: {cause}")
+    if fault == "stale-name":
+        print("ERROR: [TRT]: 3: Cannot find binding of given name: output_bbox", file=sys.stderr)
     if fault == "rebuilt" or not engine or batch > engine["max"]:
         rebuilds = fault == "rebuilt" or "onnx-file" in config
         replay("nvinfer-6.1-rebuilt" if rebuilds else "nvinfer-batch-too-large", None if rebuilds else 255)
     else:
         replay("nvinfer-6.1-loaded")
 
-    fps = systems.fps(SYSTEM, streams) * (SCENARIO.get("static_speed", 1) if engine["min"] > 1 else 1)
+    fps = systems.fps(SYSTEM, batch) / -(-streams // batch)  # nvinfer splits and pads the muxer's batch
+    fps *= SCENARIO.get("static_speed", 1) if engine["min"] > 1 else 1
     if engine["max"] > 32:
         fps *= SCENARIO.get("wide_speed", 1)
     if not fps:
@@ -245,7 +283,23 @@ def gst_launch():
         print("0:00:01.1 12 0x5 ERROR  nvinfer gstnvinfer.cpp:632: [UID = 1]: Failed to parse bboxes", file=sys.stderr)
     if fault == "interrupt":
         print("Interrupt: Stopping pipeline ...")
-    frames = SCENARIO["frames"] // (2 if fault == "short" else 1)
+    finish(by_name, flags, SCENARIO["frames"] // (2 if fault == "short" else 1), fps)
+
+
+def misfit(engine, config):
+    """Why nvinfer would not start with this engine and config."""
+    channels, height, width = map(int, config["infer-dims"].split(";")) if "infer-dims" in config else engine["dims"]
+    channels_last = config.get("network-input-order") == "1"
+    if engine["dims"] != ([height, width, channels] if channels_last else [channels, height, width]):
+        return "backend can not support dims"
+    if channels != (1 if config.get("model-color-format") == "2" else 3):
+        return "the input format does not fit the network's channels"
+    if SCENARIO.get("plugin") and "custom-lib-path" not in config:
+        return "deserialize engine from file failed"
+    return None
+
+
+def finish(by_name, flags, frames, fps):
     if "-v" in flags and by_name["fakesink"].get("silent") == "false":
         print("/GstPipeline:pipeline0/GstFakeSink:out: last-message = chain   ******* (out:sink)\n" * frames, end="")
     minutes, seconds = divmod(frames / fps, 60)

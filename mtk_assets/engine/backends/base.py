@@ -3,12 +3,10 @@
 import platform
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
-
-import numpy as np
+from typing import NamedTuple, Protocol
 
 from mtk_assets.engine.clip import Clip
-from mtk_assets.engine.model import Model, Outputs
+from mtk_assets.engine.model import Model, Tensors
 from mtk_assets.engine.search import Measurement
 from mtk_assets.engine.settings import BackendName
 
@@ -35,6 +33,14 @@ class RunFolders:
         return self
 
 
+class Timing(NamedTuple):
+    """Of an engine alone: batches a second, and how long one takes."""
+
+    qps: float
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+
+
 class Backend(Protocol):
     """One model and one clip, on one kind of hardware."""
 
@@ -42,6 +48,9 @@ class Backend(Protocol):
     suffix: str  # of an engine file
     fps_allowance: float  # the defaults of these two settings
     output_tolerance: float
+    noise: float  # a rate within this share of the target is measured again
+    shared_cores: bool  # whether decoding and the engine compete for one processor
+    memory_scope: str  # what peak_memory counts
 
     model: Model
     clip: Clip
@@ -60,13 +69,18 @@ class Backend(Protocol):
     def largest_batch(self, engine: Path) -> int:
         """The limit of an engine that mtk did not build."""
 
-    def probe(self, engine: Path, batch: int, folders: RunFolders) -> float:
-        """Batches a second, of the engine alone."""
+    def probe(self, engine: Path, batch: int, folders: RunFolders) -> Timing: ...
 
-    def run(self, engine: Path, streams: int, folders: RunFolders) -> Measurement:
-        """Run the pipeline. A crash or a hang is a fault in the result, and a wrong set-up is raised."""
+    def run(self, engine: Path | None, streams: int, folders: RunFolders) -> Measurement:
+        """Run the pipeline, or with no engine all that comes before it.
 
-    def infer(self, engine: Path, inputs: np.ndarray) -> Outputs: ...
+        A crash or a hang is a fault in the result, and a wrong set-up is raised.
+        """
+
+    def peak_memory(self, engine: Path, streams: int) -> float | None:
+        """In MiB, or None where it cannot be had."""
+
+    def infer(self, engine: Path, inputs: Tensors) -> Tensors: ...
 
 
 def processor(cores: int) -> dict[str, str]:

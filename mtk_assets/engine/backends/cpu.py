@@ -1,7 +1,10 @@
 """The CPU back end: PyAV decodes each stream on a thread of its own, and ONNX Runtime runs the batches."""
 
 import contextlib
+import logging
+import math
 import queue
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,17 +14,22 @@ from pathlib import Path
 
 import numpy as np
 
-from mtk_assets.engine.backends.base import RunFolders, processor
+from mtk_assets.core.child import Child
+from mtk_assets.engine.backends.base import RunFolders, Timing, processor
 from mtk_assets.engine.backends.tools import OnnxRuntime
 from mtk_assets.engine.clip import Clip
-from mtk_assets.engine.model import MAX_BYTES, Model, Outputs
+from mtk_assets.engine.model import MAX_BYTES, Model, Tensors, infer
 from mtk_assets.engine.search import Measurement
 from mtk_assets.engine.settings import MAX_BATCH, BackendName
 from mtk_assets.errors import InputError, MtkError, brief
 
+log = logging.getLogger(__name__)
+
 QUEUED = 2  # frames that a decoder may be ahead
 PROBE_SECONDS = (0.1, 0.5)  # to warm up, and to measure
 PIPELINE_SECONDS = (0.4, 1.5)
+LONGEST_SECONDS = 10.0  # a run goes on until it has played the whole clip, or for this long
+PROCESS_STATUS = Path("/proc/self/status")
 
 
 class CpuBackend:
@@ -29,6 +37,9 @@ class CpuBackend:
     suffix = ".onnx"
     fps_allowance = 0.1
     output_tolerance = 0.001
+    noise = 0.1
+    shared_cores = True
+    memory_scope = "for a process that runs the whole pipeline"
 
     def __init__(self, model: Model, clip: Clip, runtime: OnnxRuntime, idle_timeout: float) -> None:
         if sum(file.stat().st_size for file in model.files) > MAX_BYTES:
@@ -39,7 +50,7 @@ class CpuBackend:
         self.hardware = processor(runtime.cores())
         # An optimized graph has the memory layout that suits this processor's vector width.
         self.builder = {"onnxruntime": self.tools["onnxruntime"], "cpu": self.hardware["cpu"]}
-        self.pipeline = {"stages": "decode, scale, batch, infer"}
+        self.pipeline = {"stages": "decode, scale, batch, infer", "starts": "spread over the clip"}
 
     def start(self, folders: RunFolders) -> list[str]:
         return ["Parsing of the model's outputs was not measured."]
@@ -52,53 +63,87 @@ class CpuBackend:
     def largest_batch(self, engine: Path) -> int:
         return MAX_BATCH
 
-    def probe(self, engine: Path, batch: int, folders: RunFolders) -> float:
-        inputs = self.model.tensor(self.clip.different_images(1, self.model.height, self.model.width)).repeat(batch, 0)
+    def probe(self, engine: Path, batch: int, folders: RunFolders) -> Timing:
+        inputs = self.model.inputs(self.clip.different_images(1, *self.model.image_shape).repeat(batch, 0))
         with _errors_naming(engine, "run"):
             session = self.runtime.session(engine)
-            return rate(lambda: self.model.infer(session, inputs), *PROBE_SECONDS)
+            times = step_times(lambda: infer(session, inputs), *PROBE_SECONDS)
+        return Timing(1 / float(times.mean()), *np.percentile(1000 * times, (50, 99)).tolist())
 
-    def run(self, engine: Path, streams: int, folders: RunFolders) -> Measurement:
-        def one_batch() -> None:
-            frames = [source.get(timeout=self.idle_timeout) for source in sources]
-            for frame in frames:
-                if isinstance(frame, Exception):
-                    raise frame
-            self.model.infer(session, self.model.tensor(np.stack(frames)))
-
+    def run(self, engine: Path | None, streams: int, folders: RunFolders) -> Measurement:
+        lap = math.ceil(self.clip.frames / streams)  # in this many steps the streams play each frame once
         try:
-            session = self.runtime.session(engine)
-            with self._playing(streams) as sources:
-                return Measurement(streams, rate(one_batch, *PIPELINE_SECONDS))
+            with self.playing(engine, streams) as step:
+                step()  # it waits for each stream to reach its start
+                times = step_times(step, *PIPELINE_SECONDS, lap)
         except queue.Empty:
             return Measurement(streams, fault=f"it hung: a stream gave no frame for {self.idle_timeout:g} s")
         except Exception as error:  # out of memory, threads or open files, in any of three libraries
             return Measurement(streams, fault=brief(error))
+        partial = f"A run played only part of the clip in its {LONGEST_SECONDS:g} s. A shorter clip is played whole."
+        return Measurement(streams, 1 / float(times.mean()), note=partial if len(times) < lap else None)
 
-    def infer(self, engine: Path, inputs: np.ndarray) -> Outputs:
+    def peak_memory(self, engine: Path, streams: int) -> float | None:
+        """Measured in a new process, since this one may hold other models, and memory from earlier runs."""
+        if not PROCESS_STATUS.exists():
+            return None
+        child = Child()
+        try:
+            (peak,) = child.stream(_peak_memory, self.model, self.clip, engine, streams, timeout=self.idle_timeout)
+        except ChildProcessError as error:
+            log.warning("Peak memory is unknown: the process that measures it %s.", error)
+            return None
+        finally:
+            child.stop()
+        return peak
+
+    def infer(self, engine: Path, inputs: Tensors) -> Tensors:
         with _errors_naming(engine, "run"):
-            return self.model.infer(self.runtime.session(engine), inputs)
+            return infer(self.runtime.session(engine), inputs)
 
     @contextlib.contextmanager
-    def _playing(self, streams: int) -> Iterator[list[queue.Queue]]:
-        """A queue for each stream, fed with the clip's frames in a loop, or with the error that ended them."""
+    def playing(self, engine: Path | None, streams: int) -> Iterator[Callable[[], None]]:
+        """Gives a function that takes one frame from each stream through the pipeline."""
+        session, batch = self.runtime.session(engine) if engine else None, self.model.batch_for(streams)
+
+        def step() -> None:
+            frames = [source.get(timeout=self.idle_timeout) for source in sources]
+            for frame in frames:
+                if isinstance(frame, Exception):
+                    raise frame
+            frames += frames[-1:] * (-streams % batch)
+            for first in range(0, streams, batch):
+                inputs = self.model.inputs(np.stack(frames[first : first + batch]))
+                if session:
+                    infer(session, inputs)
+
+        with self._decoding(streams) as sources:
+            yield step
+
+    @contextlib.contextmanager
+    def _decoding(self, streams: int) -> Iterator[list[queue.Queue]]:
+        """A queue for each stream, fed with the clip's frames in a loop, or with the error that ended them.
+
+        The streams start at even distances, so that together they play every part of the clip.
+        """
         stop = threading.Event()
 
-        def play(source: queue.Queue) -> None:
+        def play(source: queue.Queue, start: int) -> None:
             try:
                 while not stop.is_set():
-                    for image in self.clip.images(self.model.height, self.model.width):
+                    for image in self.clip.images(*self.model.image_shape, start):
                         source.put(image)
                         if stop.is_set():
                             return
+                    start = 0
             except Exception as error:
                 source.put(error)
 
         sources: list[queue.Queue] = [queue.Queue(QUEUED) for _ in range(streams)]
         with ThreadPoolExecutor(streams, thread_name_prefix="mtk-stream") as threads:
             try:
-                for source in sources:
-                    threads.submit(play, source)
+                for index, source in enumerate(sources):
+                    threads.submit(play, source, index * self.clip.frames // streams)
                 yield sources
             finally:
                 stop.set()
@@ -108,14 +153,23 @@ class CpuBackend:
                             source.get_nowait()
 
 
-def rate(step: Callable[[], object], warm_up: float, seconds: float) -> float:
-    """Steps a second, over whole steps. The warm-up also uses the frames that were decoded during start-up."""
-    for duration in (warm_up, seconds):
-        count, began = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - began) < duration or count <= QUEUED:
+def step_times(step: Callable[[], object], warm_up: float, seconds: float, lap: int = 1) -> np.ndarray:
+    """The seconds that each step took, over whole laps. The warm-up also uses the frames queued during start-up."""
+    for duration, multiple in ((warm_up, 1), (seconds, lap)):
+        ticks = [time.perf_counter()]
+        while len(ticks) <= QUEUED + 1 or ticks[-1] - ticks[0] < (
+            LONGEST_SECONDS if (len(ticks) - 1) % multiple else duration
+        ):
             step()
-            count += 1
-    return count / elapsed
+            ticks.append(time.perf_counter())
+    return np.diff(ticks)
+
+
+def _peak_memory(model: Model, clip: Clip, engine: Path, streams: int) -> Iterator[float]:
+    with CpuBackend(model, clip, OnnxRuntime(), threading.TIMEOUT_MAX).playing(engine, streams) as step:
+        step_times(step, 0, 0)
+    # Not getrusage, whose peak a new process inherits from its parent.
+    yield int(re.findall(r"VmHWM:\s*(\d+) kB", PROCESS_STATUS.read_text())[0]) / 1024
 
 
 @contextlib.contextmanager

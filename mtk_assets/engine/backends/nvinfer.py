@@ -114,8 +114,8 @@ class Template:
             notes.append("The template's gpu-id was left out. Choose a GPU with CUDA_VISIBLE_DEVICES.")
         return notes
 
-    def write(self, folder: Path, name: str, engine: Path, batch: int) -> Path:
-        own = {"batch-size": batch, "model-engine-file": engine, **self.paths}
+    def write(self, folder: Path, name: str, engine: Path, batch: int, more: Changes | None = None) -> Path:
+        own = {"batch-size": batch, "model-engine-file": engine, **self.paths, **(more or {})}
         # nvinfer would take a byte-order mark or a carriage return for part of a label.
         if self.labels is not None and _bytes(self.labels) != self.paths["labelfile-path"].read_bytes():
             own["labelfile-path"] = copy = folder / f"{name}.labels"

@@ -88,9 +88,10 @@ class Tools:
         absent = {
             self.tensorrt.trtexec or "trtexec": not self.tensorrt.program(),
             self.deepstream.gst_launch or "gst-launch-1.0": not self.deepstream.program(),
-            "DeepStream's nvinfer plugin": self.deepstream.lacks("nvinfer"),
         }
-        return [name for name, is_absent in absent.items() if is_absent]
+        missing = [name for name, is_absent in absent.items() if is_absent]
+        # Asked last, since GStreamer may first scan all its plugins.
+        return missing or ["DeepStream's nvinfer plugin"] * self.deepstream.lacks("nvinfer")
 
 
 def open_tools(settings: EngineSettings) -> Tools:

@@ -3,17 +3,18 @@
 import bisect
 import re
 import tempfile
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from mtk_assets.core.process import Finished
-from mtk_assets.engine.backends.base import UNKNOWN
+from mtk_assets.engine.backends.base import UNKNOWN, Timing
 from mtk_assets.engine.backends.tools import TensorRT
-from mtk_assets.engine.model import Model, Outputs
+from mtk_assets.engine.model import Model, Tensors
 from mtk_assets.engine.settings import MAX_BATCH
-from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.errors import MtkError, brief
 
 LONG_IDLE_TIMEOUT = 4 * 3600  # it prints nothing while it times kernels, or writes large outputs as text
 WARM_UP_MS, PROBE_SECONDS = 2000, 10
@@ -26,6 +27,7 @@ _ADVICE = {
     "Static dimension mismatch|Cannot find input tensor|Valid range for profile|dimension in profile": (
         "The engine must take the model's input name, height and width, and every batch from 1 to its largest."
     ),
+    "Plugin not found|could not find plugin": "Name the plugin's library: --trtexec-args=--staticPlugins=FILE.",
     "TimingCache creation failed": "Remove the timing cache, which is the .cache file beside the log.",
 }
 # The builder logs these as errors when it gives up one kernel, and goes on to the next.
@@ -33,8 +35,9 @@ _SKIPPED_KERNEL = "Skipping tactic|resizePhysical"
 
 
 class Trtexec:
-    def __init__(self, tensorrt: TensorRT, idle_timeout: float) -> None:
-        self.tensorrt, self.idle_timeout = tensorrt, idle_timeout
+    def __init__(self, tensorrt: TensorRT, idle_timeout: float, extra: Sequence[str] = ()) -> None:
+        """`extra` is for every build and every run, since a plugin or a DLA core is needed by both."""
+        self.tensorrt, self.idle_timeout, self.extra = tensorrt, idle_timeout, extra
 
     @cached_property
     def version(self) -> str:
@@ -58,39 +61,52 @@ class Trtexec:
             return f"{found[1].strip()}, compute capability {found[2]}"
         return self.tensorrt.query_gpus("name").replace("\n", ", ") or UNKNOWN
 
-    def build(self, model: Model, engine: Path, batches: tuple[int, int], fp16: bool, cache: Path, log: Path) -> None:
-        smallest, largest = (_shape(model, batch) for batch in batches)
-        arguments = [f"--onnx={model.path}", f"--minShapes={smallest}", f"--optShapes={largest}"]
-        arguments += [f"--maxShapes={largest}", f"--saveEngine={engine}", f"--timingCacheFile={cache}"]
-        done = self.tensorrt.run([*arguments, "--skipInference", *["--fp16"] * fp16], LONG_IDLE_TIMEOUT)
+    def build(
+        self, model: Model, engine: Path, batches: tuple[int, int], flags: Sequence[str], cache: Path, log: Path
+    ) -> None:
+        arguments = [f"--onnx={model.path}", f"--saveEngine={engine}", f"--timingCacheFile={cache}", "--skipInference"]
+        if dynamic := [name for name in model.shapes(1) if name not in model.static_inputs]:  # else it refuses shapes
+            smallest, largest = (_shapes(model, batch, dynamic) for batch in batches)
+            arguments += [f"--minShapes={smallest}", f"--optShapes={largest}", f"--maxShapes={largest}"]
+        done = self._run([*arguments, *flags], LONG_IDLE_TIMEOUT)
         _require_success(done, f"{model.path}: trtexec could not build it for a batch of {batches[1]}", log)
         if not (engine.exists() and engine.stat().st_size):
             raise MtkError(f"{model.path}: trtexec reported no error, but wrote no engine. Its log is {log}.")
 
-    def probe(self, model: Model, engine: Path, batch: int, log: Path) -> float:
+    def probe(self, model: Model, engine: Path, batch: int, log: Path) -> Timing:
         timing = [f"--warmUp={WARM_UP_MS}", f"--duration={PROBE_SECONDS}", *["--noDataTransfers"] * (self.major < 11)]
         done = self._load(model, engine, batch, timing, busy=WARM_UP_MS / 1000 + PROBE_SECONDS)
         _require_success(done, f"{engine}: trtexec could not run it at a batch of {batch}", log)
         if not (qps := parse_qps(done.out)):
             raise MtkError(f"{engine}: trtexec printed no throughput at a batch of {batch}. Its log is {log}.")
-        return qps
+        return Timing(qps, *parse_latency(done.out))
+
+    def memory(self, model: Model, engine: Path, batch: int) -> float | None:
+        return parse_memory(self._load(model, engine, batch, ONE_QUERY).log)
 
     def largest_batch(self, model: Model, engine: Path) -> int:
         def once(batch: int) -> Finished:
             return self._load(model, engine, batch, ONE_QUERY + ["--dumpOptimizationProfile"] * (self.major >= 10))
 
-        _require_success(done := once(1), f"{engine}: trtexec could not run it at a batch of 1")
+        smallest = model.batch_for(1)
+        _require_success(done := once(smallest), f"{engine}: trtexec could not run it at a batch of {smallest}")
+        if model.fixed_batch:
+            return model.fixed_batch
         # 8.6 states the limit only when it refuses a shape.
         if stated := parse_largest_batch(done.log) or parse_largest_batch(once(MAX_BATCH + 1).log):
             return min(stated, MAX_BATCH)
         return 1 + bisect.bisect(range(2, MAX_BATCH + 1), False, key=lambda batch: fault(once(batch)) is not None)
 
-    def infer(self, model: Model, engine: Path, inputs: np.ndarray) -> Outputs:
-        with tempfile.TemporaryDirectory() as scratch:  # --loadInputs splits at colons, so it gets a bare file name
-            inputs.tofile(Path(scratch, "in.bin"))
-            files = [f"--loadInputs={model.input_name}:in.bin", "--exportOutput=out.json"]
-            done = self._load(model, engine, len(inputs), files + ONE_QUERY, Path(scratch), LONG_IDLE_TIMEOUT)
-            _require_success(done, f"{engine}: trtexec could not run it at a batch of {len(inputs)}")
+    def infer(self, model: Model, engine: Path, inputs: Tensors) -> Tensors:
+        batch, files = len(inputs[model.input_name]), []
+        with tempfile.TemporaryDirectory() as scratch:  # --loadInputs splits at colons, so it gets bare file names
+            for index, (name, tensor) in enumerate(inputs.items()):
+                narrowed = tensor.dtype == np.int64 and self.major < 10  # it reads 64-bit integers from 10 on
+                (tensor.astype(np.int32) if narrowed else tensor).tofile(Path(scratch, f"in{index}.bin"))
+                files.append(f"{name}:in{index}.bin")
+            flags = [f"--loadInputs={','.join(files)}", "--exportOutput=out.json", *ONE_QUERY]
+            done = self._load(model, engine, batch, flags, Path(scratch), LONG_IDLE_TIMEOUT)
+            _require_success(done, f"{engine}: trtexec could not run it at a batch of {batch}")
             try:
                 return parse_outputs(Path(scratch, "out.json").read_bytes())
             except (OSError, ValueError) as error:
@@ -100,14 +116,17 @@ class Trtexec:
         self, model: Model, engine: Path, batch: int, flags: list[str], cwd: Path | None = None, busy: float = 0
     ) -> Finished:
         """`busy` is how long these flags may keep it silent."""
-        arguments = [f"--loadEngine={engine}", f"--shapes={_shape(model, batch)}", *flags]
-        return self.tensorrt.run(arguments, self.idle_timeout + busy, cwd)
+        arguments = [f"--loadEngine={engine}", f"--shapes={_shapes(model, batch, model.shapes(batch))}", *flags]
+        return self._run(arguments, self.idle_timeout + busy, cwd)
+
+    def _run(self, arguments: list[str], idle_timeout: float, cwd: Path | None = None) -> Finished:
+        once_each = dict.fromkeys([*arguments, *self.extra])  # it calls the second of two equal flags unknown
+        return self.tensorrt.run(list(once_each), idle_timeout, cwd)
 
 
-def _shape(model: Model, batch: int) -> str:
-    if re.search("[,']", model.input_name):
-        raise InputError(model.path, f"trtexec cannot be given the input name {model.input_name!r}. Rename the input.")
-    return f"{model.input_name}:{'x'.join(map(str, model.shape(batch)))}"
+def _shapes(model: Model, batch: int, names: Iterable[str]) -> str:
+    shapes = model.shapes(batch)
+    return ",".join(f"{name}:{'x'.join(map(str, shapes[name]))}" for name in names)
 
 
 def _require_success(done: Finished, failure: str, log: Path | None = None) -> None:
@@ -139,6 +158,18 @@ def parse_qps(log: str) -> float | None:
     return float(found[1]) if found else None
 
 
+def parse_latency(log: str) -> list[float]:
+    """The median and the 99th percentile in milliseconds, or nothing."""
+    found = re.search(r"\] Latency: .*median = (\S+) ms.*percentile\(99%\) = (\S+) ms", log)
+    return [float(number) for number in found.groups()] if found else []
+
+
+def parse_memory(log: str) -> float | None:
+    """The MiB of GPU memory that TensorRT holds once the engine can run. Some builds log only zeros."""
+    found = re.search(r"allocation in IExecutionContext creation: .*now: CPU \d+, GPU ([1-9]\d*) \(MiB\)", log)
+    return float(found[1]) if found else None
+
+
 def parse_largest_batch(log: str) -> int | None:
     wordings = [
         r"\(profile 0\): min=.*, max=",
@@ -149,7 +180,7 @@ def parse_largest_batch(log: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def parse_outputs(text: bytes) -> Outputs:
+def parse_outputs(text: bytes) -> Tensors:
     """Read --exportOutput. It spells NaN and infinity as JSON does not, and can hold a hundred million numbers."""
     tensors = re.finditer(rb'"name" : "(.*?)"\s*, "dimensions" : "(\w*)"\s*, "values" : \[([^\]]*)\]', text)
     return {
