@@ -20,6 +20,7 @@ COMMANDS = [
     "demo",
     "fetch",
     "status",
+    "inspect",
     "gc",
     "tokenizers",
     "dataset",

@@ -1,0 +1,1 @@
+"""`mtk inspect`: one page that shows what a token table holds."""
