@@ -17,7 +17,7 @@ import soundfile
 
 from benchmarks import measure
 from benchmarks.contenders import Setup, Timing
-from benchmarks.mimi_contenders import run
+from benchmarks.mimi_contenders import RIVALS, run
 from benchmarks.tokenizers import Contender, ids_of, installed
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.devices import resolve_device
@@ -53,7 +53,7 @@ def compare(case: str, field: list[Contender], scratch: Path, rounds: int) -> No
             timings[contender.name].append(contender.tokenize(media))
 
     times = {name: np.array([timing.seconds for timing in runs]) for name, runs in timings.items()}
-    best_rival = np.min([seconds for name, seconds in times.items() if name != "fast"], axis=0)
+    best_rival = np.min([seconds for name, seconds in times.items() if name in RIVALS], axis=0)
     expected = ids_of(timings["transformers"][-1])
     for name, runs in timings.items():
         measure.print_row(
@@ -61,6 +61,7 @@ def compare(case: str, field: list[Contender], scratch: Path, rounds: int) -> No
             name,
             f"{np.median(lengths / times[name]):.1f}",
             measure.spread(best_rival / times[name]),
+            measure.spread(times["reference"] / times[name]),
             f"{(ids_of(runs[-1]) == expected).sum():,} of {len(expected):,}",
             f"{statistics.median(timing.check_seconds for timing in runs):.1f} s" if name == "fast" else "",
         )
@@ -105,7 +106,15 @@ def main() -> None:
                 for contender in field:
                     contender.tokenize(warming)
                 print()
-                measure.print_header("case", "contender", "speed", "ratio (range)", "equal ids", "check")
+                measure.print_header(
+                    "case",
+                    "contender",
+                    "speed",
+                    "against the faster rival",
+                    "against the reference",
+                    "equal ids",
+                    "check",
+                )
                 for case in dict.fromkeys(args.cases):
                     compare(case, field, scratch, args.rounds)
         if args.minutes:
