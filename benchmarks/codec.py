@@ -1,9 +1,10 @@
-"""Time the exact decoder against one pass, and the alignment against direct correlation.
+"""Time the exact decoder and the alignment against their baselines, and score the diagnosis on planted faults.
 
-    python -m benchmarks.codec [--seconds 60] [--only alignment|carried|one-pass]
+    python -m benchmarks.codec [--seconds 60] [--cases 1000] [--only alignment|carried|one-pass|faults]
 
 The decoder has the published size and drawn weights. Each decode runs in a fresh process, so that its peak memory is
-its own. The one pass is made of transformers' Qwen3-Omni layers, which are those of Qwen3-TTS.
+its own. The one pass is made of transformers' Qwen3-Omni layers, which are those of Qwen3-TTS. The faults are planted
+in the sample recordings, and in the same after the published Mimi, which is fetched for it.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import re
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -20,12 +22,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import snapshot_download
 
+from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.qwen3_codec.checkpoint import CONFIG, Codec
 from mtk_assets.parity.audio.align import MAX_LAG, aligned_snr
 from tests.support.codec import open_codec, write_checkpoint
+from tests.support.planted import decoded_speech, draw_case, read_speech, score
 
 RATE, HOP = 24000, 1920
+FIRST_SEED = 10_000  # the tests, on which the rules were tuned, use lower ones
 
 
 def one_pass(codec: Codec) -> Callable[[np.ndarray], np.ndarray]:
@@ -69,7 +75,7 @@ def time_decode(model: Path, way: str, seconds: int) -> tuple[float, float, np.n
 
 
 def direct_alignment(ref: np.ndarray, test: np.ndarray) -> tuple[float, float, int]:
-    """The original script's method, with the sign of its lag mended: a dot product for each lag."""
+    """The original script's method, with the sign of its lag corrected: a dot product for each lag."""
     lag = int(np.correlate(test, ref[MAX_LAG:-MAX_LAG]).argmax()) - MAX_LAG
     ref, test = ref[max(-lag, 0) : len(ref) - max(lag, 0)], test[max(lag, 0) : len(test) - max(-lag, 0)]
     return 10 * np.log10(np.sum(ref**2) / (np.sum((ref - test) ** 2) + 1e-12)), np.corrcoef(ref, test)[0, 1], lag
@@ -90,11 +96,30 @@ def time_alignment(seconds: int) -> None:
     print(f"alignment: direct {direct:.3f} s, mtk {own:.3f} s, {direct / own:.1f} times as fast")
 
 
+def score_faults(cases: int) -> None:
+    clips = read_speech() + decoded_speech(snapshot_download("kyutai/mimi", allow_patterns=list(MIMI.layout.files)))
+    planted, missed, wrong = Counter(), Counter(), Counter()
+    named = misnamed = took = 0
+    for seed in range(FIRST_SEED, FIRST_SEED + cases):
+        case, began = draw_case(seed, clips), time.process_time()
+        found = score(case)
+        took += time.process_time() - began
+        named, misnamed = named + (not found.missed), misnamed + bool(found.wrong)
+        for counter, kinds in ((planted, list(case.planted)), (missed, found.missed), (wrong, found.wrong)):
+            counter.update(kinds)
+    print(f"faults: all named in {named} of {cases} cases, a wrong cause in {misnamed}; {took / cases:.2f} s a case")
+    print("  missed:", ", ".join(f"{kind} {missed[kind]} of {count}" for kind, count in sorted(planted.items())))
+    print("  wrongly named:", ", ".join(f"{kind} {count}" for kind, count in wrong.most_common()) or "none")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=int, default=60, help="of audio")
-    parser.add_argument("--only", choices=["alignment", "carried", "one-pass"])
+    parser.add_argument("--only", choices=["alignment", "carried", "one-pass", "faults"])
+    parser.add_argument("--cases", type=int, default=1000, help="of planted faults")
     args = parser.parse_args()
+    if args.only in (None, "faults"):
+        score_faults(args.cases)
     if args.only in (None, "alignment"):
         time_alignment(args.seconds)
     if not (ways := [way for way in ("one-pass", "carried") if args.only in (None, way)]):

@@ -12,7 +12,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.store import Store
-from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
+from mtk_assets.parity.settings import CODE_VERSION, ParitySettings, codec_criteria
 from mtk_resources import Gpu, Hub, Storage
 
 GROUP = "parity"
@@ -26,7 +26,7 @@ def codec_inputs(settings: ParitySettings, watch: Watch) -> dict[str, object]:
     return {
         "codec_checkpoint": watch.checkpoint(settings.checkpoint, settings.revision, LAYOUT),
         "codec_captures": settings.captures and watch.matching(settings.captures, "(client|full)_.*"),
-        "codec_parity_report": [settings.min_snr_db, settings.min_frame_snr_db, settings.max_capture_seconds],
+        "codec_parity_report": codec_criteria(settings),
     }
 
 
@@ -78,9 +78,10 @@ def codec_assets(settings: ParitySettings) -> list[dg.AssetsDefinition]:
             folder = settings.captures or _own_captures(codec.checkpoint)
             report = report_codec(folder, codec, settings, out, CodecReport.stored(out))
         faults = [
-            {"stream": stream.i, "side": name, "fault": side.diagnosis.fault, "detail": side.diagnosis.detail}
+            {"stream": stream.i, "side": name, "fault": found.fault, "detail": found.detail}
             for stream in report.streams
-            for name, side in stream.faults.items()
+            for name, side in stream.sides.items()
+            for found in side.faults
         ]
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([stream.inputs for stream in report.streams])),

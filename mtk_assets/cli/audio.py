@@ -66,7 +66,7 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
     import numpy as np
 
     from mtk_assets.media.writing import write_audio
-    from mtk_assets.parity.tokens.ids import read_frames
+    from mtk_assets.parity.tokens.files import read_frames
 
     given = getattr(args, "codebooks", None)
     if found := table_rows(args, spec):

@@ -1,4 +1,4 @@
-"""`mtk parity`: compare audio with the exact decode, and ids with other ids."""
+"""`mtk parity`: compare audio with its reference, and ids with other ids."""
 
 import argparse
 import json
@@ -7,14 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mtk_assets.cli.tokenize import add_checkpoint_flags, device_lock_for, settings_for
 from mtk_assets.core.locks import device_lock
-from mtk_assets.errors import CheckFailed
+from mtk_assets.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
+    from mtk_assets.config import Config
     from mtk_assets.core.store import Store
     from mtk_assets.models.qwen3_codec.checkpoint import Codec
     from mtk_assets.parity.reports import Report
     from mtk_assets.parity.settings import ParitySettings
+    from mtk_assets.parity.tokens.report import Sides
+    from mtk_assets.parity.tokens.source_check import SourceCheck
 
 log = logging.getLogger(__name__)
 
@@ -30,16 +34,32 @@ def register(commands: Any) -> None:
         action.set_defaults(run=run)
         return action
 
-    codec, chunking, tokens = add("codec", _codec), add("chunking", _chunking), add("tokens", _tokens)
+    audio, codec, decode = add("audio", _audio), add("codec", _codec), add("decode", _decode)
+    chunking, tokens = add("chunking", _chunking), add("tokens", _tokens)
+    audio.add_argument("reference", type=Path, metavar="REFERENCE", help="the right audio: a WAV or FLAC file")
+    audio.add_argument("test", type=Path, metavar="TEST", help="the audio to judge")
+    audio.add_argument("--delay", type=int, default=0, metavar="SAMPLES", help="allow TEST to be so many samples late")
+    audio.add_argument("--resample", action="store_true", help="allow TEST to be resampled to another rate")
+    audio.add_argument("--hop", type=_at_least(64), metavar="SAMPLES", help="in a frame of the codec (default: 80 ms)")
+    audio.add_argument("--out", metavar="DIR", help="also write the report there, as JSON and HTML")
+    decode.add_argument("codes", type=Path, metavar="CODES", help="a .npy file of integers, [frames, 16]")
+    decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="it gets float32 samples")
+    decode.add_argument("--ref-codes", type=Path, metavar="FILE", help="for a voice clone: the reference clip's codes")
     for action in (codec, chunking):
         action.add_argument("--dir", required=True, help="the folder of client_<i>.codes.npy and WAV files")
+        action.add_argument("--out", metavar="DIR", help="where the report goes (default: --dir)")
+    for action in (codec, chunking, decode):
         action.add_argument("--model", "--checkpoint", help='a folder, a hub repo, or "stand-in"')
         action.add_argument("--revision", help="the hub repo's branch, tag or commit")
         action.add_argument("--device", help='"auto", "cpu", "cuda" or "cuda:N"')
+    for action in (audio, codec, chunking):
         action.add_argument("--min-snr-db", type=float, metavar="DB", help="the floor for a stream (default: 40)")
         action.add_argument("--min-frame-snr-db", type=float, metavar="DB", help="and for each frame (default: 30)")
+    for action in (audio, codec, chunking, decode):
         action.add_argument("--max-capture-seconds", type=float, metavar="S", help="of one stream (default: 1800)")
-        action.add_argument("--out", metavar="DIR", help="where the report goes (default: --dir)")
+    for action, verb in ((codec, "accept"), (decode, "be")):
+        action.add_argument("--chunk", type=int, metavar="FRAMES", help=f"{verb} a stateless decoder with such chunks")
+        action.add_argument("--context", type=int, metavar="FRAMES", help="and this much left context")
     chunking.add_argument("--stream", type=_at_least(0), metavar="I", help="whose codes to use (default: the longest)")
     chunking.add_argument(
         "--chunks", type=_at_least(1), nargs="+", default=CHUNKS, metavar="FRAMES", help=f"default: {CHUNKS}"
@@ -51,14 +71,60 @@ def register(commands: Any) -> None:
         metavar="FRAMES",
         help=f"if given, each chunk size must pass with one of them (default: {CONTEXTS})",
     )
-    tokens.add_argument(
-        "a", metavar="A", help="a token table's folder or URL, TABLE@VERSION, or a file of ids as JSON or text"
-    )
+    tokens.add_argument("a", metavar="A", help="a token table, TABLE@VERSION, a file of ids, or a folder of such files")
     tokens.add_argument("b", metavar="B", help="likewise")
-    tokens.add_argument("--source", help="compare only this source of a table")
-    tokens.add_argument("--row", type=_at_least(0), help="and only this row of it, from 0")
+    tokens.add_argument("--source", help="compare only this source of a table or a folder")
+    tokens.add_argument("--row", type=_at_least(0), help="and only this row of it, or of a file, from 0")
     tokens.add_argument("--min-equal-share", type=float, metavar="SHARE", help="from 0 to 1 (default: 1)")
     tokens.add_argument("--out", metavar="DIR", help="also write the report there, as JSON and HTML")
+    group: Any = tokens.add_argument_group("judging by the source, so that near-ties pass and usual slips are named")
+    media = group.add_mutually_exclusive_group()
+    media.add_argument("--audio", type=Path, metavar="F", help="the recording that the ids were made from")
+    media.add_argument("--frames", type=Path, nargs="+", metavar="F", help="or the images, in order")
+    group.add_argument("--tokenizer", metavar="NAME", help="default: the one that A and B show, or else whispervq")
+    add_checkpoint_flags(group)
+    group.add_argument("--codebooks", type=int, metavar="N", help="in a frame, if neither A nor B shows that")
+    group.add_argument("--convention", metavar="NAME", help="by which the images are resized (default: square)")
+    group.add_argument("--dump", metavar="DIR", help="write the reference's samples, mel, latents and ids there")
+
+
+def _audio(args: argparse.Namespace) -> None:
+    """Name every fault by which one audio file differs from another. It needs no model, and serves any codec."""
+    from mtk_assets.core.store import Store
+    from mtk_assets.parity.audio.pair import report_audio
+
+    report, clips = report_audio(args.reference, args.test, _config(args).parity, args.delay, args.resample, args.hop)
+    _print(report.row())
+    for name, side in report.sides.items():
+        for found in side.faults:
+            log.warning("%s: %s. %s: %s", name.capitalize(), found.fault, side.file, found.detail)
+    out = Store(args.out) if args.out else None
+    if out:
+        report.write(out, clips=clips)
+    _conclude(report, out, f"{args.test}: {report.summary}")
+
+
+def _decode(args: argparse.Namespace) -> None:
+    """Write the exact audio of some Qwen3-TTS codes."""
+    from mtk_assets.core.store import Store
+    from mtk_assets.parity.audio.references import References
+    from mtk_assets.parity.audio.sides import wav_bytes
+
+    if args.output.suffix.lower() != ".wav":
+        raise InputError(args.output, "must end in .wav.")
+    if (args.chunk is None) != (args.context is None):
+        raise InputError("--chunk and --context", "go together. Give both, or neither for the exact audio.")
+    for file in filter(None, (args.codes, args.ref_codes)):
+        file.stat()  # a wrong name should not wait for a download
+    config = _config(args)
+    codec = _load(config)
+    with device_lock(codec.device):
+        references = References.read(codec, args.codes, args.ref_codes, config.parity.max_capture_seconds)
+        chunking = references.stated(args.chunk, args.context, [])
+        audio, rate = references.chunked(chunking) if chunking else references.exact, codec.config.output_sample_rate
+    Store(args.output.parent).write(args.output.name, wav_bytes(audio, rate, "FLOAT"))
+    weights = {"weights": codec.checkpoint.label, "stand_in": codec.checkpoint.stand_in}
+    _print({"output": str(args.output), "frames": references.frames, "samples": len(audio), "rate": rate, **weights})
 
 
 def _codec(args: argparse.Namespace) -> None:
@@ -94,38 +160,85 @@ def _chunking(args: argparse.Namespace) -> None:
 
 
 def _tokens(args: argparse.Namespace) -> None:
-    """Compare the ids of two token tables, or those of another implementation."""
+    """Compare the ids of token tables and of other implementations, and say why they differ."""
     from mtk_assets.config import load_config
     from mtk_assets.core.store import Store
-    from mtk_assets.parity.tokens.comparison import report_tokens
+    from mtk_assets.parity.tokens.report import Sides, report_tokens
 
     share = load_config(parity={"min_equal_share": args.min_equal_share}).parity.min_equal_share
-    report = report_tokens(args.a, args.b, 1.0 if share is None else share, args.source, args.row)
+    sides = Sides(args.a, args.b, args.source, args.row)
+    if args.audio or args.frames:
+        with device_lock_for(args):
+            report = report_tokens(sides, share, _source_check(args, sides))
+    elif args.dump:
+        raise InputError("--dump", "needs --audio or --frames, the source to encode.")
+    else:
+        report = report_tokens(sides, share)
     comparison, drawn = report.comparison, {"unequal_by_bin", "bin_ids", "seams"}
     fields = comparison.model_dump(exclude={"first": drawn, "worst": {"__all__": drawn}})
+    fields |= report.model_dump(include={"against_source"}) if report.against_source else {}
     _print({"passed": report.passed, **fields, "stand_in": report.stand_in})
     if report.stand_in:
         log.warning("Stand-in weights made these ids.")
     for found in comparison.worst:
         log.info("%s: %s", found.item, found.detail)
+    for side, judged in report.against_source.items():
+        log.info("%s: %s", side.upper(), judged.detail)
+    for message in comparison.unreadable:
+        log.warning("%s", message)
     out = Store(args.out) if args.out else None
     if out:
         report.write(out)
     _conclude(report, out, " ".join([f"{args.a} against {args.b}:", comparison.summary, *report.faults]))
 
 
-def _open(args: argparse.Namespace) -> tuple["Codec", "ParitySettings", "Store"]:
-    from mtk_assets.config import load_config
+def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
+    """On the model that made the ids, as far as the flags and the two sides say which that is."""
     from mtk_assets.core.store import Store
+    from mtk_assets.models.registry import spec_named
+    from mtk_assets.parity.tokens.source_check import SourceCheck, audio_inputs, frame_inputs
+    from mtk_assets.pipeline.audio import AudioModel
+
+    _ = sides.pair  # bad ids, or a wrong name, should not wait for a download
+    for file in args.frames or [args.audio]:
+        file.stat()
+    name, options = sides.made_by()
+    guess = "cosmos" if args.frames else "mimi" if args.codebooks or "codebooks" in options else "whispervq"
+    spec = spec_named(args.tokenizer or name or guess, "--tokenizer")
+    if (spec.modality == "audio") != bool(args.audio):
+        raise InputError("--audio" if args.audio else "--frames", f"{spec.name} makes ids from {spec.modality}.")
+    flags = {key: options[key] for key in spec.options if key in options}
+    flags |= {key: value for key, value in vars(args).items() if value is not None}
+    model: Any = settings_for(argparse.Namespace(**flags), spec.section).open_model(spec)
+    sides.require_weights(model.checkpoint)
+    inputs = audio_inputs(model, args.audio) if isinstance(model, AudioModel) else frame_inputs(model, args.frames)
+    return SourceCheck(model, inputs, 0 if args.frames else sides.row, Store(args.dump) if args.dump else None)
+
+
+def _config(args: argparse.Namespace) -> "Config":
+    """With each flag over the setting of the same name."""
+    from mtk_assets.config import load_config
+
+    flags = vars(args)
+    same = ("revision", "min_snr_db", "min_frame_snr_db", "max_capture_seconds", "chunk", "context")
+    parity = {"captures": flags.get("dir"), "checkpoint": flags.get("model"), **{key: flags.get(key) for key in same}}
+    return load_config(parity=parity, gpu={"device": flags.get("device")})
+
+
+def _load(config: "Config") -> "Codec":
     from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
+
+    parity = config.parity
+    return Codec(codec_checkpoint(parity.checkpoint, parity.revision, config.hub, parity.digest), config.gpu.device)
+
+
+def _open(args: argparse.Namespace) -> tuple["Codec", "ParitySettings", "Store"]:
+    from mtk_assets.core.store import Store
     from mtk_assets.parity.audio.captures import list_captures
 
-    flags = {key: getattr(args, key) for key in ("revision", "min_snr_db", "min_frame_snr_db", "max_capture_seconds")}
-    config = load_config(parity={"captures": args.dir, "checkpoint": args.model, **flags}, gpu={"device": args.device})
+    config = _config(args)
     list_captures(Path(args.dir), config.parity.max_capture_seconds)  # a wrong folder should not wait for a download
-    hub = config.hub
-    checkpoint = codec_checkpoint(config.parity.checkpoint, config.parity.revision, hub, config.parity.digest)
-    return Codec(checkpoint, config.gpu.device), config.parity, Store(args.out or args.dir)
+    return _load(config), config.parity, Store(args.out or args.dir)
 
 
 def _print(row: dict[str, Any]) -> None:

@@ -1,10 +1,10 @@
 """The [parity] section of mtk.toml."""
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from mtk_assets.core.settings import STAND_IN, CheckpointName, Digest, LocalPath, Section
 
-CODE_VERSION = 1  # raised when a report's figures or diagnoses change
+CODE_VERSION = 2  # raised when a report's figures or diagnoses change
 
 
 class ParitySettings(Section):
@@ -22,6 +22,14 @@ class ParitySettings(Section):
     )
     min_snr_db: float = Field(default=40, description="The least SNR of a stream that passes.")
     min_frame_snr_db: float = Field(default=30, description="The least SNR of its worst frame.")
+    chunk: int | None = Field(
+        default=None, ge=1, description="Accept a stateless decoder with chunks of so many frames."
+    )
+    context: int | None = Field(
+        default=None,
+        ge=0,
+        description="And so many frames of left context. Alone, it is for the chunks in client_<i>.json.",
+    )
     min_equal_share: float | None = Field(
         default=None,
         ge=0,
@@ -30,6 +38,24 @@ class ParitySettings(Section):
     )
     sample_rows: int = Field(default=8, ge=1, description="Rows of each table that a sweep encodes again.")
 
+    @field_validator("context")
+    @classmethod
+    def _goes_with_chunk(cls, context: int | None, info: ValidationInfo) -> int | None:
+        if context is None and info.data.get("chunk"):
+            raise ValueError("must be given with chunk")
+        return context
+
     @property
     def has_codec(self) -> bool:
         return bool(self.captures) or self.checkpoint == STAND_IN
+
+
+def codec_criteria(settings: ParitySettings) -> list[float | None]:
+    """The settings on which a stream's verdict depends."""
+    return [
+        settings.min_snr_db,
+        settings.min_frame_snr_db,
+        settings.max_capture_seconds,
+        settings.chunk,
+        settings.context,
+    ]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import WhisperConfig, WhisperFeatureExtractor
+from transformers import BatchFeature, WhisperConfig, WhisperFeatureExtractor
 from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer
 
 from mtk_assets.core.devices import exact_inference
@@ -41,16 +41,23 @@ class ReferenceEncoder:
     def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
         return margins(expected.latents, expected.ids, ids, self.codebook)
 
+    def mel(self, samples: np.ndarray) -> np.ndarray:
+        """The log-mel spectrogram that the layers get, (bins, frames)."""
+        return self._features(samples).input_features[0].numpy()
+
+    def _features(self, samples: np.ndarray) -> BatchFeature:
+        return self.extractor(
+            [samples],
+            sampling_rate=SAMPLE_RATE,
+            padding="longest",
+            pad_to_multiple_of=self.config.samples_per_id,
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+
     def _encode(self, samples: np.ndarray) -> Encoded:
         with exact_inference():
-            features = self.extractor(
-                [samples],
-                sampling_rate=SAMPLE_RATE,
-                padding="longest",
-                pad_to_multiple_of=self.config.samples_per_id,
-                return_attention_mask=True,
-                return_tensors="pt",
-            ).to(self.device)
+            features = self._features(samples).to(self.device)
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
                 hidden = self._hidden(features.input_features, features.attention_mask[0, ::2].bool()).float()
             codes = self.weights["codebook.weight"]

@@ -19,16 +19,21 @@ class Figures(NamedTuple):
     lag: int | None = None
 
 
-def aligned_snr(ref: np.ndarray, test: np.ndarray) -> Figures:
-    lag = best_lag(ref, test)
-    ref, test = overlap(ref, test, lag)
+def aligned_snr(ref: np.ndarray, test: np.ndarray, known_lag: int = 0) -> Figures:
+    """At the best lag, or at a known one that lies beyond the reach of the search."""
+    if abs(known_lag) > _reach(min(len(ref), len(test))):
+        lag = known_lag
+        ref, test = overlap(ref[max(-lag, 0) :], test[max(lag, 0) :], 0)
+    else:
+        lag = best_lag(ref, test)
+        ref, test = overlap(ref, test, lag)
     return Figures(snr_db(ref, test), correlation(ref, test), lag)
 
 
 def best_lag(ref: np.ndarray, test: np.ndarray) -> int:
     """The lag with the highest normalised correlation. Of lags that tie, the one nearest to 0."""
     ref, test = overlap(ref, test, 0)
-    reach = min(MAX_LAG, len(ref) // 2)
+    reach = _reach(len(ref))
     ref_energy, test_energy = _energies(ref, reach), _energies(test, reach)[::-1]
     # A sliver of a signal can match by chance.
     usable = (ref_energy > 0.01 * ref_energy[reach]) & (test_energy > 0.01 * test_energy[reach])
@@ -59,6 +64,10 @@ def correlation(ref: np.ndarray, test: np.ndarray) -> float | None:
 
 def energy_of(signal: np.ndarray) -> float:
     return float(signal @ signal)
+
+
+def _reach(length: int) -> int:
+    return min(MAX_LAG, length // 2)
 
 
 def _energies(signal: np.ndarray, reach: int) -> np.ndarray:

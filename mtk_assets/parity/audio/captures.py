@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections.abc import Set
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -21,8 +22,9 @@ log = logging.getLogger(__name__)
 
 # A header may claim less than its file holds, so the limit in seconds is one in bytes too. These allow for stereo
 # float64 at 24 kHz, int64 codes, and a log with a long entry for each frame.
-BYTES_PER_SECOND = {".wav": 400_000, ".npy": 2_000, ".json": 4_000}
+AUDIO_BYTES, CODES_BYTES, LOG_BYTES = 400_000, 2_000, 4_000  # a second
 SPARE_BYTES = 1 << 20
+STOP_TOKEN = 2150  # the talker's, in the first codebook
 
 
 class BadFile(InputError):
@@ -34,9 +36,18 @@ class BadFile(InputError):
 
 
 class Wav(NamedTuple):
-    samples: np.ndarray  # float64: the mean of the channels
+    channels: np.ndarray  # (samples, channels)
     rate: int
-    channels: int
+
+    @property
+    def mono(self) -> np.ndarray:
+        return self.channels.mean(axis=1, dtype=np.float64)
+
+    @property
+    def notes(self) -> list[str]:
+        """For whoever compares `mono`."""
+        count = self.channels.shape[1]
+        return [f"The mean of its {count} channels was compared."] if count > 1 else []
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,10 @@ class Capture:
     @property
     def codes(self) -> Path:
         return self.folder / f"client_{self.number}.codes.npy"
+
+    @property
+    def ref_codes(self) -> Path:
+        return self.folder / f"client_{self.number}.ref_codes.npy"
 
     @property
     def client(self) -> Path:
@@ -62,14 +77,15 @@ class Capture:
         return self.folder / f"client_{self.number}.json"
 
     def digest(self) -> str:
-        files = (self.codes, self.client, self.server, self.chunk_log)
-        return digest_of({file.name: _digest(file, self.max_seconds) for file in files if file.is_file()})
+        sizes = dict.fromkeys((self.codes, self.ref_codes), CODES_BYTES) | {self.chunk_log: LOG_BYTES}
+        sizes |= dict.fromkeys((self.client, self.server), AUDIO_BYTES)
+        return digest_of({f.name: _digest(f, size, self.max_seconds) for f, size in sizes.items() if f.is_file()})
 
 
-def _digest(file: Path, max_seconds: float) -> str:
+def _digest(file: Path, bytes_a_second: int, max_seconds: float) -> str:
     """A file that cannot be used goes by the reason, which its stream will report."""
     try:
-        _require(file, max_seconds)
+        _require(file, bytes_a_second, max_seconds)
         return file_digest(file)
     except (BadFile, OSError) as error:
         return brief(error)
@@ -90,22 +106,35 @@ def list_captures(folder: Path, max_seconds: float) -> list[Capture]:
     return captures
 
 
-def read_codes(file: Path, config: CodecConfig, max_seconds: float) -> np.ndarray:
-    """Ids that are safe to decode, (frames, quantizers)."""
+def read_codes(file: Path, config: CodecConfig, max_seconds: float, heard: Set[int] = frozenset()) -> np.ndarray:
+    """Ids that are safe to decode, (frames, quantizers), without a last row that only says to stop.
+
+    `heard` holds the lengths of the audio made from them. If that covers the row, its id went into a decoder: a fault.
+    """
     columns, size = config.decoder_config.num_quantizers, config.decoder_config.codebook_size
-    _require(file, max_seconds)
+    _require(file, CODES_BYTES, max_seconds)
     try:
-        codes = np.lib.format.open_memmap(file, mode="r")  # never unpickles, and reads only the header so far
+        codes: np.ndarray = np.lib.format.open_memmap(
+            file, mode="r"
+        )  # never unpickles, and reads only the header so far
     except Exception as error:  # a damaged header fails in the tokenizer, the parser or mmap, each with its own class
         cause = f"is not a whole .npy file of numbers ({brief(error)}). A pickle is never loaded: save an int64 array."
         raise BadFile(file, "bad_codes", cause) from None
     if not codes.size:
         raise BadFile(file, "no_frames", "holds no frames: the client received nothing.")
-    if codes.ndim != 2 or codes.shape[1] != columns:
-        hint = " It looks transposed." if codes.ndim == 2 and len(codes) == columns else ""
-        raise BadFile(file, "bad_codes", f"has shape {list(codes.shape)}, not [frames, {columns}].{hint}")
+    shape = list(codes.shape)
+    if shape == [1, columns, columns]:
+        cause = f"has shape {shape}, so either axis could be the frames. Save it as [frames, {columns}]."
+        raise BadFile(file, "bad_codes", cause)
+    codes = codes[0] if codes.ndim == 3 and len(codes) == 1 else codes
+    if codes.ndim != 2 or columns not in codes.shape:
+        raise BadFile(file, "bad_codes", f"has shape {shape}, not [frames, {columns}] or [{columns}, frames].")
     if codes.dtype.kind not in "iu":
         raise BadFile(file, "bad_codes", f"holds {codes.dtype}, not integers.")
+    codes = codes if codes.shape[1] == columns else codes.T
+    stops = codes[-1, 0] == STOP_TOKEN >= size and heard != {len(codes) * config.hop}
+    if stops and not len(codes := codes[:-1]):
+        raise BadFile(file, "no_frames", "holds no frames, only the row that says to stop.")
     if (seconds := len(codes) * config.hop / config.output_sample_rate) > max_seconds:
         raise _over_limit(file, f"{len(codes):,} frames ({seconds:g} s)", max_seconds)
     if len(outside := np.argwhere((codes < 0) | (codes >= size))):
@@ -115,16 +144,16 @@ def read_codes(file: Path, config: CodecConfig, max_seconds: float) -> np.ndarra
     return np.array(codes, np.int64)
 
 
-def read_wav(file: Path, config: CodecConfig, max_seconds: float) -> Wav:
-    _require(file, max_seconds)
+def read_wav(file: Path, max_seconds: float, rate: int, hop: int) -> Wav:
+    """The limit counts samples at `rate`, whatever the header's. A sample that is not finite is placed by `hop`."""
+    _require(file, AUDIO_BYTES, max_seconds)
     try:
-        with file.open("rb") as stream, soundfile.SoundFile(stream) as sound:
-            # By the codec's rate, whatever the header's. Channels past the second count against the length.
-            if sound.frames * max(sound.channels / 2, 1) / config.output_sample_rate > max_seconds:
-                each = f" in each of {sound.channels} channels" if sound.channels > 1 else ""
-                raise _over_limit(file, f"{sound.frames:,} samples{each}", max_seconds)
+        with file.open("rb") as stream, soundfile.SoundFile(stream) as audio:
+            if audio.frames * max(audio.channels / 2, 1) / rate > max_seconds:  # channels past the second count too
+                each = f" in each of {audio.channels} channels" if audio.channels > 1 else ""
+                raise _over_limit(file, f"{audio.frames:,} samples{each}", max_seconds)
             # float32 holds 24-bit samples exactly, and keeps sums of squares finite.
-            samples, rate = sound.read(dtype="float32", always_2d=True), sound.samplerate
+            samples, rate = audio.read(dtype="float32", always_2d=True), audio.samplerate
     except (OSError, soundfile.LibsndfileError) as error:
         cause = error.error_string.rstrip(".") if isinstance(error, soundfile.LibsndfileError) else brief(error)
         raise BadFile(file, "unreadable", f"cannot be read as audio ({cause}).") from None
@@ -132,8 +161,8 @@ def read_wav(file: Path, config: CodecConfig, max_seconds: float) -> Wav:
         raise BadFile(file, "empty", "holds no samples.")
     if len(broken := np.flatnonzero(~np.isfinite(samples).all(axis=1))):
         cause = f"sample {broken[0]} is NaN or infinite ({len(broken)} in all)."
-        raise BadFile(file, "non_finite", cause, frame=int(broken[0]) // config.hop)
-    return Wav(samples.mean(axis=1, dtype=np.float64), rate, samples.shape[1])
+        raise BadFile(file, "non_finite", cause, frame=int(broken[0]) // hop)
+    return Wav(samples, rate)
 
 
 def read_seams(file: Path, frames: int, max_seconds: float) -> list[int]:
@@ -141,7 +170,7 @@ def read_seams(file: Path, frames: int, max_seconds: float) -> list[int]:
     if not file.is_file():
         return []
     try:
-        _require(file, max_seconds)
+        _require(file, LOG_BYTES, max_seconds)
         sizes = [int(chunk["frames"]) for chunk in json.loads(file.read_bytes())["chunks"]]
     except BadFile as error:
         log.warning("%s Its seams are not marked.", error)
@@ -152,10 +181,10 @@ def read_seams(file: Path, frames: int, max_seconds: float) -> list[int]:
     return sorted({end for end in accumulate(sizes) if 0 < end < frames})
 
 
-def _require(file: Path, max_seconds: float) -> None:
+def _require(file: Path, bytes_a_second: int, max_seconds: float) -> None:
     if not file.is_file():
         raise BadFile(file, "missing", "no such file.")
-    if (size := file.stat().st_size) > SPARE_BYTES + BYTES_PER_SECOND[file.suffix] * max_seconds:
+    if (size := file.stat().st_size) > SPARE_BYTES + bytes_a_second * max_seconds:
         raise _over_limit(file, f"{size:,} bytes", max_seconds)
 
 

@@ -14,6 +14,7 @@ from mtk_assets.parity.audio.align import snr_db
 from mtk_assets.parity.audio.captures import BadFile, Capture, list_captures, read_codes
 from mtk_assets.parity.audio.codec_report import judge_of
 from mtk_assets.parity.audio.faults import Judge
+from mtk_assets.parity.audio.references import stateless_chunks
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.settings import ParitySettings
 
@@ -155,8 +156,6 @@ class Survey:
         """The exact audio, as more and more of its chunks are replaced by those of the stateless decoder."""
         audio, hop = self.exact.copy(), self.judge.hop
         yield audio
-        for start in range(0, len(self.codes), chunk):
-            if context < min(start, self.codec.config.reach):  # else the chunk sees all that it depends on
-                piece = self.codec.decoder.decode_with_context(self.codes, start, start + chunk, context)
-                audio[start * hop : (start + chunk) * hop] = piece
-                yield audio
+        for start, piece in stateless_chunks(self.codec, self.codes, range(0, len(self.codes), chunk), context):
+            audio[start * hop :][: len(piece)] = piece
+            yield audio

@@ -4,7 +4,6 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from pathlib import Path
 from statistics import median
 from typing import Any, ClassVar
@@ -16,9 +15,10 @@ from mtk_assets.core.store import Store
 from mtk_assets.models.qwen3_codec.checkpoint import Codec
 from mtk_assets.parity.audio.captures import Capture, list_captures
 from mtk_assets.parity.audio.faults import Judge
-from mtk_assets.parity.audio.streams import COMPARISONS, Clips, Stream, compare_stream
+from mtk_assets.parity.audio.sides import Clips
+from mtk_assets.parity.audio.streams import COMPARISONS, Stream, compare_stream
 from mtk_assets.parity.reports import Report
-from mtk_assets.parity.settings import CODE_VERSION, ParitySettings
+from mtk_assets.parity.settings import CODE_VERSION, ParitySettings, codec_criteria
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class CodecReport(Report, frozen=True):
         failed = [stream for stream in self.streams if not stream.passed]
         if not failed:
             return f"{len(self.streams)} of {len(self.streams)} streams pass."
-        kinds = Counter(side.diagnosis.fault for stream in failed for side in stream.faults.values())
+        kinds = Counter(one.fault for stream in failed for side in stream.sides.values() for one in side.faults)
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         return f"{len(failed)} of {len(self.streams)} streams fail: {counts}."
 
@@ -76,10 +76,11 @@ def report_codec(
 ) -> CodecReport:
     """Streams of an `earlier` report are kept where nothing that decided them has changed."""
     listed, judge = list_captures(folder, settings.max_capture_seconds), judge_of(codec, settings)
-    with_server = any(capture.server.exists() for capture in listed)
-    if not with_server:
-        log.info("No stream has a full_<i>.wav, so only the client's audio is compared.")
-    shared = [CODE_VERSION, codec.checkpoint.digest, asdict(judge), settings.max_capture_seconds, with_server]
+    has_audio = {"client": any(c.client.exists() for c in listed), "server": any(c.server.exists() for c in listed)}
+    skipped = ["server"] if not has_audio["server"] else ["client"] if not has_audio["client"] else []
+    for name in skipped:
+        log.info("No stream has the %s's audio, so that comparison is skipped.", name)
+    shared = [CODE_VERSION, codec.checkpoint.digest, codec_criteria(settings), skipped]
     captures: dict[str, Capture] = {digest_of([*shared, c.number, c.digest()]): c for c in listed}
     # A file that could not be read may be unchanged, and the disk well again.
     known = {
@@ -89,7 +90,7 @@ def report_codec(
     }
 
     def compare(inputs: str) -> tuple[Stream, Clips | None]:
-        return compare_stream(captures[inputs], inputs, codec, judge, with_server)
+        return compare_stream(captures[inputs], inputs, codec, judge, settings, skipped)
 
     streams, rows = [], []
     played: list[Stream] = []
@@ -121,10 +122,8 @@ def report_codec(
 
 def _log_faults(stream: Stream) -> None:
     for name, side in stream.sides.items():
-        if not side.diagnosis.passed:
-            log.warning(
-                "Stream %d, %s: %s. %s: %s", stream.i, name, side.diagnosis.fault, side.file, side.diagnosis.detail
-            )
+        for found in side.faults:
+            log.warning("Stream %d, %s: %s. %s: %s", stream.i, name, found.fault, side.file, found.detail)
         if side.note:
             log.info("Stream %d, %s: %s", stream.i, name, side.note)
     if stream.hint:

@@ -1,35 +1,22 @@
 """Compare one captured stream with the exact decode of its codes."""
 
-import io
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import soundfile
 from pydantic import BaseModel
 
 from mtk_assets.models.qwen3_codec.checkpoint import Codec
-from mtk_assets.parity.audio.align import aligned_snr, overlap
-from mtk_assets.parity.audio.captures import BadFile, Capture, Wav, read_codes, read_seams, read_wav
-from mtk_assets.parity.audio.faults import Diagnosis, Judge
+from mtk_assets.parity.audio.align import overlap
+from mtk_assets.parity.audio.captures import BadFile, Capture, Wav, read_seams, read_wav
+from mtk_assets.parity.audio.diagnose import diagnose
+from mtk_assets.parity.audio.faults import Diagnosis, Judge, by_severity
+from mtk_assets.parity.audio.references import Chunking, References
+from mtk_assets.parity.audio.sides import Clips, Side, clips_of, fault_frames
+from mtk_assets.parity.settings import ParitySettings
 
 COMPARISONS = {"client": "exact_vs_client_chunked", "server": "full_server_vs_exact"}
-CLIP_FRAMES, CLIP_LEAD = 100, 25  # 8 s, from 2 s before the fault
-
-
-class Side(BaseModel, frozen=True):
-    """What came of one of a stream's files."""
-
-    file: str
-    diagnosis: Diagnosis
-    snr_db: float | None = None
-    corr: float | None = None
-    lag: int | None = None
-    note: str | None = None
-    frame_snr_db: list[float] = []  # at lag 0
-
-    def row(self) -> dict[str, Any]:
-        found = self.diagnosis.model_dump(exclude_defaults=True) | ({"note": self.note} if self.note else {})
-        return {"snr_db": self.snr_db, "corr": self.corr, "lag": self.lag, **found}
 
 
 class Stream(BaseModel, frozen=True):
@@ -41,14 +28,12 @@ class Stream(BaseModel, frozen=True):
     sides: dict[str, Side]  # "client" and "server", or only "codes" if those cannot be decoded
 
     @property
-    def faults(self) -> dict[str, Side]:
-        return {name: side for name, side in self.sides.items() if not side.diagnosis.passed}
+    def failed_sides(self) -> dict[str, Side]:
+        return {name: side for name, side in self.sides.items() if side.faults}
 
     @property
     def fault_frames(self) -> list[int]:
-        found = [side.diagnosis for side in self.faults.values()]
-        starts = {one.frame for one in found if one.frame is not None}
-        return sorted(starts | {step.frame for one in found for step in one.steps or []})
+        return fault_frames(self.sides.values())
 
     @property
     def snr_db(self) -> float | None:
@@ -57,12 +42,17 @@ class Stream(BaseModel, frozen=True):
 
     @property
     def hint(self) -> str | None:
-        """What the two sides say together."""
-        kinds = [side.diagnosis.fault for side in self.faults.values()]
-        if len(kinds) == 2 and set(kinds) <= {"noise", "different_codes"}:
-            return "Both sides differ from the exact decode: is this the model that made the capture?"
-        if list(self.faults) == ["server"] and kinds == ["different_codes"]:
+        """What the sides suggest together."""
+        worst = [side.diagnosis for side in self.failed_sides.values()]
+        from_start = [
+            one for one in worst if one.fault in ("noise", "different_codes", "unexplained") and not one.frame
+        ]
+        if len(from_start) == 2:
+            return "Both sides differ from the start: is this the model that made the capture, or a voice clone?"
+        if list(self.failed_sides) == ["server"] and worst[0].fault == "different_codes" and worst[0].frame:
             return "The two server runs most likely sampled different tokens."
+        if from_start:
+            return f"It differs from the start. A voice clone does, unless client_{self.i}.ref_codes.npy is there."
         return None
 
     def row(self) -> dict[str, Any] | None:
@@ -73,60 +63,77 @@ class Stream(BaseModel, frozen=True):
         return {"i": self.i, "frames": self.frames, **comparisons, "passed": self.passed}
 
 
-class Clips(NamedTuple):
-    """The same stretch of each signal, as WAV files."""
-
-    start: float  # seconds
-    files: dict[str, bytes]
-
-
 def compare_stream(
-    capture: Capture, inputs: str, codec: Codec, judge: Judge, with_server: bool
+    capture: Capture, inputs: str, codec: Codec, judge: Judge, settings: ParitySettings, skipped: Collection[str]
 ) -> tuple[Stream, Clips | None]:
-    i = int(capture.number)
+    """`skipped` names the sides for which no stream has audio."""
+    i, files = int(capture.number), {"client": capture.client, "server": capture.server}
+    wavs, sides = {}, {name: Side(file=file.name, diagnosis=Diagnosis(fault="skipped")) for name, file in files.items()}
+    for name in (name for name in files if name not in skipped):
+        try:
+            wavs[name] = read_wav(files[name], capture.max_seconds, judge.rate, judge.hop)
+        except BadFile as error:
+            sides[name] = Side.of(files[name], [error.diagnosis])
     try:
-        codes = read_codes(capture.codes, codec.config, capture.max_seconds)
+        ref_codes = capture.ref_codes if capture.ref_codes.exists() else None
+        heard = {len(wav.channels) for wav in wavs.values()}
+        references = References.read(codec, capture.codes, ref_codes, capture.max_seconds, heard)
     except BadFile as error:
-        side = Side(file=capture.codes.name, diagnosis=error.diagnosis)
+        side = Side.of(Path(error.subject), [error.diagnosis])
         return Stream(i=i, inputs=inputs, passed=False, sides={"codes": side}), None
 
-    exact = codec.decode(codes).astype(np.float64)
-    wavs, sides = {"exact": Wav(exact, judge.rate, 1)}, {}
-    for name, file in (("client", capture.client), ("server", capture.server)):
-        if name == "server" and not with_server:
-            sides[name] = Side(file=file.name, diagnosis=Diagnosis(fault="skipped"))
-            continue
-        try:
-            wav = wavs[name] = read_wav(file, codec.config, capture.max_seconds)
-        except BadFile as error:
-            sides[name] = Side(file=file.name, diagnosis=error.diagnosis)
-            continue
-        # The server's figures take it as the reference, which is what readers of parity_diag.json expect.
-        figures = aligned_snr(exact, wav.samples) if name == "client" else aligned_snr(wav.samples, exact)
-        sides[name] = Side(
-            file=file.name,
-            diagnosis=judge.diagnose(exact, wav.samples, wav.rate),
-            note=f"The mean of its {wav.channels} channels was compared." if wav.channels > 1 else None,
-            frame_snr_db=judge.frame_snrs(*overlap(exact, wav.samples, 0)).round(1).tolist(),
-            **figures._asdict(),
-        )
+    seams = read_seams(capture.chunk_log, references.frames, capture.max_seconds)
+    for name, wav in wavs.items():
+        logged = seams if name == "client" else []
+        stated = references.stated(settings.chunk, settings.context, logged)
+        sides[name] = _judge_side(judge, references, files[name], wav, logged, stated, reverse=name == "server")
+    signals = {"exact": (references.exact, judge.rate)} | {name: (wav.mono, wav.rate) for name, wav in wavs.items()}
     stream = Stream(
         i=i,
         inputs=inputs,
-        passed=all(side.diagnosis.passed for side in sides.values()),
-        frames=len(codes),
-        seams=read_seams(capture.chunk_log, len(codes), capture.max_seconds),
+        passed=not any(side.faults for side in sides.values()),
+        frames=references.frames,
+        seams=seams,
         sides=sides,
     )
-    return stream, _clips(stream, wavs, judge)
+    return stream, clips_of(signals, sides.values(), judge)
 
 
-def _clips(stream: Stream, wavs: dict[str, Wav], judge: Judge) -> Clips:
-    frame = min(stream.fault_frames, default=0)
-    start = max(min(frame - CLIP_LEAD, stream.frames - CLIP_FRAMES), 0) * judge.hop
-    files = {}
-    for name, wav in wavs.items():
-        file = io.BytesIO()
-        soundfile.write(file, wav.samples[start : start + CLIP_FRAMES * judge.hop].clip(-1, 1), wav.rate, format="WAV")
-        files[name] = file.getvalue()
-    return Clips(start / judge.rate, files)
+def _judge_side(
+    judge: Judge, references: References, file: Path, wav: Wav, seams: list[int], stated: Chunking | None, reverse: bool
+) -> Side:
+    """The exact decode always passes. Other audio is held against the stated chunking, if there is one."""
+    ref, audio, notes = references.exact, references.without_lead(wav.mono), wav.notes
+    if stated and not (len(audio) == len(ref) and judge.close(ref, audio)):
+        ref = references.chunked(stated)
+        notes.append(f"It was held against {stated}, not the exact decode.")
+    faults = diagnose(judge, ref, audio, wav.rate, seams)
+    if any(found.fault in ("seams", "unexplained", "different_codes") for found in faults):
+        faults = _with_chunking_undone(judge, references, audio, wav.rate, seams, stated, faults)
+    if references.frames == references.codes.shape[1] and faults and faults[0].fault == "different_codes":
+        notes.append("The codes are square, and were read with a frame in each row.")
+    return Side.measured(file, faults, judge, ref, audio, notes, reverse)
+
+
+def _with_chunking_undone(
+    judge: Judge,
+    references: References,
+    audio: np.ndarray,
+    rate: int,
+    seams: list[int],
+    stated: Chunking | None,
+    faults: list[Diagnosis],
+) -> list[Diagnosis]:
+    """With the model at hand, a seam can be proved: some stateless decoder gives the very same error."""
+    lag = next((found.samples or 0 for found in faults if found.fault == "lag"), 0)
+    moved = audio[lag:] if lag >= 0 else np.append(references.exact[:-lag], audio)
+    fit = references.fit_chunking(judge, overlap(references.exact, moved, 0)[1], seams)
+    if fit is None or fit[1] == stated:
+        return faults
+    frame, chunking = fit
+    flags = f"--chunk {chunking.chunk} " * bool(chunking.chunk) + f"--context {chunking.context}"
+    advice = f" The flags {flags} accept that." if chunking.chunk or seams else ""
+    detail = f"from {judge.place(frame * judge.hop)} it has too little left context: it is the audio of {chunking}."
+    seam = Diagnosis(fault="seams", detail=detail + advice, frame=frame, chunk=chunking.chunk, context=chunking.context)
+    rest = diagnose(judge, references.chunked(chunking), audio, rate, seams)
+    return by_severity([seam, *(found for found in rest if found.fault != "seams")])

@@ -1,95 +1,169 @@
-"""Follow the lag through a stream. It steps down where audio was dropped, and up where it was repeated."""
+"""Follow the lag through a stream: which stretch of the reference does each stretch of the test hold?
 
-from itertools import groupby
+Each block of the test gets a cost at each lag that a search suggests: the share of it that the reference leaves
+unexplained, in dB, whatever its level. The track is the cheapest path through those costs, where a change of lag has a
+price. The same samples cost -50, and a similar pitch period about -10, so the true lag wins within a few blocks.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mtk_assets.parity.audio.align import MAX_LAG
+from mtk_assets.parity.audio.faults import ROUNDING
 
-BLOCK = 480
-QUIET = 1e-4  # of the mean energy: 40 dB under it
-MATCH = 0.9
-RUN = 4  # blocks that must match at one lag, since a pitch period can match for a few
-SAME = 0.9999  # a score that only the very same samples reach, so one block is enough
+FLOOR, SAME, SURE, UNMATCHED = -50.0, -40.0, -20.0, -4.0  # costs of a block
+SWITCH = 40.0
+WINDOW = 200  # blocks on either side of a search, on which its lag is tried
+FAR = 1000  # blocks that a wide search reaches, beyond the difference in length
 
 
 class Run(NamedTuple):
+    """test[start:stop] holds ref[start - lag : stop - lag]."""
+
     lag: int
-    stop: int  # the sample of the exact decode up to which it holds
+    start: int
+    stop: int
+    exact: bool = False  # whether they are the very same samples
 
 
-def lag_track(exact: np.ndarray, wav: np.ndarray) -> list[Run]:
-    """The lags at which `wav` holds the exact decode, in order. Neighbours differ."""
-    blocks = exact[: len(exact) // BLOCK * BLOCK].reshape(-1, BLOCK)
-    if not len(blocks):
-        return []
-    energies = _row_dots(blocks, blocks)
-    loud = np.flatnonzero(energies > QUIET * energies.mean())
-    scores, lags = _best_matches(blocks, energies, loud, wav, surplus=len(wav) - len(exact))
+class Track(NamedTuple):
+    runs: list[Run]  # in the test's order. Neighbours differ in lag.
+    cost: float  # the lower, the better the test is explained
+    same: float  # the share of the test's sounding blocks that hold the very samples of the reference
+    matched: float  # and the share that match at all
+
+
+def lag_track(ref: np.ndarray, test: np.ndarray, block: int) -> Track:
+    costs = _Costs(ref, test, block)
+    costs.search()
+    path, total = _cheapest_path(costs.options)
+    found = [
+        (lag, first, np.array([costs.options[at].get(lag, 0.0) for at in range(first, stop)]))
+        for lag, first, stop in path
+        if lag is not None
+    ]
+    found = [(lag, first, own) for lag, first, own in found if own.any()]
+    best = min((np.median(own[own < 0]) for *_, own in found), default=0)
     runs: list[Run] = []
-    for lag, group in groupby(loud[scores[loud] >= MATCH], key=lambda block: int(lags[block])):
-        members = np.fromiter(group, int)
-        if len(members) >= RUN or scores[members].max() >= SAME:
-            if runs and runs[-1].lag == lag:
-                runs.pop()
-            # Hum can go on matching past the step, but not as well as the rest of the run did.
-            errors = 1 - scores[members]
-            last = members[errors <= 10 * np.median(errors) + 1e-3][-1]
-            runs.append(Run(lag, (int(last) + 1) * BLOCK))
-    return runs
-
-
-def _best_matches(
-    blocks: np.ndarray, energies: np.ndarray, loud: np.ndarray, wav: np.ndarray, surplus: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's best score, and its lag. A lag that one block finds is tried on all, so few need a search."""
-    reach = MAX_LAG + abs(surplus)
-    scores, lags, tried = np.zeros(len(blocks)), np.zeros(len(blocks), int), set()
-
-    def try_on_all(lag: int) -> None:
-        tried.add(lag)
-        first, stop = max(-(lag // BLOCK), 0), min((len(wav) - lag) // BLOCK, len(blocks))
-        if first < stop:
-            moved = wav[first * BLOCK + lag : stop * BLOCK + lag].reshape(-1, BLOCK)
-            new = _score(_row_dots(blocks[first:stop], moved), energies[first:stop] * _row_dots(moved, moved))
-            # Audio that is played twice matches at two lags, and stays with the one found first.
-            better = first + np.flatnonzero(new > scores[first:stop] + 1e-6)
-            scores[better], lags[better] = new[better - first], lag
-
-    try_on_all(0)
-    resume = misses = latest = 0
-    for block in loud:
-        if block < resume or scores[block] >= SAME:
+    same = matched = 0
+    for lag, first, own in found:
+        typical = np.median(own[own < 0])
+        # A vowel can resemble another for a while. It is then a brief match, and worse than the stream's true ones.
+        brief = (own - UNMATCHED).sum() > (-4 if typical < best + 6 else -12) * SWITCH
+        if brief and typical > SURE and lag not in (0, len(test) - len(ref)):
             continue
-        # Most steps are small. Wide searches come third and are spaced out, or they would take quadratic time.
-        around, width = (latest, MAX_LAG) if misses < 2 else (0, reach)
-        lag = _search(blocks[block], wav, int(block) * BLOCK + around, width)
-        if lag is not None and (lag := lag + around) not in tried:
-            try_on_all(lag)
-            latest = lag
-        misses = 0 if scores[block] >= SAME else misses + 1
-        resume = block + min(misses, 1 + reach // MAX_LAG)
-    return scores, lags
+        held = first + np.flatnonzero(own <= typical / 2)
+        start = runs.pop().start if runs and runs[-1].lag == lag else int(held[0]) * block
+        runs.append(Run(lag, start, (int(held[-1]) + 1) * block, bool(typical < SAME)))
+        same, matched = same + int((own < SAME).sum()), matched + int((own < UNMATCHED).sum())
+    sounding = max(int(costs.sounding.sum()), 1)
+    return Track(runs, total / max(len(costs.options), 1), same / sounding, matched / sounding)
 
 
-def _search(block: np.ndarray, wav: np.ndarray, start: int, reach: int) -> int | None:
-    """How far from `start` a block's best match within `reach` lies, if it has one."""
-    first = max(start - reach, 0)
-    window = wav[first : max(start + reach + BLOCK, 0)]
-    if len(window) < BLOCK:
-        return None
-    size = 1 << (len(window) - 1).bit_length()
-    dots = np.fft.irfft(np.fft.rfft(block, size).conj() * np.fft.rfft(window, size))[: len(window) - BLOCK + 1]
-    sums = np.cumsum(np.append(0, window**2))
-    scores = _score(dots, (block @ block) * (sums[BLOCK:] - sums[:-BLOCK]))
-    # Of two copies, the earlier.
-    return first + int(np.argmax(scores >= scores.max() - 1e-6)) - start if scores.max() >= MATCH else None
+def find(piece: np.ndarray, signal: np.ndarray, around: int, reach: int) -> tuple[int, float]:
+    """Where in `signal`, within `reach` of `around`, `piece` fits best, and the size of their correlation."""
+    first, count = max(around - reach, 0), len(piece)
+    window = signal[first : max(around + reach + count, 0)]
+    if len(window) < count:
+        return around, 0.0
+    piece, size = piece - piece.mean(), 1 << (4 * count).bit_length()  # short transforms stay in the cache
+    parts = sliding_window_view(np.pad(window, (0, size - count)), size)[:: size - count + 1]
+    dots = np.fft.irfft(np.fft.rfft(piece, size).conj() * np.fft.rfft(parts))[:, : size - count + 1]
+    dots = dots.ravel()[: len(window) - count + 1]
+    sums, squares = (np.cumsum(np.append(0, values)) for values in (window, window**2))
+    energies = squares[count:] - squares[:-count] - (sums[count:] - sums[:-count]) ** 2 / count
+    scores = np.abs(dots) / np.sqrt((piece @ piece + 1e-20) * np.maximum(energies, 1e-9))
+    places = first + np.flatnonzero(scores >= scores.max() - 1e-6)  # a steady tone fits at every period
+    return int(places[np.abs(places - around).argmin()]), float(scores.max())
 
 
-def _score(dots: np.ndarray, energy_products: np.ndarray) -> np.ndarray:
-    return dots / np.sqrt(np.maximum(energy_products, 1e-20))
+def in_blocks(signal: np.ndarray, size: int) -> np.ndarray:
+    """(blocks, size), without what is left over."""
+    return signal[: len(signal) // size * size].reshape(-1, size)
 
 
-def _row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", a, b)
+
+
+class _Costs:
+    def __init__(self, ref: np.ndarray, test: np.ndarray, block: int) -> None:
+        self.ref, self.test, self.block = ref, test, block
+        self.blocks = in_blocks(test, block)
+        self.sums = self.blocks.sum(1)
+        self.energies = row_dots(self.blocks, self.blocks) - self.sums**2 / block
+        self.sounding = self.energies > block * (ROUNDING / 2) ** 2
+        self.loud = self.energies > 0.01 * self.energies.sum() / max(len(self.blocks), 1)
+        self.options: list[dict[int, float]] = [{} for _ in self.blocks]  # for each block, its cost by lag
+        self.best = np.zeros(len(self.blocks))
+        self.tried: dict[int, int] = {}  # the block up to which each lag has been
+
+    def search(self) -> None:
+        """Searches are spaced out where they keep failing, the wide ones most, or they would take quadratic time."""
+        size = self.block
+        far = FAR * size + abs(len(self.test) - len(self.ref))
+        for lag in (0, len(self.test) - len(self.ref)):  # those at which the two start, and end, together
+            self._try(lag, 0, len(self.blocks))
+        latest = misses = wide_misses = resume = resume_wide = 0
+        for at in map(int, np.flatnonzero(self.sounding)):
+            if self.best[at] < SAME:
+                misses = wide_misses = resume_wide = 0
+                continue
+            if at < resume:
+                continue
+            piece = self.test[at * size : (at + 2) * size]
+            place, score = find(piece, self.ref, at * size - latest, MAX_LAG)
+            if misses and at >= resume_wide and (score < 0.999 if wide_misses < 2 else score < 0.95 and self.loud[at]):
+                place, score = max((place, score), find(piece, self.ref, at * size, far), key=lambda pair: pair[1])
+                wide_misses += 1
+                resume_wide = at + min(2**wide_misses, far // size // 16)
+            if score > 0.7:
+                self._try(lag := at * size - place, at - WINDOW, at + WINDOW)
+                latest = lag if score > 0.99 or self.options[min(at + 4, len(self.blocks) - 1)].get(lag) else latest
+            misses += 1
+            resume = at + min(misses, 8)
+
+    def _try(self, lag: int, first: int, stop: int) -> None:
+        size = self.block
+        first = max(first, self.tried.get(lag, 0), -(-lag // size))
+        stop = min(stop, len(self.blocks), (len(self.ref) + lag) // size)
+        if first >= stop:
+            return
+        self.tried[lag], part = stop, slice(first, stop)
+        moved = self.ref[first * size - lag : stop * size - lag].reshape(-1, size)
+        sums = moved.sum(1)
+        dots = row_dots(self.blocks[part], moved) - sums * self.sums[part] / size
+        explained = dots**2 / np.maximum((row_dots(moved, moved) - sums**2 / size) * self.energies[part], 1e-24)
+        costs = 10 * np.log10(np.maximum(1 - explained, 10 ** (FLOOR / 10)))
+        # Hum in a pause resembles itself at many lags, so a quiet block counts only if it matches well.
+        costs[~self.sounding[part] | (costs > np.where(self.loud[part], UNMATCHED / 2, SURE))] = 0
+        self.best[part] = np.minimum(self.best[part], costs)
+        for at in np.flatnonzero(costs).tolist():
+            self.options[first + at][lag] = float(costs[at])
+
+
+def _cheapest_path(options: list[dict[int, float]]) -> tuple[list[tuple[int | None, int, int]], float]:
+    """Viterbi's algorithm. Gives (lag, first block, stop) for each stretch, with None where nothing matches."""
+    # For each lag: the cost so far, and the path as nested (lag, first block, the path before).
+    paths: dict[int | None, tuple[float, tuple]] = {lag: (0.0, (lag, 0, ())) for lag in (0, None)}
+    for at, costs in enumerate(options):
+        if not costs:  # a pause says nothing about the lag
+            continue
+        least, before = min(paths.values(), key=lambda path: path[0])
+        # Of paths that tie, as on a steady tone, the one that switches last is kept.
+        paths = {lag: path for lag, path in paths.items() if path[0] < least + SWITCH - 1e-6}
+        for lag in (None, *costs):
+            paths.setdefault(lag, (least + SWITCH, (lag, at, before)))
+        paths = {
+            lag: (total + (UNMATCHED if lag is None else costs.get(lag, 0.0)), path)
+            for lag, (total, path) in paths.items()
+        }
+    total, path = min(paths.values(), key=lambda path: path[0])
+    stretches, stop = [], len(options)
+    while path:
+        lag, first, path = path
+        stretches.append((lag, first, stop))
+        stop = first
+    return stretches[::-1], total

@@ -1,16 +1,15 @@
 """Compare two sets of ids, A and B, item by item."""
 
-import difflib
 import heapq
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, computed_field
 
-from mtk_assets.errors import InputError
-from mtk_assets.parity.reports import Report
+from mtk_assets.parity.tokens.causes import find_causes
 from mtk_assets.parity.tokens.differences import Difference, compare_rows
-from mtk_assets.parity.tokens.ids import Row, TableIds, open_ids
+from mtk_assets.parity.tokens.ids import Row, TableIds
 
 LISTED = 10
 Pair = tuple[str, list[Row], list[Row], str | None]  # an item's name, its rows on each side, and a note
@@ -28,6 +27,7 @@ class Comparison(BaseModel, frozen=True):
     shifted: int = 0
     only_in_a: list[str] = []
     only_in_b: list[str] = []
+    unreadable: list[str] = []  # why, for each file of a folder that could not be compared
     first: Difference | None = None  # by name
     worst: list[Difference] = []
 
@@ -47,49 +47,11 @@ class Comparison(BaseModel, frozen=True):
             "Items with shifted ids": self.shifted,
             "Sources only in A": len(self.only_in_a),
             "Sources only in B": len(self.only_in_b),
+            "Files that cannot be read": len(self.unreadable),
         }
         low = self.equal_share is not None and self.equal_share < min_equal_share
         share = [f"That is under the {100 * min_equal_share:g}% required."] if low else []
         return share + [f"{what}: {count}." for what, count in counts.items() if count]
-
-
-class TokensReport(Report, frozen=True):
-    stem: ClassVar[str] = "token_comparison"
-
-    min_equal_share: float
-    faults: list[str]
-    comparison: Comparison
-
-
-def report_tokens(a: str, b: str, min_equal_share: float, source: str | None, row: int | None) -> TokensReport:
-    """`source` and `row` pick the part of a table that a file's ids stand for."""
-    ids_a, ids_b = open_ids(a), open_ids(b)
-    tables = [ids for ids in (ids_a, ids_b) if isinstance(ids, TableIds)]
-    if len({table.manifest.recipe.name for table in tables}) > 1:
-        kinds = [table.manifest.recipe.name for table in tables]
-        raise InputError(b, f"holds {kinds[1]} ids, and {a} holds {kinds[0]} ids. Compare tables of one tokenizer.")
-    for table in tables:
-        if not table.sources:
-            raise InputError(table.label, "has no rows to compare.")
-    whole = source is None and row is None
-    if not (tables or whole):
-        raise InputError(a, "--source and --row pick from a table, and both sides are files.")
-
-    if isinstance(ids_a, TableIds) and isinstance(ids_b, TableIds) and whole:
-        comparison = compare_tables(ids_a, ids_b)
-    else:
-        labels = [ids.label if isinstance(ids, TableIds) else name for name, ids in ((a, ids_a), (b, ids_b))]
-        item = _source_name(tables[0], source) if tables else "ids"
-        pair = (item, _pick(ids_a, item, row), _pick(ids_b, item, row), None)
-        comparison = _tally(Comparison(a=labels[0], b=labels[1]), [pair])
-    faults = comparison.faults(min_equal_share)
-    return TokensReport(
-        passed=not faults,
-        stand_in=any(table.manifest.recipe.stand_in for table in tables),
-        min_equal_share=min_equal_share,
-        faults=faults,
-        comparison=comparison,
-    )
 
 
 def compare_tables(a: TableIds, b: TableIds, same_content_only: bool = False) -> Comparison:
@@ -116,12 +78,13 @@ def compare_tables(a: TableIds, b: TableIds, same_content_only: bool = False) ->
         only_in_a=sorted(name for name, partner in partners.items() if partner is None),
         only_in_b=sorted(n for n, entry in b.sources.items() if n not in a.sources and entry.digest not in renamed),
     )
-    return _tally(heading, pairs())
+    return tally(heading, pairs())
 
 
-def _tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:
+def tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:
     counts = dict.fromkeys(("items", "ids", "equal", "unequal_items", "length_mismatches", "shifted"), 0)
-    first, worst = None, heading.worst
+    first: tuple[Difference, list[Row], list[Row]] | None = None
+    worst: list[tuple[Difference, list[Row], list[Row]]] = []
     for item, rows_a, rows_b, note in pairs:
         found, length = compare_rows(item, rows_a, rows_b, note), sum(len(row.ids) for row in rows_a)
         counts["items"] += 1
@@ -131,30 +94,18 @@ def _tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:
             counts["unequal_items"] += 1
             counts["length_mismatches"] += found.length_a != found.length_b
             counts["shifted"] += found.shift is not None
-            first = found if first is None or item < first.item else first
-            worst = heapq.nsmallest(LISTED, [*worst, found], key=_badness)
-    return heading.model_copy(update={**counts, "first": first, "worst": worst})
+            kept = found, rows_a, rows_b
+            first = kept if first is None or item < first[0].item else first
+            worst = heapq.nsmallest(LISTED, [*worst, kept], key=lambda entry: _badness(entry[0]))
+    listed = {"first": first and _with_causes(*first), "worst": [_with_causes(*entry) for entry in worst]}
+    return heading.model_copy(update=counts | listed)
+
+
+def _with_causes(found: Difference, rows_a: list[Row], rows_b: list[Row]) -> Difference:
+    a, b = (np.concatenate([row.ids for row in rows]) for rows in (rows_a, rows_b))
+    return found.model_copy(update={"causes": find_causes(a, b, min(len(rows[0].ids) for rows in (rows_a, rows_b)))})
 
 
 def _badness(found: Difference) -> tuple[bool, float, str]:
     """Shifts and lengths come first, since they always fail."""
     return found.shift is None and found.length_a == found.length_b, found.equal / found.ids, found.item
-
-
-def _source_name(table: TableIds, source: str | None) -> str:
-    if source is None and len(table.sources) > 1:
-        cause = f"has {len(table.sources)} sources. Say which to compare, as in --source {min(table.sources)}"
-        raise InputError(table.label, cause)
-    return min(table.sources) if source is None else source
-
-
-def _pick(ids: TableIds | list[Row], source: str, number: int | None) -> list[Row]:
-    if not isinstance(ids, TableIds):
-        return ids
-    if source not in ids.sources:
-        close = difflib.get_close_matches(source, ids.sources, n=1, cutoff=0)
-        raise InputError(ids.label, f"has no source {source}. The nearest name is {close[0]}.")
-    rows = ids.rows(source)
-    if number is not None and number >= len(rows):
-        raise InputError(ids.label, f"has no row {number} for {source}. Its last is {len(rows) - 1}.")
-    return rows if number is None else [rows[number]]

@@ -3,11 +3,10 @@
 import numpy as np
 from pydantic import BaseModel
 
+from mtk_assets.parity.tokens.causes import Cause, find_shift
 from mtk_assets.parity.tokens.ids import Row
 
 PROFILE_BINS = 200
-NEAR_SHIFTS = 64
-SHIFT_WINDOW, SHIFT_EVIDENCE = 2000, 8  # the most and the fewest ids by which a shift is judged
 
 
 class Place(BaseModel, frozen=True):
@@ -29,6 +28,7 @@ class Difference(BaseModel, frozen=True):
     shift: int | None  # from the first difference on, a[t] is b[t + shift]
     equal_when_shifted: float | None
     note: str | None = None
+    causes: list[Cause] = []  # looked for only in the items that a comparison lists
     unequal_by_bin: list[float]
     bin_ids: int
     seams: list[int]  # where rows start, if they are few enough to draw
@@ -45,7 +45,8 @@ class Difference(BaseModel, frozen=True):
         a, b = ("nothing" if one is None else one for one in (first.a, first.b))
         words = [f"{self.equal} of {self.ids} ids are equal."]
         words += [f"The first difference is at position {first.position}{when}: A has {a} and B has {b}."]
-        if self.shift:
+        words += [cause.detail for cause in self.causes]
+        if self.shift and not self.causes:
             way, share = "late" if self.shift > 0 else "early", self.equal_when_shifted
             words += [f"From there B is {abs(self.shift)} {way}, and {share:.1%} are equal once it is moved back."]
         if self.length_a != self.length_b:
@@ -82,20 +83,3 @@ def compare_rows(item: str, rows_a: list[Row], rows_b: list[Row], note: str | No
         bin_ids=width,
         seams=starts[1:].tolist() if len(starts) <= PROFILE_BINS / 2 else [],
     )
-
-
-def find_shift(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[int, float] | tuple[None, None]:
-    """The shift of `b` that mends most of the differences, if one does, and the share of ids that it makes equal."""
-
-    def unequal(shift: int) -> np.ndarray:
-        moved_a, moved_b = a[max(-shift, 0) :][:SHIFT_WINDOW], b[max(shift, 0) :][:SHIFT_WINDOW]
-        return moved_a[: len(moved_b)] != moved_b[: len(moved_a)]
-
-    # Lossy precision changes under a fifth of the ids, and in a run of one id any shift would seem to mend those.
-    unshifted = unequal(0)
-    if unshifted.sum() < max(SHIFT_EVIDENCE, len(unshifted) / 5):
-        return None, None
-    shifts = sorted({*range(-NEAR_SHIFTS, NEAR_SHIFTS + 1), row_ids, -row_ids, len(b) - len(a)}, key=abs)
-    left = {shift: float(pairs.mean()) for shift in shifts if len(pairs := unequal(shift)) >= SHIFT_EVIDENCE}
-    best = min(left, key=left.__getitem__)
-    return (best, 1 - left[best]) if left[best] <= left[0] / 4 else (None, None)

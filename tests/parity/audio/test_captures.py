@@ -28,9 +28,9 @@ config, faults = CodecConfig.model_validate_json(sys.argv[1]), {}
 for capture in list_captures(Path(), 1800):
     capture.digest()
     assert not read_seams(capture.chunk_log, 9, 1800)
-    for read, file in ((read_codes, capture.codes), (read_wav, capture.client)):
+    for read, file, *rest in ((read_codes, capture.codes, config, 1800), (read_wav, capture.client, 1800, 24000, 1920)):
         try:
-            read(file, config, 1800)
+            read(file, *rest)
         except BadFile as error:
             faults[file.name] = error.diagnosis.fault
 print(json.dumps(faults))

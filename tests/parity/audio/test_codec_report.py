@@ -66,6 +66,10 @@ def test_every_golden_stream_gets_its_row_verdict_and_fault(compare, name):
         found = {name.replace("server", "full"): side["diagnosis"] for name, side in stream["sides"].items()}
         assert {side: diagnosis["fault"] for side, diagnosis in found.items()} == case["fault"]
         assert stream["passed"] == case["passed"]
+        for side in stream["sides"].values():  # stream 12 also lacks the start of its first chunk
+            assert {other["fault"] for other in side["faults"][1:]} <= (
+                {"lag", "unexplained"} if case["i"] == 12 else set()
+            )
         assert_placed(found[case["made"]["side"]], case["made"])
         assert (f"warning: Stream {case['i']}," in result.err) == (not case["passed"])
 
@@ -94,7 +98,10 @@ class Tripwire:
 @pytest.mark.parametrize(
     ("spoil", "fault", "words"),
     [
-        (lambda file: np.save(file, np.load(file).T), "bad_codes", "transposed"),
+        (lambda file: np.save(file, np.zeros((1, 16, 16), int)), "bad_codes", "either axis could be the frames"),
+        (lambda file: np.save(file, np.zeros((2, 8, 16), int)), "bad_codes", "has shape [2, 8, 16]"),
+        (lambda file: np.save(file, np.full((1, 16), 2150)), "no_frames", "only the row that says to stop"),
+        (lambda file: np.save(file, np.full((3, 16), 2150)), "bad_codes", "row 0 has id 2150"),
         (lambda file: np.save(file, np.load(file).astype(float)), "bad_codes", "float64, not integers"),
         (lambda file: np.save(file, np.load(file).ravel()), "bad_codes", "has shape [128]"),
         (lambda file: np.save(file, np.full((2, 16), -1)), "bad_codes", "row 0 has id -1"),
@@ -173,4 +180,4 @@ def test_what_both_sides_say_together_points_at_the_cause(compare, captures):
     folder = captures(11)
     assert "sampled different tokens" in compare(folder)[0].err
     np.save(folder / "client_11.codes.npy", 2047 - np.load(folder / "client_11.codes.npy"))
-    assert "is this the model that made the capture?" in compare(folder)[0].err
+    assert "is this the model that made the capture" in compare(folder)[0].err

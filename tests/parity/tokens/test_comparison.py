@@ -8,6 +8,7 @@ import pytest
 
 from mtk_assets.models.cosmos.text import to_text
 from mtk_assets.parity.tokens.ids import TableIds
+from mtk_assets.tables import parts
 from tests.support.rounding import Rounding, draw_ids, make_table
 
 ONE, TWO = draw_ids(250, seed=1), draw_ids(100, seed=2)
@@ -77,6 +78,7 @@ def test_tables_and_the_report_may_be_at_urls(tokens, table, tmp_path):
 
 
 def test_tables_whose_parts_differ_are_not_read_again_for_each_source(tokens, monkeypatch):
+    monkeypatch.setattr(parts, "FAN_IN", 99)  # these small parts stand for full ones, which are not merged
     sources = {f"{n:02d}.wav": draw_ids(5, seed=n) for n in range(30)}
     make_table("a", sources)
     for first in range(6):  # each run adds a part, as each job of an array does
@@ -103,13 +105,46 @@ def test_two_versions_of_one_table(tokens, table):
         COMMAS,
         f"100 cosmos tokens:\r\n{COMMAS}\r\nSaved: out.txt\r\n",
         f"{to_text(TWO[:50])}\n{to_text(TWO[50:])}",
+        json.dumps({"tokens": [TWO.tolist()]}),
+        json.dumps([TWO[:70].tolist(), TWO[70:].tolist()]),
+        json.dumps(TWO.reshape(1, 2, 5, 10).tolist()),
+        "".join(f"<|audio_{one}|>" for one in TWO),
+        "<|begin_of_audio|> " + " ".join(f"<|audio_{one}|>" for one in TWO) + " <|end_of_audio|>\n",
+        "<mimi>" + "".join(f"<mimi_{one + 2048 * (n % 4)}>" for n, one in enumerate(TWO)) + "</mimi>",
     ],
-    ids=["json", "windows", "list", "commas", "stdout", "chunks"],
+    ids="json windows list commas stdout chunks tokens ragged nested speech marked mimi".split(),
 )
 def test_a_file_of_ids_against_a_source(tokens, table, text):
     Path("ids").write_bytes(text.encode())
     assert tokens("ids", table, "--source", "two.wav")[0] == 0
     assert tokens(table, "ids", "--source", "one.wav")[0] == 1
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda file: np.save(file, TWO[None].astype(">i2")),
+        lambda file: np.save(file, np.asfortranarray(TWO.reshape(25, 4).astype(np.float32))),
+        lambda file: np.savetxt(file, TWO),
+        lambda file: np.savetxt(file, TWO.reshape(25, 4), fmt="%d", delimiter=",", header="a port's ids"),
+    ],
+)
+def test_what_numpy_saves(tokens, table, save):
+    save("ids.npy")
+    assert tokens("ids.npy", table, "--source", "two.wav")[0] == 0
+
+
+def test_a_row_is_picked_from_a_file_of_the_whole(tokens, table):
+    whole = draw_ids(1600)
+    for name, ids in {"whole": whole, "first": whole[:750], "last": whole[1500:], "one": ONE}.items():
+        np.save(name, ids)
+    assert tokens("first.npy", "whole.npy")[0] == 1
+    assert tokens("first.npy", "whole.npy", "--row", 0)[1]["equal"] == 750
+    assert tokens("whole.npy", "last.npy", "--row", 2)[0] == 0
+    assert tokens("one.npy", table, "--source", "one.wav", "--row", 2)[1]["equal"] == 50
+    np.save("padded", np.append(ONE[:100], [-1] * 5))
+    code, found = tokens(table, "padded.npy", "--source", "one.wav", "--row", 0)
+    assert (code, [cause["cause"] for cause in found["first"]["causes"]]) == (1, ["padding"])
 
 
 def test_a_file_that_stops_after_one_row(tokens, table):
@@ -130,7 +165,15 @@ def test_a_file_that_stops_after_one_row(tokens, table):
         (b"[1, -1]", "-1 at position 1"),
         (b"[1, 2", "not valid JSON"),
         (b"1,two", "'two'"),
-        (b"\x93NUMPY", "not UTF-8"),
+        (b"\x93NUMPY", "not a whole .npy"),
+        (b"\xff1", "not UTF-8"),
+        (b"1.5e0", "1.5 at position 0"),
+        (b"1 nan", "nan at position 1"),
+        (b'{"ids": [1], "tokens": [2]}', 'both "ids" and "tokens"'),
+        (b"[[1, 2], 3]", "a list at position 0"),
+        (b"<|audio_1|><|audio_x|>", "'<|audio_x|>', which is not a token like <|audio_N|>"),
+        (b"<|begin_of_audio|><|audio_1|>", "is cut off"),
+        (b"<mimi_2048><mimi_1>", "its 2 codebooks in order"),
     ],
 )
 def test_a_bad_file_is_named(tokens, data, words):
@@ -149,7 +192,9 @@ def test_a_bad_file_is_named(tokens, data, words):
         (["a", "ids"], "--source copy.wav"),
         (["a", "ids", "--source", "one"], "nearest name is one.wav"),
         (["a", "ids", "--source", "one.wav", "--row", 3], "Its last is 2"),
-        (["ids", "ids", "--row", 0], "both sides are files"),
+        (["ids", "ids", "--source", "x"], "both sides are files"),
+        (["ids", "ids", "--row", 1], "has no row 1"),
+        (["ids", "ids", "--dump", "x"], "needs --audio or --frames"),
         (["a", "a", "--min-equal-share", 99], "min_equal_share cannot be 99"),
         (["a", "other"], "Compare tables of one tokenizer"),
     ],

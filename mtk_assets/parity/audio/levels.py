@@ -1,0 +1,152 @@
+"""Causes that touch the whole stream: its gain, offset and clipping, and noise."""
+
+import numpy as np
+
+from mtk_assets.parity.audio.align import aligned_snr, energy_of
+from mtk_assets.parity.audio.faults import ROUNDING, Diagnosis
+from mtk_assets.parity.audio.residual import Residual
+from mtk_assets.parity.audio.track import in_blocks, row_dots
+
+FILTER_TAPS = np.arange(-8, 9)
+
+
+def undo_levels(left: Residual) -> list[Diagnosis]:
+    """Fit actual = clip(gain * expected + offset)."""
+    ref, test, judge = left.expected, left.actual, left.judge
+    if not left.compared.any():
+        return []
+    low, high = np.quantile(test[left.compared], [0.001, 0.999])
+    gain, offset, related = _fit_line(left, left.compared & (left.band is not None or (test > low) & (test < high)))
+    low, high = _clip_levels(gain * ref + offset, test, related)
+    if np.isfinite([low, high]).any():  # the peaks may have bent the line
+        line = gain * ref + offset
+        gain, offset, related = _fit_line(left, left.compared & (line > low) & (line < high))
+        low, high = _clip_levels(gain * ref + offset, test, related)
+
+    found = []
+    if left.matters((gain - 1) * ref):
+        db = float(20 * np.log10(abs(gain)))
+        detail = f"its level is off by {db:+.2f} dB{', and its sign is inverted' if gain < 0 else ''}."
+        found.append(Diagnosis(fault="gain", detail=detail, db=db))
+    left.expected, left.gain, left.offset = gain * ref, gain, offset
+    if left.matters(np.full(len(ref), offset)):
+        found.append(Diagnosis(fault="dc_offset", detail=f"it is offset by {offset:+.4g} of full scale.", level=offset))
+    line = left.expected + offset
+    left.expected = line.clip(low, high)
+    if left.matters(cut := (line - left.expected) * left.compared):
+        level, start = float(min(abs(low), abs(high))), int(np.argmax(cut != 0))
+        detail = f"it is clipped at {level:.4g} of full scale, first in {judge.place(start)}."
+        found.append(Diagnosis(fault="clipping", detail=detail, frame=start // judge.hop, level=level))
+    return found
+
+
+def measure_noise(left: Residual) -> list[Diagnosis]:
+    """Noise is in every frame, at a steady power or one that follows the signal's, and is unrelated to the signal.
+
+    It cannot be undone, so later causes have to stand out from it.
+    """
+    block, error = left.judge.block, left.error()
+    usable = in_blocks(left.compared, block).all(axis=1)
+    usable &= (np.diff(in_blocks(left.actual, block)) == 0).mean(axis=1) < 0.5  # not zeroed, and not clipped flat
+    if usable.sum() < 6:
+        return []
+    errors, signal = left.powers(error), left.powers(left.expected - left.offset) + 1e-20
+    quiet, _, loud = np.array_split(np.flatnonzero(usable)[signal[usable].argsort()], 3)
+    share = float(np.quantile(errors[loud] / signal[loud], 0.25))
+    steady = max(float(np.quantile(errors[quiet] - share * signal[quiet], 0.25)), 0)
+    share = max(float(np.quantile((errors[loud] - steady) / signal[loud], 0.25)), 0)
+    noise = steady + share * signal
+    frames = np.arange(0, len(noise), 8)
+    fits = usable & (errors < 8 * noise)
+    everywhere = (np.add.reduceat((30 * errors - noise) * usable, frames) >= 0).all()
+    if share > 0.7 or not everywhere or fits.sum() < usable.sum() / 2:
+        return []
+    error *= np.repeat(fits, block)
+    if not left.matters(error):
+        left.noise = noise
+        return []
+    if _follows_signal(left, error, fits):
+        return []
+    left.noise, db = noise, float(10 * np.log10(left.power / errors[fits].mean()))
+    detail = f"it has error throughout, {db:.1f} dB under the signal and unrelated to it."
+    return [Diagnosis(fault="noise", detail=detail, frame=0, db=db)]
+
+
+def _fit_line(left: Residual, usable: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """The gain and offset of the blocks that a line fits best, and the samples of all that it fits at all.
+
+    The gain is 1, and the offset 0, unless those blocks agree on another.
+    """
+    size = 2 * left.judge.block
+    x, y = (in_blocks(left.in_band(signal) * usable, size) for signal in (left.expected, left.actual))
+    counts = np.maximum(in_blocks(usable, size).sum(axis=1), 1)
+    mean_x, mean_y = x.sum(axis=1) / counts, y.sum(axis=1) / counts
+    xx, yy = row_dots(x, x) - counts * mean_x**2 + 1e-12, row_dots(y, y) - counts * mean_y**2 + 1e-12
+    gains = (row_dots(x, y) - counts * mean_x * mean_y) / xx
+    unfit = np.where(counts >= 16, np.maximum(1 - gains**2 * xx / yy, 0), 1)
+    related = left.compared & np.pad(np.repeat(unfit < 0.7, size), (0, len(usable) % size))
+    if not (unfit < 0.5).any():
+        return 1.0, 0.0, related
+    best = unfit <= min(10 * np.quantile(unfit[unfit < 0.5], 0.05) + 1e-6, 0.5)
+    gain, spread = _consensus(gains[best])
+    # Other audio of the same power also has a least-squares gain under 1, by about half of the share that is unfit.
+    if abs(gain - 1) < 3 * spread + 2 * abs(gain) * np.median(unfit[best]):
+        gain = 1.0
+    elif np.median(unfit[best]) > 1e-4:
+        rest = left.in_band(left.actual - gain * left.expected) * usable
+        gain = 1.0 if _is_distortion(left, rest, np.repeat(best, 2)) else gain
+    offset, spread = _consensus((mean_y - gains * mean_x)[best])
+    spread += abs(
+        offset - np.median((mean_y - gain * mean_x)[best])
+    )  # a filter also changes the reference's own offset
+    return gain, offset if abs(offset) > 3 * spread else 0.0, related
+
+
+def _consensus(values: np.ndarray) -> tuple[float, float]:
+    """The median, and the median distance from it."""
+    middle = float(np.median(values))
+    return middle, float(np.median(np.abs(values - middle)))
+
+
+def _clip_levels(line: np.ndarray, test: np.ndarray, related: np.ndarray) -> tuple[float, float]:
+    """The levels, below and above, at which the test stays while the line goes on. Infinite where there is none."""
+    line, test = line[related], test[related]
+
+    def ceiling(line: np.ndarray, test: np.ndarray) -> float:
+        level = np.median(test[np.argpartition(line, -5)[-5:]])
+        for _ in range(2):
+            if (over := line > level + ROUNDING).sum() < 4:
+                return np.inf
+            far = over & (line > np.median(line[over]))
+            level = np.median(test[far]) if far.any() else np.inf
+        if not np.isfinite(level):
+            return level
+        under, excess = ~over & (line > 0.7 * level), np.median(line[far] - level)
+        scatter = np.median(np.abs(test[under] - line[under])) if under.any() else 0
+        flat = max(np.median(np.abs(test[far] - level)), scatter) < excess / 6
+        sharp = abs(np.median(test[over & ~far]) - level) < excess / 12  # a soft limiter is not
+        highest = (test > level + excess / 2).sum() < over.sum() / 10 + 10  # but for a click
+        return float(level) if flat and sharp and highest else np.inf
+
+    return (-ceiling(-line, -test), ceiling(line, test)) if len(line) >= 5 else (-np.inf, np.inf)
+
+
+def _follows_signal(left: Residual, error: np.ndarray, blocks: np.ndarray) -> bool:
+    """Whether a gain that changes, distortion or an echo accounts for much of the error."""
+    size = 4 * left.judge.block
+    x, e = in_blocks(left.expected, size), in_blocks(error, size)
+    by_gain = (row_dots(x, e) ** 2 / (row_dots(x, x) + 1e-20)).sum()
+    echo = max(aligned_snr(left.expected, sign * error).corr or 0 for sign in (1, -1))
+    return by_gain > 0.4 * energy_of(error) or echo > 0.5 or _is_distortion(left, error, blocks)
+
+
+def _is_distortion(left: Residual, error: np.ndarray, blocks: np.ndarray) -> bool:
+    """Whether a filter or a bent response predicts a third of the error in these blocks."""
+    places = np.flatnonzero(np.repeat(blocks, left.judge.block))
+    places = places[:: len(places) // 4000 + 1]
+    around, wanted = left.expected.take(places[:, None] + FILTER_TAPS, mode="clip"), error[places]
+    own = left.expected[places] / np.abs(left.expected).max(initial=1e-9)
+    around = np.column_stack([around, own**2, own**3])
+    around, wanted = around - around.mean(axis=0), wanted - wanted.mean()
+    weights, *_ = np.linalg.lstsq(around.T @ around, around.T @ wanted)
+    return energy_of(around @ weights) > energy_of(wanted) / 3

@@ -1,0 +1,144 @@
+"""Say why B's ids are not A's. As for audio, a cause is named only if undoing it explains differences."""
+
+from collections.abc import Iterator
+from itertools import permutations
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+NEAR_SHIFTS = 64
+SHIFT_WINDOW, EVIDENCE = 2000, 8  # the most and the fewest ids by which a cause is judged
+MOST_CODEBOOKS = 32
+
+
+class Cause(BaseModel, frozen=True):
+    cause: Literal["offset", "padding", "swapped_axes", "shift", "truncated", "extra_tail", "unexplained"]
+    detail: str
+    size: int | None = None  # of the offset or the shift, or how many ids it concerns
+    position: int | None = None  # in A, less any padding
+
+
+def find_causes(a: np.ndarray, b: np.ndarray, row_ids: int) -> list[Cause]:
+    """Of flat ids, in rows of `row_ids`. Each cause is undone before the next is looked for."""
+    a, b, causes = a.astype(np.int64), b.astype(np.int64), []
+    for undo in (_offset, _padding, _axes, _shift):
+        if len(a) == len(b) and (a == b).all():
+            break
+        if undone := undo(a, b, row_ids):
+            cause, a, b = undone
+            causes.append(cause)
+    shared, surplus = min(len(a), len(b)), len(b) - len(a)
+    unequal = np.flatnonzero(a[:shared] != b[:shared])
+    if surplus and len(unequal) < shared / 2:
+        detail = f"B has {abs(surplus)} ids {'more' if surplus > 0 else 'fewer'} at the end."
+        causes.append(
+            Cause(cause="extra_tail" if surplus > 0 else "truncated", detail=detail, size=abs(surplus), position=shared)
+        )
+    if len(unequal):
+        detail = f"No cause in the ids alone explains {len(unequal)} of them, the first at position {unequal[0]}."
+        causes.append(Cause(cause="unexplained", detail=detail, size=len(unequal), position=int(unequal[0])))
+    return causes
+
+
+def find_shift(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[int, float] | tuple[None, None]:
+    """The shift of `b` that repairs most of the differences, if one does, and the share of ids that it makes equal."""
+
+    def unequal(shift: int) -> np.ndarray:
+        moved_a, moved_b = a[max(-shift, 0) :][:SHIFT_WINDOW], b[max(shift, 0) :][:SHIFT_WINDOW]
+        return moved_a[: len(moved_b)] != moved_b[: len(moved_a)]
+
+    # Lossy precision changes under a fifth of the ids, and in a run of one id any shift would seem to repair those.
+    unshifted = unequal(0)
+    if unshifted.sum() < max(EVIDENCE, len(unshifted) / 5):
+        return None, None
+    shifts = sorted({*range(-NEAR_SHIFTS, NEAR_SHIFTS + 1), row_ids, -row_ids, len(b) - len(a)}, key=abs)
+    left = {shift: float(pairs.mean()) for shift in shifts if len(pairs := unequal(shift)) >= EVIDENCE}
+    best = min(left, key=left.__getitem__)
+    return (best, 1 - left[best]) if left[best] <= left[0] / 4 else (None, None)
+
+
+Undone = tuple[Cause, np.ndarray, np.ndarray] | None
+
+
+def _offset(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
+    """One for all ids, as in a language model's vocabulary, or one that grows by the same step with each codebook."""
+    shift = find_shift(np.diff(a), np.diff(b), row_ids)[0] or 0  # differences know no offset
+    pairs = [(a[max(-shift, 0) :], b[max(shift, 0) :])]
+    pairs += [(np.sort(a), np.sort(b))] if len(a) == len(b) else []  # sorted ids know no axes
+    for ours, theirs in pairs:
+        gaps = theirs[: len(ours)] - ours[: len(theirs)]
+        if len(gaps) >= 3 and (size := int(np.median(gaps))) and (gaps == size).mean() >= 0.75:
+            return Cause(cause="offset", detail=f"B's ids are A's {size:+}.", size=size), a, b - size
+    gaps = (b[: len(a)] - a[: len(b)])[:SHIFT_WINDOW]
+    for count in range(2, min(MOST_CODEBOOKS, len(gaps) // 3) + 1):
+        first, step = int(np.median(gaps[::count])), int(np.median(gaps[1::count]) - np.median(gaps[::count]))
+        offsets = first + step * (np.arange(len(b)) % count) if step else None
+        if offsets is not None and (gaps == offsets[: len(gaps)]).mean() >= 0.98:
+            detail = f"B's ids are A's {first:+}, and {step:+} more for each of {count} codebooks."
+            return Cause(cause="offset", detail=detail, size=step), a, b - offsets
+    return None
+
+
+def _padding(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
+    """The longer side has a run of one id at an end or at both, such as padding or a begin and an end token."""
+    short, long = sorted((a, b), key=len)
+    surplus = len(long) - len(short)
+    lead, tail = (min(int(np.append(ids != ids[0], True).argmax()), surplus) for ids in (long, long[::-1]))
+    starts = [start for start in (0, lead, surplus - tail) if start <= lead and surplus - start <= tail]
+    start = max(starts, key=lambda start: (long[start:][: len(short)] == short).sum(), default=None)
+    if not surplus or start is None or ((kept := long[start:][: len(short)]) == short).mean() < 0.5:
+        return None
+    ends = {"start": long[:start], "end": long[start + len(short) :]}
+    # One id at one end is padding only if it is not a usual id. Else the other side may simply lack it.
+    if surplus == 1 and short.min() <= (long[0] if start else long[-1]) <= short.max():
+        return None
+    runs = " and ".join(f"{len(ids)} at the {end}" for end, ids in ends.items() if len(ids))
+    cause = Cause(
+        cause="padding", detail=f"{'B' if long is b else 'A'} is padded with repeats of one id: {runs}.", size=surplus
+    )
+    return (cause, a, kept) if long is b else (cause, kept, b)
+
+
+def _axes(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
+    """Flat ids record no shape, so every shape of up to three axes is tried, for the whole and for a row."""
+    wrong = np.flatnonzero(a != b) if len(a) == len(b) else np.zeros(0, int)
+    if len(wrong) < max(EVIDENCE, len(a) / 5):
+        return None
+    for size in dict.fromkeys(size for size in (len(a), row_ids) if size and len(a) % size == 0):
+        probes = wrong[:: len(wrong) // 32 + 1]
+        rows, places = np.divmod(probes, size)
+        for shape, order in _transposes(size):
+            moved_shape = [shape[axis] for axis in order]
+            index = np.unravel_index(places, shape)
+            moved = np.ravel_multi_index([index[axis] for axis in order], moved_shape)
+            if (b[rows * size + moved] == a[probes]).mean() >= 0.75:
+                restored = b.reshape(-1, *moved_shape).transpose(0, *np.argsort(order) + 1).ravel()
+                if (restored != a).sum() <= len(wrong) / 4:
+                    detail = f"B has its axes swapped: where A has the shape {list(shape)}, it has {moved_shape}"
+                    return Cause(cause="swapped_axes", detail=f"{detail}, in the order {list(order)}."), a, restored
+    return None
+
+
+def _transposes(size: int) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Shapes with two axes first, and then those with three, each with every other order of its axes."""
+    small = [n for n in range(2, int(size**0.5) + 1) if size % n == 0]
+    divisors = sorted({*small, *(size // n for n in small)})
+    yield from (((n, size // n), (1, 0)) for n in divisors)
+    for first in divisors:
+        for second in (n for n in divisors if size // first % n == 0 and first * n < size):
+            yield from (((first, second, size // first // second), order) for order in list(permutations(range(3)))[1:])
+
+
+def _shift(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
+    shared = min(len(a), len(b))
+    unequal = a[:shared] != b[:shared]
+    # A stray difference may come before the shift, which starts where most of the rest is unequal.
+    start = int(np.cumsum(np.where(unequal, 1, -1)[::-1])[::-1].argmax())
+    if not (shift := find_shift(a[start:], b[start:], row_ids)[0]):
+        return None
+    detail = f"From position {start}, B is {abs(shift)} {'late' if shift > 0 else 'early'}."
+    moved = np.concatenate([b[:start], a[start : start + max(-shift, 0)], b[start + max(shift, 0) :]])
+    if len(a) == len(b):  # what was shifted in at one end pushed as much out at the other
+        a, moved = a[: len(moved)], moved[: len(a)]
+    return Cause(cause="shift", detail=detail, size=shift, position=start), a, moved

@@ -1,0 +1,163 @@
+"""Read the ids that another implementation wrote: as .npy, JSON or text."""
+
+import json
+import re
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtk_assets.core.files import decode_text
+from mtk_assets.errors import InputError, brief
+from mtk_assets.models.cosmos.text import from_text
+from mtk_assets.models.registry import TOKENIZERS
+from mtk_assets.pipeline.spec import TokenizerSpec
+
+MAX_FILE_BYTES = 64 << 20
+KEYS = ("ids", "tokens", "codes")
+
+
+class IdFile(NamedTuple):
+    parts: list[np.ndarray]  # int64, in the file's own shapes. There are several only if the file marks them.
+    tokenizer: str | None = None  # whose spelling it has
+
+
+def read_ids(file: Path) -> IdFile:
+    """Negative numbers are let through, since ports pad with them."""
+    with file.open("rb") as stream:
+        data = stream.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(file, f"is over {MAX_FILE_BYTES >> 20} MiB. Give so many ids as a table.")
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        return IdFile([_from_npy(file)])
+    text = decode_text(data, file).strip()
+    if text.startswith(("{", "[")):
+        return IdFile(_from_json(file, text))
+    if re.search(r"<cosmos[_>]| cosmos tokens:", text):
+        return IdFile([ids.astype(np.int64) for ids in from_text(text, file)], "cosmos")
+    for spec in TOKENIZERS:
+        if spec.spelling.pattern.partition("{}")[0] in text:
+            return IdFile(_from_tokens(file, text, spec), spec.name)
+    return IdFile([_from_numbers(file, text)])
+
+
+def read_frames(file: Path, codebooks: int | None) -> np.ndarray:
+    """A file's ids as (frames, codebooks). `codebooks` is for a flat list that has no grid."""
+    parts, spelled = read_ids(file)
+    if len({part.shape[1:] for part in parts}) > 1 or (parts[1:] and parts[0].ndim == 1 and not spelled):
+        raise InputError(file, "has frames of unequal length.")
+    ids = np.concatenate(parts)
+    refuse_negative(file, ids.ravel())
+    if ids.ndim == 2:
+        return ids
+    if ids.ndim > 2:
+        raise InputError(file, f"has shape {list(ids.shape)}, not [frames, codebooks].")
+    if not codebooks:
+        raise InputError(file, 'has no "grid" that says how many ids make a frame. Give --codebooks.')
+    if len(ids) % codebooks:
+        raise InputError(file, f"has {len(ids)} ids, which do not fill frames of {codebooks}.")
+    return ids.reshape(-1, codebooks)
+
+
+def refuse_negative(subject: object, ids: np.ndarray) -> None:
+    if len(negative := np.flatnonzero(ids < 0)):
+        raise InputError(subject, f"has {ids[negative[0]]} at position {negative[0]}, which is not an id.")
+
+
+def _from_npy(file: Path) -> np.ndarray:
+    try:
+        values = np.lib.format.open_memmap(file, mode="r")  # never unpickles, and trusts no size in the header
+    except Exception as error:  # a damaged header fails in the tokenizer, the parser or mmap, each with its own class
+        raise InputError(file, f"is not a whole .npy file of numbers ({brief(error)}).") from None
+    if values.dtype.kind not in "iuf":
+        raise InputError(file, f"holds {values.dtype} values, not ids.")
+    return _as_ids(file, values)
+
+
+def _from_json(file: Path, text: str) -> list[np.ndarray]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(file, f"is not valid JSON: {brief(error)}.") from None
+    fields = value if isinstance(value, dict) else {"ids": value}
+    keys = [key for key in KEYS if isinstance(fields.get(key), list)]
+    if len(keys) > 1:
+        raise InputError(file, f'has both "{keys[0]}" and "{keys[1]}". Keep the one to compare.')
+    if not keys or not (listed := fields[keys[0]]):
+        raise InputError(file, 'holds no ids. It should read {"ids": [...]} or {"tokens": [...]}, or be a list.')
+    ragged = all(isinstance(part, list) for part in listed) and len(set(map(len, listed))) > 1
+    parts = [_from_lists(file, part) for part in (listed if ragged else [listed])]
+    size = sum(part.size for part in parts)
+    if fields.get("count", size) != size:
+        raise InputError(file, f"says that its count is {json.dumps(fields['count'])[:40]}, but holds {size} ids.")
+    match fields.get("grid"):
+        case [int(frames), int(codebooks)] if frames > 0 and frames * codebooks == size and not ragged:
+            return [parts[0].reshape(frames, codebooks)]
+        case [_, _] as grid:
+            raise InputError(file, f"says that its grid is {json.dumps(grid)[:40]}, but holds {size} ids.")
+    return parts
+
+
+def _from_lists(file: Path, values: list[Any]) -> np.ndarray:
+    shape = [len(values)]
+    while len(shape) < 8 and values and all(isinstance(inner, list) for inner in values):
+        if len(set(map(len, values))) > 1:
+            raise InputError(file, "has inner lists of unequal length.")
+        shape.append(len(values[0]))
+        values = [one for inner in values for one in inner]
+    for position, one in enumerate(values):
+        if type(one) not in (int, float) or not abs(one) < 2**31:
+            shown = "a list" if isinstance(one, list) else "an object" if isinstance(one, dict) else json.dumps(one)
+            raise InputError(file, f"has {shown[:40]} at position {position}, which is not an id.")
+    return _as_ids(file, np.reshape(values, shape))
+
+
+def _from_tokens(file: Path, text: str, spec: TokenizerSpec) -> list[np.ndarray]:
+    """Each pair of markers encloses a part. Without them, all the tokens are one."""
+    pattern, begin, end = spec.spelling
+    token = re.compile("([0-9]{1,9})".join(map(re.escape, pattern.split("{}"))))
+    if text.count(begin) > text.count(end):
+        raise InputError(file, f"is cut off: a {begin} has no {end}.")
+    parts = []
+    for part in text.replace(begin, end).split(end):
+        if stray := token.sub(" ", part).replace(",", " ").split(maxsplit=1):
+            raise InputError(file, f"has {stray[0][:30]!r}, which is not a token like {pattern.format('N')}.")
+        if numbers := token.findall(part):
+            parts.append(np.array(numbers, np.int64))
+    # A tokenizer with several codebooks numbers them one after another, and they have one size whatever the weights.
+    size = getattr(resolve_name(spec.model), "codebook_size", None)
+    return [_by_codebook(file, part, size) for part in parts] if isinstance(size, int) else parts
+
+
+def _by_codebook(file: Path, numbers: np.ndarray, size: int) -> np.ndarray:
+    books, ids = np.divmod(numbers, size)
+    count = int(books.max()) + 1
+    if len(ids) % count or (books != np.arange(len(ids)) % count).any():
+        raise InputError(file, f"does not go through its {count} codebooks in order, a whole frame at a time.")
+    return ids.reshape(-1, count)
+
+
+def _from_numbers(file: Path, text: str) -> np.ndarray:
+    """Between commas, semicolons or spaces, as np.savetxt writes them. Lines of one length are the first axis."""
+    lines = [words for line in text.splitlines() if (words := re.findall(r"[^\s,;]+", line.partition("#")[0]))]
+    values = []
+    for word in (word for words in lines for word in words):
+        try:
+            values.append(float(word))
+        except ValueError:
+            spellings = ", ".join(spec.spelling.pattern.format("N") for spec in TOKENIZERS)
+            raise InputError(file, f"has {word[:30]!r}, which is neither a number nor one of {spellings}.") from None
+    table = len(lines) > 1 and len(lines[0]) > 1 and len(set(map(len, lines))) == 1
+    return _as_ids(file, np.reshape(values, (len(lines), -1) if table else -1))
+
+
+def _as_ids(file: Path, values: np.ndarray) -> np.ndarray:
+    """Without the axis of a batch of one."""
+    if not values.size:
+        raise InputError(file, "holds no ids.")
+    flat = values.ravel().astype(np.float64)
+    if len(wrong := np.flatnonzero(~(np.abs(flat) < 2**31) | (flat != flat.round()))):
+        raise InputError(file, f"has {flat[wrong[0]]:g} at position {wrong[0]}, which is not an id.")
+    ids = flat.astype(np.int64).reshape(values.shape or 1)
+    return ids[0] if ids.ndim > 2 and len(ids) == 1 else ids

@@ -1,0 +1,197 @@
+"""What `mtk parity tokens` compares: two sides, each a table, a file of ids or a folder of such files."""
+
+import difflib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.errors import InputError, from_os_error
+from mtk_assets.parity.reports import Report
+from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS
+from mtk_assets.parity.tokens.comparison import Comparison, Pair, compare_tables, tally
+from mtk_assets.parity.tokens.files import IdFile, read_ids, refuse_negative
+from mtk_assets.parity.tokens.folders import IdFolder, pair_names, reference_recipe
+from mtk_assets.parity.tokens.ids import Row, TableIds, open_ids
+from mtk_assets.parity.tokens.source_check import Judged, SourceCheck
+from mtk_assets.tables.format import Recipe
+
+# In 30 s, where no recipe says: WhisperVQ's ids, and the frames of a tokenizer with several codebooks, as Mimi's.
+ROW_IDS, ROW_FRAMES = 750, 375
+
+Side = TableIds | IdFolder | Path
+
+
+class TokensReport(Report, frozen=True):
+    stem: ClassVar[str] = "token_comparison"
+
+    min_equal_share: float
+    faults: list[str]
+    comparison: Comparison
+    against_source: dict[str, Judged] = Field(default_factory=dict)  # "a" and "b"
+
+
+def report_tokens(sides: "Sides", min_equal_share: float | None, check: SourceCheck | None = None) -> TokensReport:
+    """By default every id must be equal, or with a `check` be no further than a near-tie from the reference's."""
+    comparison, judged = sides.compare(), {}
+    share = min_equal_share if min_equal_share is not None else 0 if check else 1
+    faults = comparison.faults(share)
+    if check:
+        _, *both, _ = sides.pair
+        judged = {
+            side: check.judge(np.concatenate([row.ids for row in rows])) for side, rows in zip("ab", both, strict=True)
+        }
+        if min_equal_share is None:
+            faults += [f"Faults in {side.upper()}: {found.faults}." for side, found in judged.items() if found.faults]
+    return TokensReport(
+        passed=not faults,
+        stand_in=any(recipe.stand_in for recipe in sides.recipes) or bool(check and check.model.checkpoint.stand_in),
+        min_equal_share=share,
+        faults=faults,
+        comparison=comparison,
+        against_source=judged,
+    )
+
+
+class Sides:
+    def __init__(self, a: str, b: str, source: str | None, row: int | None) -> None:
+        """`source` and `row` pick the part of each side to compare."""
+        self.a, self.b, self.source, self.row = _open(a), _open(b), source, row
+        self.labels = [name if isinstance(side, Path) else side.label for name, side in ((a, self.a), (b, self.b))]
+        self.recipes = [recipe for side in (self.a, self.b) if (recipe := _recipe(side))]
+        self.files = {side: read_ids(side) for side in (self.a, self.b) if isinstance(side, Path)}
+        if len(kinds := list(dict.fromkeys(recipe.name for recipe in self.recipes))) > 1:
+            raise InputError(b, f"holds {kinds[1]} ids, and {a} holds {kinds[0]} ids. Compare tables of one tokenizer.")
+        self.collections = [side for side in (self.a, self.b) if not isinstance(side, Path)]
+        for side in self.collections:
+            if not side.sources:
+                raise InputError(side.label, "has no rows to compare.")
+        if source is not None and not self.collections:
+            raise InputError(a, "--source picks from a table or a folder, and both sides are files.")
+        if row is None and any(map(_is_reference, self.collections)):
+            self.row = 0  # the reference's files hold no more
+
+    def compare(self) -> Comparison:
+        heading = Comparison(a=self.labels[0], b=self.labels[1])
+        if isinstance(self.a, Path) or isinstance(self.b, Path) or self.source is not None:
+            return tally(heading, [self.pair])
+        if isinstance(self.a, TableIds) and isinstance(self.b, TableIds):
+            return compare_tables(self.a, self.b) if self.row is None else tally(heading, [self.pair])
+        partners, unreadable = pair_names(list(self.a.sources), list(self.b.sources)), []
+
+        def pairs() -> Iterator[Pair]:
+            for names in partners.items():
+                try:
+                    yield self._rows(*names)
+                except (InputError, OSError) as error:
+                    unreadable.append(str(error if isinstance(error, InputError) else from_os_error(error)))
+
+        # A reference folder is a sample, so the other side may well have more.
+        alone = {
+            "only_in_a": [] if _is_reference(self.b) else sorted(self.a.sources.keys() - partners.keys()),
+            "only_in_b": [] if _is_reference(self.a) else sorted(self.b.sources.keys() - set(partners.values())),
+        }
+        alone = alone if partners else {"only_in_a": sorted(self.a.sources), "only_in_b": sorted(self.b.sources)}
+        return tally(heading, pairs()).model_copy(update=alone | {"unreadable": unreadable})
+
+    @cached_property
+    def pair(self) -> Pair:
+        """The one source to compare."""
+        source = self.source
+        if source is None and self.collections:
+            first = self.collections[0]
+            if len(first.sources) > 1:
+                cause = f"has {len(first.sources)} sources. Say which to compare, as in --source {min(first.sources)}"
+                raise InputError(first.label, cause)
+            source = min(first.sources)
+        return self._rows(*(_find(side, source or "ids") for side in (self.a, self.b)))
+
+    def made_by(self) -> tuple[str | None, dict[str, Any]]:
+        """The tokenizer and its options, as far as the sides show them."""
+        if self.recipes:
+            return self.recipes[0].name, dict(self.recipes[0].preprocessing)
+        name = next((file.tokenizer for file in self.files.values() if file.tokenizer), None)
+        widths = [width for file in self.files.values() if (width := _codebooks(file.parts[0]))]
+        return name, {"codebooks": widths[0]} if widths else {}
+
+    def require_weights(self, checkpoint: Checkpoint) -> None:
+        if any(recipe.checkpoint != checkpoint.digest for recipe in self.recipes):
+            raise InputError(checkpoint.label, "is not the checkpoint that made these ids. Give that as --checkpoint.")
+
+    def _rows(self, name_a: str, name_b: str) -> Pair:
+        a, b = self._read(self.a, name_a), self._read(self.b, name_b)
+        rows_a, rows_b = self._pick(a, b, self.labels[0], name_a), self._pick(b, a, self.labels[1], name_b)
+        if any(row.ids.min(initial=0) < 0 for row in rows_b):  # on one side alone it is padding, and a difference
+            refuse_negative(self.labels[0], np.concatenate([row.ids for row in rows_a]))
+        return name_a, rows_a, rows_b, None
+
+    def _read(self, side: Side, name: str) -> list[Row] | IdFile:
+        if isinstance(side, TableIds):
+            return side.rows(name)
+        return self.files[side] if isinstance(side, Path) else read_ids(side.file(name))
+
+    def _pick(self, own: list[Row] | IdFile, other: list[Row] | IdFile, label: str, name: str) -> list[Row]:
+        rows = own if isinstance(own, list) else [Row(n, None, ids.ravel()) for n, ids in enumerate(own.parts)]
+        if self.row is None:
+            return rows
+        if isinstance(own, IdFile):
+            ids = np.concatenate([row.ids for row in rows])
+            if isinstance(other, list):  # the file stands for the table's row, unless it is nearer the whole in length
+                sizes = [len(row.ids) for row in other]
+                if self.row >= len(sizes) or abs(len(ids) - sizes[self.row]) <= abs(len(ids) - sum(sizes)):
+                    return rows
+                rows = [Row(n, None, part) for n, part in enumerate(np.split(ids, np.cumsum(sizes[:-1]))) if len(part)]
+            elif len(rows) == 1:
+                size = self._row_ids(own.parts[0], other.parts[0])
+                if len(ids) <= size < sum(part.size for part in other.parts):  # it holds that row alone
+                    return rows
+                rows = [Row(n, None, part) for n, part in enumerate(np.split(ids, range(size, len(ids), size)))]
+        if self.row >= len(rows):
+            raise InputError(label, f"has no row {self.row} for {name}. Its last is {len(rows) - 1}.")
+        return [rows[self.row]]
+
+    def _row_ids(self, *both: np.ndarray) -> int:
+        """How many ids of a file that marks no rows make one."""
+        for recipe in self.recipes:
+            steps = recipe.preprocessing
+            frames = int(steps["window_seconds"]) * int(steps["sample_rate"]) // int(steps["samples_per_id"])
+            return frames * recipe.codebooks
+        codebooks = next(filter(None, map(_codebooks, both)), None)
+        return ROW_FRAMES * codebooks if codebooks else ROW_IDS
+
+
+def _open(name: str) -> Side:
+    path = Path(name).expanduser()
+    if path.exists() and not path.is_dir():
+        return path
+    if path.is_dir() and not (path / "manifests").is_dir() and (folder := IdFolder(path)).sources:
+        return folder
+    return open_ids(name)
+
+
+def _recipe(side: Side) -> Recipe | None:
+    if isinstance(side, TableIds):
+        return side.manifest.recipe
+    return reference_recipe(side) if isinstance(side, Path) else side.recipe
+
+
+def _is_reference(side: Side) -> bool:
+    return isinstance(side, IdFolder) and side.recipe is not None
+
+
+def _codebooks(ids: np.ndarray) -> int | None:
+    return ids.shape[1] if ids.ndim == 2 and 1 < ids.shape[1] <= MOST_CODEBOOKS else None
+
+
+def _find(side: Side, source: str) -> str:
+    """The side's own name for a source."""
+    if isinstance(side, Path) or source in side.sources:
+        return source
+    if isinstance(side, IdFolder) and (found := pair_names([source], list(side.sources))):
+        return found[source]
+    close = difflib.get_close_matches(source, side.sources, n=1, cutoff=0)
+    raise InputError(side.label, f"has no source {source}. The nearest name is {close[0]}.")

@@ -1,0 +1,159 @@
+"""Judge ids by the source that they were made from: encode it on the reference path, and measure each difference."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+from pydantic import BaseModel
+
+from mtk_assets.core.store import Store
+from mtk_assets.errors import InputError
+from mtk_assets.media.audio import AudioBlock, read_audio
+from mtk_assets.media.images import read_image_as_stored
+from mtk_assets.models.cosmos.chunks import frame_size, resize
+from mtk_assets.models.cosmos.shapes import SPACE, grid_of
+from mtk_assets.pipeline.audio import WINDOW_SECONDS, AudioModel
+from mtk_assets.pipeline.encoded import Encoded
+from mtk_assets.pipeline.model import LoadedEncoder, Model
+
+Inputs = Callable[[], Iterator[Any]]  # what the encoder takes for each row
+RIGHT = "right"
+SLIPS = {
+    "int16_scale": "samples that were not divided by 32768",
+    "mix_down": "the mean of the channels, where the reference takes the first",
+    "not_resampled": "samples that were not resampled to the model's rate",
+    "padded_to_30_s": "audio that was padded with zeros to 30 s",
+    "bgr": "images whose colours are in the order blue, green, red",
+}
+
+
+class Judged(BaseModel, frozen=True):
+    """One side's ids against the reference's."""
+
+    ids: int = 0
+    unequal: int = 0
+    near_ties: int = 0  # so near their boundary that fp32 rounding explains them
+    faults: int = 0  # further than that, or with no partner
+    distance: float = 0.0  # of the unequal id furthest from its boundary
+    first_fault: int | None = None  # its position
+    slip: str | None = None  # the usual mistake that gives these ids
+
+    @property
+    def detail(self) -> str:
+        words = f"{self.unequal} of {self.ids} ids differ from the reference's"
+        words += f": {self.near_ties} near-ties and {self.faults} faults." if self.unequal else "."
+        if self.faults:
+            words += f" The first fault is at position {self.first_fault}."
+            words += f" They are the ids of {SLIPS[self.slip]}." if self.slip else " No usual slip gives these ids."
+        return words
+
+
+def audio_inputs(model: AudioModel, file: Path) -> dict[str, Inputs]:
+    """The right inputs, and those of each slip that could apply."""
+
+    def blocks() -> Iterator[AudioBlock]:
+        return read_audio(file, model.settings.limits)
+
+    def padded() -> Iterator[AudioBlock]:
+        count = 0
+        for block in blocks():
+            count += len(block.samples)
+            yield block
+        yield block._replace(samples=np.zeros(-count % (WINDOW_SECONDS * block.rate), np.float32))
+
+    def mixed() -> Iterator[AudioBlock]:
+        for samples in soundfile.blocks(file, 1 << 16, dtype="float32"):
+            yield AudioBlock(samples.mean(axis=1), rate)
+
+    rate = next(blocks()).rate
+    ways = {RIGHT: blocks, "int16_scale": lambda: (b._replace(samples=b.samples * 32768) for b in blocks())}
+    ways["padded_to_30_s"] = padded
+    if rate != model.sample_rate:
+        ways["not_resampled"] = lambda: (block._replace(rate=model.sample_rate) for block in blocks())
+    with suppress(soundfile.LibsndfileError):  # the audio track of a video is not tried
+        if soundfile.info(file).channels > 1:
+            ways["mix_down"] = mixed
+    return {name: partial(_windows, model, way) for name, way in ways.items()}
+
+
+def _windows(model: AudioModel, blocks: Callable[[], Iterator[AudioBlock]]) -> Iterator[Any]:
+    return (item.data for item in model.windows(blocks()))
+
+
+def frame_inputs(model: Model, files: Sequence[Path]) -> dict[str, Inputs]:
+    grid_of(len(files), SPACE, SPACE)
+    images = [read_image_as_stored(file, model.settings.limits) for file in files]
+    size = frame_size(model.settings.convention, *images[0].size)
+    pixels = np.stack([resize(image, size) for image in images])
+    return {RIGHT: lambda: iter([pixels]), "bgr": lambda: iter([pixels[..., ::-1].copy()])}
+
+
+class SourceCheck:
+    def __init__(self, model: Model, inputs: dict[str, Inputs], row: int | None, dump: Store | None) -> None:
+        """With `row`, only that row of the source counts. `dump` gets each stage of the reference as a .npy file."""
+        self.model, self.inputs, self.first = model, inputs, row or 0
+        self.reference: LoadedEncoder = model.reference()
+        self.expected: list[Encoded] = []
+        for number, data in islice(enumerate(inputs[RIGHT]()), row, None if row is None else row + 1):
+            self.expected += self.reference.encode([data])
+            if dump:
+                self._dump(dump, number, data, self.expected[-1])
+        if not self.expected:
+            raise InputError("--row", f"the source is too short to have a row {row}.")
+
+    def judge(self, ids: np.ndarray) -> Judged:
+        """Of flat ids."""
+        starts = np.cumsum([0, *(expected.ids.size for expected in self.expected[:-1])])
+        rows = np.split(ids, starts[1:])
+        distances = np.concatenate([self._distances(*pair) for pair in zip(self.expected, rows, strict=True)])
+        unequal, faults = distances >= 0, distances >= self.model.exact_gate.distance
+        first = int(faults.argmax()) if faults.any() else None
+        row = int(np.searchsorted(starts, first or 0, side="right")) - 1
+        return Judged(
+            ids=len(distances),
+            unequal=int(unequal.sum()),
+            near_ties=int((unequal & ~faults).sum()),
+            faults=int(faults.sum()),
+            distance=distances.max(initial=0, where=np.isfinite(distances)),
+            first_fault=first,
+            slip=None if first is None else self._slip(row, ids[starts[row] :]),
+        )
+
+    def _distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
+        """Each id's distance from its boundary: -1 if it is equal, and infinite if it has no partner."""
+        right, shared = expected.ids.ravel(), min(expected.ids.size, len(ids))
+        given = np.append(ids[:shared], right[shared:])
+        found = self.reference.network.distances(expected, given.reshape(expected.ids.shape)).ravel()
+        return np.append(np.where(given == right, -1, found)[:shared], np.full(abs(len(ids) - len(right)), np.inf))
+
+    def _slip(self, row: int, ids: np.ndarray) -> str | None:
+        """The slip under which the row that `ids` start with has no fault left, but for ids cut from its end."""
+        least = self.expected[row].ids.size
+        for name in (name for name in self.inputs if name != RIGHT):
+            data = next(islice(self.inputs[name](), self.first + row, None), None)
+            if data is None or not (expected := self.reference.encode([data], require_finite=False)[0]).is_finite:
+                continue
+            own = ids[: expected.ids.size]
+            faults = self._distances(expected, own)[: len(own)] >= self.model.exact_gate.distance
+            if len(own) in (least, expected.ids.size) and not faults.any() and not self._is_right(row, own):
+                return name
+        return None
+
+    def _is_right(self, row: int, ids: np.ndarray) -> bool:
+        """Ids that only go on for too long are right with no slip, and with any that leaves them as they are."""
+        return bool((self._distances(self.expected[row], ids) < self.model.exact_gate.distance).all())
+
+    def _dump(self, store: Store, row: int, data: Any, expected: Encoded) -> None:
+        name = "samples" if isinstance(self.model, AudioModel) else "pixels"
+        stages = {name: getattr(data, "samples", data), "latents": expected.latents, "ids": expected.ids}
+        if hasattr(self.reference.network, "mel"):
+            stages["mel"] = self.reference.network.mel(data)
+        for name, values in stages.items():
+            np.save(file := io.BytesIO(), values)
+            store.write(f"{row}.{name}.npy", file.getvalue())
