@@ -18,10 +18,18 @@ def settings_digest(resources: Mapping[str, dg.ConfigurableResource]) -> str:
     return digest_of({name: resource.model_dump(exclude={STAMP}) for name, resource in resources.items()})[:16]
 
 
+def run_of(context: dg.AssetExecutionContext) -> dg.DagsterRun | None:
+    """None if the asset was called as a function."""
+    try:
+        return context.run
+    except dg.DagsterError:
+        return None
+
+
 def overrides(context: dg.AssetExecutionContext) -> list[str]:
     """Each value of the run's config that is not that of the settings. Raises if they come from older settings."""
     listed, stale = [], False
-    resources: Any = context.run.run_config.get("resources") or {}
+    resources: Any = ((run := run_of(context)) and run.run_config.get("resources")) or {}
     for name, entry in resources.items():
         for key, value, setting in _differences(context.job_def.resource_defs.get(name), (entry or {}).get("config")):
             if key == STAMP:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from mtk_assets.assets.checkpoints import checkpoint_asset
+from mtk_assets.assets.launchpad import run_of
 from mtk_assets.assets.reporting import reported
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of, sharing_digests
@@ -41,8 +42,12 @@ class _RunMemory:
     updates: "dict[str, Update]" = field(default_factory=dict)
 
 
+def _memory(context: Context) -> _RunMemory:
+    return _memory_of(run.run_id) if (run := run_of(context)) else _RunMemory()
+
+
 @lru_cache(maxsize=1)
-def _memory(run_id: str) -> _RunMemory:
+def _memory_of(run_id: str) -> _RunMemory:
     return _RunMemory()
 
 
@@ -66,9 +71,9 @@ class TokenTable:
         """Listed once in a run. Again only for a retry, or if another writer has committed since."""
         from mtk_assets.tables.update import scan
 
-        memory, table = _memory(context.run.run_id), storage.table(self.name)
+        memory, table = _memory(context), storage.table(self.name)
         versions = table.versions()[-1:]
-        if context.retry_number or memory.listings.get(self.name, (None,))[0] != versions:
+        if memory.listings.get(self.name, (None,))[0] != versions or context.retry_number:
             with sharing_digests(memory.digests):
                 memory.listings[self.name] = versions, scan(table, self.root, self.spec.modality)
         return memory.listings[self.name][1]
@@ -96,7 +101,7 @@ class TokenTable:
                 context, dg.AssetCheckResult(check_name=MATCHES, passed=False, description=str(error))
             )
             raise
-        memory = _memory(context.run.run_id)
+        memory = _memory(context)
         memory.updates[self.name], memory.listings[self.name] = run, ([run.manifest.version], run.sources)
         return run
 
@@ -105,15 +110,15 @@ class TokenTable:
 
         Unless this run has just done so, it updates the table and records that as the table's own materialization.
         """
-        if (run := _memory(context.run.run_id).updates.get(self.name)) is None:
+        if (run := _memory(context).updates.get(self.name)) is None:
             run = yield from self.update(context, storage, gpu, hub)
             key, made = self._key(context), self.result(run, storage, gpu, hub)
             yield dg.AssetMaterialization(
                 key, metadata=made.metadata, tags={"dagster/data_version": run.manifest.digest}
             )
             yield from (self._reported_by(context, check) for check in made.check_results)
-            # Dagster noted the table's data version before the step, and would show the reader as stale.
-            context.get_step_execution_context().wipe_input_asset_version_info(key)
+            if run_of(context):  # Dagster noted the table's data version before the step, and would call it stale
+                context.get_step_execution_context().wipe_input_asset_version_info(key)
         run.require_few_rejects(self.settings.max_rejected_share, storage.table(self.name))
         return run.manifest
 

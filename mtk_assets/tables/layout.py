@@ -36,10 +36,13 @@ class TableStore(Store):
     def owns(self, name: str) -> bool:
         return bool(_OWN.fullmatch(name))
 
-    def require_no_collision(self, is_table: bool) -> None:
+    def require_no_collision(self) -> None:
         """Refuse a folder where mtk's names are taken. An existing table may share its folders with other files."""
         taken = [name for name in LINKS if self._is_foreign_link(name)]
-        everything = Store(self.location)
+        everything, manifests = Store(self.location), [f"manifests/{name}" for name in self.names("manifests")[-1:]]
+        # Six digits could be anyone's name for a file, so a table is known by a version's folder or by its content.
+        is_table = any(self.names("versions") or b'"source_root"' in self.read(name) for name in manifests)
+        taken += [] if is_table else manifests
         for folder in () if is_table else FOLDERS:
             try:
                 taken += [place for name in everything.names(folder) if not self.owns(place := f"{folder}/{name}")][:1]

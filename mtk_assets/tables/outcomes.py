@@ -77,7 +77,7 @@ def log_losses(table: Table, previous: Manifest, manifest: Manifest, before: Dig
     replaced, moved = sum(name in after for name in lost), previous.source_root != manifest.source_root
     log.log(
         logging.WARNING if moved else logging.INFO,
-        "%s: %sOf its %d sources, %d are dropped and %d replaced by other content. Version %d has them until `mtk gc`.",
+        "%s: %sIt had %d sources: %d dropped, %d replaced by other content. Version %d has them until `mtk gc`.",
         table.store.location,
         f"was the table of {previous.source_root}, and is now that of {manifest.source_root}. " if moved else "",
         len(before),

@@ -69,7 +69,7 @@ class Update:
 
 def scan(table: Table, root: str | Path, modality: Modality, share: Share | None = None) -> list[Source]:
     """The sources under `root` with their digests, which the table remembers."""
-    table.store.require_no_collision(is_table=bool(table.versions()))
+    table.store.require_no_collision()
     sources, memo = require_sources(root, modality), DigestMemo(table.store, "cache/digests")
     if share:
         sources = [source for source in sources if zlib.crc32(source.name.encode()) % share.of == share.number]
@@ -138,7 +138,7 @@ def fill_share(
 
 
 def _newest(table: Table, producer: RowProducer) -> Manifest | None:
-    table.store.require_no_collision(is_table=bool(table.versions()))
+    table.store.require_no_collision()
     if (newest := table.newest()) and newest.recipe.name != producer.recipe.name:
         raise InputError(table.store.location, f"holds a {newest.recipe.name} table. Choose another folder.")
     return newest

@@ -13,6 +13,7 @@ from mtk_assets.definitions import build_definitions
 from mtk_assets.models.whispervq.model import FastEncoder
 from mtk_assets.tables import update
 from mtk_assets.tables.table import Table
+from mtk_resources import Storage
 from tests.support.clips import noise, tone, write_video, write_wav
 
 TOKENS, SWEEP, DATASET = "whispervq_tokens", "token_parity_report", "energon_dataset"
@@ -60,6 +61,18 @@ def test_a_table_that_another_asset_builds_is_recorded_with_its_checks(key, mate
     assert table.asset_materialization.metadata["dagster/row_count"].value == 1
     assert checks(result).items() > {("matches_reference", True), ("rejected_share", True)}
     assert extract_data_provenance_from_entry(own).input_data_versions[dg.AssetKey(TOKENS)].value == digest
+
+
+def test_an_asset_that_is_called_as_a_function_remembers_nothing(job):
+    asset = job().asset_layer.get(dg.AssetKey("audio_sources")).assets_def
+
+    def count():
+        return asset(dg.build_asset_context(), storage=Storage(root="out")).metadata["dagster/row_count"]
+
+    first = count()
+    write_wav("in/b.wav")
+
+    assert (first, count()) == (1, 2)
 
 
 def test_the_sweep_publishes_no_version(materialize):

@@ -28,7 +28,7 @@ def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("name", [*FOREIGN, "rejects.parquet", "current/a.txt", "cache"])
+@pytest.mark.parametrize("name", [*FOREIGN, "rejects.parquet", "current/a.txt", "cache", "manifests/202401.json"])
 def test_a_folder_in_which_a_tables_name_is_taken_is_refused_unchanged(name, tokenize):
     Store("in").write(name, b"the user's")
     before = files("in")

@@ -43,7 +43,7 @@ def test_another_folder_replaces_a_table_with_a_warning_that_counts(tokenize, ca
 
     (record,) = [record for record in caplog.records if record.levelname == "WARNING"]
     assert f"was the table of {Path('in').absolute()}" in record.message
-    assert "Of its 3 sources, 1 are dropped and 1 replaced" in record.message
+    assert "It had 3 sources: 1 dropped, 1 replaced" in record.message
 
 
 def test_a_version_cites_only_checks_of_the_ids_that_it_holds(tokenize, mtk, monkeypatch):
