@@ -77,12 +77,12 @@ class FastEncoder:
             TransformerLayer(weights, f"encoder_transformer.layers.{i}", config.num_attention_heads, dtype)
             for i in range(config.num_hidden_layers)
         ]
-        downsample = CausalConv(weights, "downsample", torch.float32, STEPS_PER_FRAME, elu=False, repeat=True)
+        self.downsample = CausalConv(weights, "downsample", torch.float32, STEPS_PER_FRAME, elu=False, repeat=True)
         self.quantizers = [ResidualQuantizer(weights, name, count) for name, count in branches(codebooks).items()]
 
         early_frames, self.block_frames = BLOCK_FRAMES[device.type]
         early = in_blocks(_chain(first, *stages[:3]), early_frames)
-        self.latents = in_blocks(_chain(early, stages[3], last, self._transformer, downsample), self.block_frames)
+        self.convolutions = _chain(early, stages[3], last)
 
     def encode(self, batch: list[Row]) -> list[Encoded]:
         """Each row's ids (frames, codebooks) and latents (frames, width), as one pass over its source gives them.
@@ -98,7 +98,8 @@ class FastEncoder:
             sizes += [stretch.frames, *(row.frames for row in rows)]
             owners += [None, *rows]
         with exact_inference():
-            latents = self.latents(upload(np.concatenate(samples), self.device)[:, None], pack)
+            audio = upload(np.concatenate(samples), self.device)[:, None]
+            latents = in_blocks(self._latents, self.block_frames)(audio, pack)
             ids = torch.cat([self._quantize(block) for block in latents.split(self.block_frames)]).int()
             results = dict(
                 zip(owners, zip(ids.cpu().split(sizes), latents.cpu().split(sizes), strict=True), strict=True)
@@ -115,11 +116,11 @@ class FastEncoder:
             return Stretch(dict(past), encoded, 0), row.context[:0]
         return Stretch({}, 0, len(row.context) // FRAME_SAMPLES), row.context
 
-    def _transformer(self, x: Tensor, pack: list[Stretch]) -> Tensor:
-        h, attend = x.float(), WindowedAttention(pack, self.config, self.device)
+    def _latents(self, audio: Tensor, pack: list[Stretch]) -> Tensor:
+        h, attend = self.convolutions(audio, pack).float(), WindowedAttention(pack, self.config, self.device)
         for layer in self.layers:
             h = layer(h, attend)
-        return h
+        return self.downsample(h, pack)
 
     def _quantize(self, latents: Tensor) -> Tensor:
         return torch.cat([quantizer(latents) for quantizer in self.quantizers], dim=1)

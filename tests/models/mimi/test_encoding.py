@@ -158,3 +158,9 @@ def test_fewer_codebooks_are_the_first_columns(codebooks, path, mimi, one_pass):
 
     assert result.ids.dtype == np.int32
     assert result.ids.tolist() == one_pass.ids[:10, :codebooks].tolist()
+
+
+def test_dropping_the_encoder_frees_its_weights_at_once(mimi):
+    network = weakref.ref(mimi().encoder().network)
+
+    assert network() is None
