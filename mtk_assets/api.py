@@ -134,7 +134,8 @@ class WhisperVQ(_AudioTokenizer):
 class Mimi(_AudioTokenizer):
     """Kyutai's Mimi, a recording at a time. Nothing checks the fast path here, so the default is the reference.
 
-    `codebooks` is from 1 to 32. Example: `mimi = Mimi()`, then `mimi.decode(mimi.encode("talk.wav"))`.
+    `codebooks` is from 1 to 32, and mtk.toml does not change it.
+    Example: `mimi = Mimi()`, then `mimi.decode(mimi.encode("talk.wav"))`.
     """
 
     def __init__(

@@ -154,7 +154,8 @@ def test_a_group_with_no_sources_is_left_out():
         ("from mtk_assets.cli import main\ntry: main(['--help'])\nexcept SystemExit: pass", {"torch", "dagster"}),
         ("from mtk_assets import Cosmos, Mimi, WhisperVQ, read_table", {"dagster", "mtk_resources"}),
         (
-            "from mtk_assets.models.cosmos import model, reference\nfrom mtk_assets.models.whispervq import model",
+            "from mtk_assets.models.cosmos import model, reference\nfrom mtk_assets.models.whispervq import model\n"
+            "from mtk_assets.models.mimi import model",
             {"dagster", "av", "pyarrow", "pydantic", "soundfile", "PIL"},
         ),
     ],

@@ -48,6 +48,9 @@ def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
 
     from mtk_assets.media.audio import read_audio
 
+    if args.output:
+        _refuse_to_replace(args.file or args.audio, args.output)
+        args.output.parent.mkdir(parents=True, exist_ok=True)
     config = settings_for(args, spec.section)
     blocks = read_audio(args.file or args.audio, config.section_of(spec).limits)
     first = next(blocks)  # a bad file should not wait for a download
@@ -56,7 +59,8 @@ def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
         encoder, items = model.encoder(), model.windows(chain([first], blocks))
         rows = [encoder.encode([item.data])[0].ids for item in tqdm(items, unit=" rows", disable=None, leave=False)]
     ids = np.concatenate(rows).reshape(-1, model.recipe.codebooks)
-    fields = {"count": ids.size, "grid": ids.shape, "stand_in": model.recipe.stand_in, "ids": ids.ravel().tolist()}
+    weights = {"checkpoint": model.checkpoint.digest, "stand_in": model.checkpoint.stand_in}
+    fields = {"count": ids.size, "grid": ids.shape, **weights, "ids": ids.ravel().tolist()}
     print(line := json.dumps(fields))
     if args.output:
         args.output.write_text(f"{line}\n")
@@ -66,19 +70,25 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
     import numpy as np
 
     from mtk_assets.media.writing import write_audio
-    from mtk_assets.parity.tokens.files import read_frames
+    from mtk_assets.parity.tokens.files import as_frames, read_ids
 
     given = getattr(args, "codebooks", None)
     if found := table_rows(args, spec):
         manifest, rows = found
+        _refuse_to_replace(Path(manifest.source_root, args.source), args.output)
+        made_by = manifest.recipe.checkpoint
         config, start = with_own_checkpoint(args, spec, manifest, args.ids), rows[0]["start"]
         ids = np.concatenate([row["ids"] for row in rows]).reshape(-1, manifest.recipe.codebooks)
     else:
         config, start = settings_for(args, spec.section), 0
-        ids = read_frames(Path(args.ids), given)
+        read = read_ids(Path(args.ids))
+        ids, made_by = as_frames(Path(args.ids), read, given), read.checkpoint
     if given and given > ids.shape[1]:
         raise InputError(args.ids, f"has {ids.shape[1]} codebooks, so --codebooks cannot be {given}.")
     model = config.open_model(spec)
+    if made_by not in (None, model.checkpoint.digest):
+        cause = f"was made by weights with the digest {made_by!s:.16}, not by {model.checkpoint.label}."
+        raise InputError(args.ids, f"{cause} Give those as --checkpoint.")
     rate, hop = model.sample_rate, model.samples_per_id
     wanted = chosen_range(args, start, rate, len(ids) * hop)
     first, stop = max(0, wanted.start - LEAD_IN_SECONDS * rate) // hop, -(-wanted.stop // hop)  # in frames
@@ -86,6 +96,11 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
         blocks = model.decode(model.decoder(), ids[first:stop, :given], args.ids)
         seconds = write_audio(args.output, _trimmed(blocks, first * hop, wanted), rate)
     print(f"Saved {seconds:.2f} s{', decoded by stand-in weights' * model.checkpoint.stand_in}: {args.output}")
+
+
+def _refuse_to_replace(recording: Path, output: Path) -> None:
+    if output.resolve() == recording.resolve():
+        raise InputError(output, "is the recording itself, which would be lost. Give another --output.")
 
 
 def _trimmed(blocks: "Iterable[np.ndarray]", position: int, wanted: range) -> "Iterator[np.ndarray]":

@@ -46,6 +46,8 @@ def table_rows(args: argparse.Namespace, spec: TokenizerSpec) -> "tuple[Manifest
 
     table, version, _ = TableRef.parse(args.ids)
     if Path(args.ids).is_file() or not (is_url(args.ids) or Path(table.store.location).is_dir()):
+        if not Path(args.ids).exists():
+            raise InputError(args.ids, "no such file or table.")
         if args.source:
             raise InputError(args.ids, "is not a table, so --source does not apply.")
         return None

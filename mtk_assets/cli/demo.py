@@ -20,15 +20,24 @@ from mtk_assets.pipeline.spec import TokenizerSpec
 def register(commands: Any) -> None:
     parser = commands.add_parser("demo", help="run every asset through Dagster, on sample media or on your own")
     parser.add_argument("--media", type=Path, metavar="DIR", help="tokenize this folder, with the published weights")
-    parser.add_argument("--stand-ins", action="store_true", help="with --media: use stand-in weights instead")
+    parser.add_argument("--stand-ins", action="store_true", help="use stand-in weights throughout")
     parser.set_defaults(run=_demo)
 
 
 def _demo(args: argparse.Namespace) -> None:
-    settings, left_out = for_own_media(args.media.expanduser(), args.stand_ins) if args.media else (for_samples(), [])
+    if args.media:
+        settings, left_out = for_own_media(args.media.expanduser(), args.stand_ins)
+    else:
+        settings, left_out = for_samples(args.stand_ins), []
     config, home = load_config(settings), _dagster_home()
     require_no_real_data(config)
-    _materialize(config, home)
+    not_run = f"Not run, for want of a checkpoint: {', '.join(left_out)}. --stand-ins (STAND_INS=1) tries them without."
+    try:
+        _materialize(config, home)
+    except MtkError:
+        if left_out:  # which may be why there was nothing to export
+            print(not_run, file=sys.stderr)
+        raise
 
     print("Done. The tables are:")
     for spec in config.tokenizers:
@@ -36,7 +45,7 @@ def _demo(args: argparse.Namespace) -> None:
         if spec.decodes and spec.modality == "audio":
             _decode_a_row(config, spec)
     if left_out:
-        print(f"\nNot run, for want of a checkpoint: {', '.join(left_out)}. The warnings above say why.")
+        print(f"\n{not_run}")
     for page in sorted(Path(config.storage.root).glob("*_parity_report/*.html")):
         print(f"\n{page.parent.name} passed: {page}")
     if config.engine.model:
@@ -46,7 +55,7 @@ def _demo(args: argparse.Namespace) -> None:
         print(f"\n{Profile.model_validate_json(Path(config.storage.root, PROFILE).read_bytes()).verdict}")
     print(f"\nTo see training batches: mtk dataset preview {shlex.quote(f'{config.storage.root}/energon_dataset')}")
     print(f"All assets are under {config.storage.root}. Read a table with pandas.read_parquet('TABLE/current').")
-    opener = f"MTK_CONFIG={shlex.quote(str(settings))} " if args.media or config_file() else ""
+    opener = f"MTK_CONFIG={shlex.quote(str(settings))} " if args.media or args.stand_ins or config_file() else ""
     if Path("Makefile").exists() and home == Path(".dagster").absolute():
         print(f"To open the UI: {opener}make ui")
     else:

@@ -9,6 +9,7 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.demo.settings import DEMO, demo_settings, save_settings
 from mtk_assets.errors import InputError
+from mtk_assets.models.mimi.settings import MimiSettings
 from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.sources.listing import list_sources
@@ -16,9 +17,11 @@ from mtk_assets.sources.listing import list_sources
 log = logging.getLogger(__name__)
 
 
-def for_samples() -> Path:
+def for_samples(stand_ins: bool = False) -> Path:
     """Mimi is the one tokenizer whose published weights are small, and open to all."""
-    published = MIMI.settings()
+    if stand_ins:
+        return save_settings(DEMO)
+    published = MimiSettings()
     log.info("Getting %s (385 MB, unless it is in the cache).", published.checkpoint)
     try:
         MIMI.find_checkpoint(published, load_config(DEMO).hub)

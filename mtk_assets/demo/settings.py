@@ -8,6 +8,7 @@ from typing import Any
 from mtk_assets.config import Config, config_file, load_config, variable_of
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.errors import InputError
+from mtk_assets.models.mimi.settings import MimiSettings
 from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.pipeline.spec import TokenizerSpec
@@ -61,7 +62,7 @@ def require_no_real_data(config: Config) -> None:
 def demo_settings() -> dict[str, dict[str, Any]]:
     """With the published Mimi once it has been downloaded, so that the UI shows what `mtk demo` ran."""
     try:
-        MIMI.find_checkpoint(MIMI.settings(), load_config(DEMO).hub.with_offline(True))
+        MIMI.find_checkpoint(MimiSettings(), load_config(DEMO).hub.with_offline(True))
     except InputError:
         return DEMO
     return DEMO | {"mimi": {"sources": SAMPLES}}

@@ -15,6 +15,9 @@ TOKENIZERS: tuple[TokenizerSpec, ...] = (
     # Those of other installed packages. Unlike a call to register them, this reaches workers and the daemon too.
     *(entry.load() for entry in sorted(entry_points(group="mtk.tokenizers"), key=lambda entry: entry.name)),
 )
+for _names in ([spec.name for spec in TOKENIZERS], [spec.section for spec in TOKENIZERS]):
+    if _twice := sorted({name for name in _names if _names.count(name) > 1}):
+        raise InputError("the entry points in mtk.tokenizers", f"two tokenizers are called {_twice[0]}. Remove one.")
 
 
 def spec_named(name: str, subject: object = "tokenizer") -> TokenizerSpec:

@@ -70,6 +70,24 @@ def test_tables_of_more_and_fewer_codebooks_are_compared_on_those_that_both_have
     found = json.loads(mtk("parity", "tokens", "2", "8").out)
 
     assert (found["ids"], found["equal"], list(found["recipe_changes"])) == (26, 26, ["preprocessing"])
+    mimi("encode", "in/talk.wav", "--codebooks", 32, "--output", "new/32.json")
+    assert json.loads(mtk("parity", "tokens", "8", "new/32.json").out)["equal"] == 13 * 8
+
+
+def test_no_output_replaces_the_recording_and_no_other_weights_decode_a_file(mimi):
+    recording = Path("in/talk.wav").read_bytes()
+    mimi("tokenize", "in", "--out", "out")
+    mimi("encode", "in/talk.wav", "--output", "ids.json")
+
+    results = [
+        mimi("encode", "in/talk.wav", "--output", "in/../in/talk.wav"),
+        mimi("decode", "out", "--source", "talk.wav", "--output", "in/talk.wav"),
+        mimi("decode", "ids.json", "--output", "out.wav", "--checkpoint", other_weights()),
+    ]
+
+    assert [result.code for result in results] == [2, 2, 2]
+    assert "ids.json: was made by weights with the digest" in results[2].err
+    assert Path("in/talk.wav").read_bytes() == recording
 
 
 @pytest.mark.parametrize(
@@ -133,6 +151,7 @@ def test_a_table_finds_its_commit_of_a_hub_repo(mimi, mtk, monkeypatch):
         (["decode", "ids.json", "--codebooks", 3], "[[1, 2]]", "has 2 codebooks"),
         (["decode", "ids.json"], '{"ids": [1, 2, 3], "grid": [2, 2]}', "says that its grid is [2, 2]"),
         (["decode", "ids.json", "--start", 1], "[[1]]", "ids.json: runs from 0.00 s to 0.08 s"),
+        (["decode", "nowhere", "--source", "a"], "", "nowhere: no such file or table"),
         (["decode", "ids.json", "--source", "a"], "[[1]]", "is not a table"),
         (["decode", "ids.json", "--output", "out.mp4"], "[[1]]", "out.mp4: must end in one of .wav"),
     ],

@@ -21,6 +21,7 @@ KEYS = ("ids", "tokens", "codes")
 class IdFile(NamedTuple):
     parts: list[np.ndarray]  # int64, in the file's own shapes. There are several only if the file marks them.
     tokenizer: str | None = None  # whose spelling it has
+    checkpoint: str | None = None  # the digest of the weights that made it, if it says
 
 
 def read_ids(file: Path) -> IdFile:
@@ -33,7 +34,7 @@ def read_ids(file: Path) -> IdFile:
         return IdFile([_from_npy(file)])
     text = decode_text(data, file).strip()
     if text.startswith(("{", "[")):
-        return IdFile(_from_json(file, text))
+        return _from_json(file, text)
     if re.search(r"<cosmos[_>]| cosmos tokens:", text):
         return IdFile([ids.astype(np.int64) for ids in from_text(text, file)], "cosmos")
     for spec in TOKENIZERS:
@@ -42,9 +43,9 @@ def read_ids(file: Path) -> IdFile:
     return IdFile([_from_numbers(file, text)])
 
 
-def read_frames(file: Path, codebooks: int | None) -> np.ndarray:
+def as_frames(file: Path, read: IdFile, codebooks: int | None) -> np.ndarray:
     """A file's ids as (frames, codebooks). `codebooks` is for a flat list that has no grid."""
-    parts, spelled = read_ids(file)
+    parts, spelled, _ = read
     if len({part.shape[1:] for part in parts}) > 1 or (parts[1:] and parts[0].ndim == 1 and not spelled):
         raise InputError(file, "has frames of unequal length.")
     ids = np.concatenate(parts)
@@ -75,7 +76,7 @@ def _from_npy(file: Path) -> np.ndarray:
     return _as_ids(file, values)
 
 
-def _from_json(file: Path, text: str) -> list[np.ndarray]:
+def _from_json(file: Path, text: str) -> IdFile:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -93,10 +94,11 @@ def _from_json(file: Path, text: str) -> list[np.ndarray]:
         raise InputError(file, f"says that its count is {json.dumps(fields['count'])[:40]}, but holds {size} ids.")
     match fields.get("grid"):
         case [int(frames), int(codebooks)] if frames > 0 and frames * codebooks == size and not ragged:
-            return [parts[0].reshape(frames, codebooks)]
+            parts = [parts[0].reshape(frames, codebooks)]
         case [_, _] as grid:
             raise InputError(file, f"says that its grid is {json.dumps(grid)[:40]}, but holds {size} ids.")
-    return parts
+    named = fields.get("checkpoint")
+    return IdFile(parts, checkpoint=named if re.fullmatch("[0-9a-f]{64}", str(named)) else None)
 
 
 def _from_lists(file: Path, values: list[Any]) -> np.ndarray:

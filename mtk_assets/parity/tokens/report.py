@@ -127,7 +127,7 @@ class Sides:
         rows_a, rows_b = self._pick(a, b, self.labels[0], name_a), self._pick(b, a, self.labels[1], name_b)
         if any(row.ids.min(initial=0) < 0 for row in rows_b):  # on one side alone it is padding, and a difference
             refuse_negative(self.labels[0], np.concatenate([row.ids for row in rows_a]))
-        return name_a, rows_a, rows_b, None
+        return name_a, *_shared_codebooks((rows_a, _width(self.a, a)), (rows_b, _width(self.b, b))), None
 
     def _read(self, side: Side, name: str) -> list[Row] | IdFile:
         if isinstance(side, TableIds):
@@ -181,6 +181,27 @@ def _recipe(side: Side) -> Recipe | None:
 
 def _is_reference(side: Side) -> bool:
     return isinstance(side, IdFolder) and side.recipe is not None
+
+
+def _width(side: Side, read: list[Row] | IdFile) -> int | None:
+    """The codebooks in a frame, where the side shows them."""
+    if isinstance(read, IdFile):
+        return _codebooks(read.parts[0])
+    return side.manifest.recipe.codebooks if isinstance(side, TableIds) else None
+
+
+def _shared_codebooks(a: tuple[list[Row], int | None], b: tuple[list[Row], int | None]) -> tuple[list[Row], list[Row]]:
+    """As between two tables, the same frames with more and fewer codebooks are compared on those that both have."""
+    (rows_a, wide_a), (rows_b, wide_b) = a, b
+    if not (wide_a and wide_b) or any(len(row.ids) % (wide or 1) for rows, wide in (a, b) for row in rows):
+        return rows_a, rows_b
+    if sum(len(row.ids) for row in rows_a) // wide_a != sum(len(row.ids) for row in rows_b) // wide_b:
+        return rows_a, rows_b
+
+    def narrowed(rows: list[Row], wide: int) -> list[Row]:
+        return [row._replace(ids=row.ids.reshape(-1, wide)[:, : min(wide_a, wide_b)].ravel()) for row in rows]
+
+    return narrowed(rows_a, wide_a), narrowed(rows_b, wide_b)
 
 
 def _codebooks(ids: np.ndarray) -> int | None:

@@ -66,6 +66,16 @@ def test_the_reference_meets_the_goldens(model, clips, golden):
         assert_golden(reference.encode(rows), golden, clip)
 
 
+def test_dithered_silence_passes_the_fp32_gate_with_room_to_spare(model):
+    (row,) = rows_of(model, np.random.default_rng(0).integers(-1, 2, 12 * 24_000).astype(np.float32) / 2**15)
+    verifier = Verifier(model)
+
+    found = verifier.compare(verifier.expected(row), *model.encoder().encode([row]))
+
+    assert model.gate.fault(found) is None
+    assert found.latent_error < model.gate.latent_error / 2
+
+
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_16_bits_pass_their_gate_on_loud_and_quiet_audio_and_a_wrong_first_id_does_not(precision, model, clips):
     lossy = mimi_model(checkpoint=published_mimi(), codebooks=32, device=model.gpu.device, precision=precision)

@@ -40,6 +40,7 @@ def assert_one_pass(verifier, one_pass):
         expected = one_pass._make(part[frames] for part in one_pass)
         agreement = verifier.compare(expected, joined(results))
         assert verifier.model.exact_gate.fault(agreement) is None
+        assert agreement.latent_error < 1e-4
         assert agreement.equal > 0.98 * agreement.ids
 
     return check
