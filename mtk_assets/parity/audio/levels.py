@@ -96,9 +96,8 @@ def _fit_line(left: Residual, usable: np.ndarray) -> tuple[float, float, np.ndar
         rest = left.in_band(left.actual - gain * left.expected) * usable
         gain = 1.0 if _is_distortion(left, rest, np.repeat(best, 2)) else gain
     offset, spread = _consensus((mean_y - gains * mean_x)[best])
-    spread += abs(
-        offset - np.median((mean_y - gain * mean_x)[best])
-    )  # a filter also changes the reference's own offset
+    # A filter or a changing gain also scales the reference's own offset, and then the two estimates differ.
+    spread += abs(offset - np.median((mean_y - gain * mean_x)[best]))
     return gain, offset if abs(offset) > 3 * spread else 0.0, related
 
 

@@ -16,15 +16,6 @@ COMMAS = ",".join(map(str, TWO))
 
 
 @pytest.fixture
-def tokens(mtk):
-    def run(*args):
-        result = mtk("parity", "tokens", *args)
-        return result.code, json.loads(result.out) if result.out else result.err
-
-    return run
-
-
-@pytest.fixture
 def table():
     return make_table("a", {"one.wav": ONE, "two.wav": TWO, "copy.wav": TWO})
 

@@ -19,15 +19,6 @@ from tests.support.clips import noise, tone, write_frames, write_wav
 STEREO = np.stack([tone(1, seed=1), tone(1, seed=2)], axis=1)
 
 
-@pytest.fixture
-def tokens(mtk):
-    def run(*args):
-        result = mtk("parity", "tokens", *args)
-        return result.code, json.loads(result.out) if result.out else result.err
-
-    return run
-
-
 @pytest.fixture(scope="module")
 def whispervq(whispervq_checkpoint):
     return WhisperVQ(whispervq_checkpoint)
