@@ -99,6 +99,7 @@ def test_the_demos_captures_pass_and_its_faulty_ones_are_diagnosed(mtk):
     faults = [(row["exact_vs_client_chunked"]["fault"], row["full_server_vs_exact"]["fault"]) for row in rows]
     assert faults == [("seams", "ok"), ("ok", "dropped"), ("ok", "ok")]
     assert all(row["stand_in"] for row in rows)
+    assert "Pass --chunk 25 --context 25 to accept that." in result.err
 
 
 @pytest.mark.slow

@@ -98,7 +98,8 @@ class References:
         )
         if (context := next(fitting, None)) is None:
             return None
-        if frame in seams and (logged := self.stated(None, context, seams)):
+        even = seams and not self.lead and list(seams) == list(range(seams[0], self.frames, seams[0]))
+        if frame in seams and (logged := self.stated(seams[0] if even else None, context, seams)):
             return frame, logged
         # The chunk ends where error starts again. A stream's first seam with error is no nearer than a chunk's length.
         chunk = judge.first_error(*overlap(afresh(start, context), rest, 0)) or start

@@ -132,7 +132,7 @@ def _with_chunking_undone(
         return faults
     frame, chunking = fit
     flags = f"--chunk {chunking.chunk} " * bool(chunking.chunk) + f"--context {chunking.context}"
-    advice = f" The flags {flags} accept that." if chunking.chunk or seams else ""
+    advice = f" Pass {flags} to accept that." if chunking.chunk or seams else ""
     detail = f"from {judge.place(frame * judge.hop)} it has too little left context: it is the audio of {chunking}."
     seam = Diagnosis(fault="seams", detail=detail + advice, frame=frame, chunk=chunking.chunk, context=chunking.context)
     rest = diagnose(judge, references.chunked(chunking), audio, rate, seams)
