@@ -4,8 +4,9 @@ import contextlib
 import errno
 import logging
 import os
+import stat
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
@@ -55,13 +56,9 @@ class Store:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The bytes of every file below a folder, unfinished ones included, by its name under the root."""
-        sizes = {}
-        with contextlib.suppress(FileNotFoundError), os_errors(self.where(folder)):
-            forget_listings(self.fs)
-            for path, info in self.fs.find(self.path(folder), detail=True).items():
-                if self.owns(name := self._name(path)):
-                    sizes[name] = info["size"]
-        return sizes
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os_errors(self.where(folder)):
+            return {name: size for name, size in sorted(self._files(folder)) if self.owns(name)}
+        return {}
 
     def read(self, name: str) -> bytes:
         with os_errors(self.where(name)):
@@ -122,13 +119,28 @@ class Store:
     def remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError), os_errors(self.where(name)):
             # fsspec's rm reads a name as a pattern, and "take[1]" is an ordinary name.
-            for file in self.fs.find(self.path(name)):
-                if self.owns(self._name(file)):
-                    self.fs.rm_file(file)
+            for file in self.sizes(name):
+                self.fs.rm_file(self.path(file))
             if self.on_disk:
                 for folder, _, _ in os.walk(self.path(name), topdown=False):
                     if self.owns(self._name(folder)) and not os.listdir(folder):
                         os.rmdir(folder)
+
+    def _files(self, name: str) -> Iterator[tuple[str, int]]:
+        """Those at or below a name, with their sizes. On a disk, fsspec's `find` would pass over an I/O error."""
+        if not self.on_disk:
+            forget_listings(self.fs)
+            for path, info in self.fs.find(self.path(name), detail=True).items():
+                yield self._name(path), info.get("size", 0)
+        elif not stat.S_ISDIR((status := os.stat(self.path(name))).st_mode):
+            yield name, status.st_size
+        else:
+            for entry in list(os.scandir(self.path(name))):
+                with contextlib.suppress(FileNotFoundError):  # removed meanwhile
+                    if not entry.is_dir(follow_symlinks=False):
+                        yield self._name(entry.path), entry.stat().st_size
+                    elif self.owns(folder := self._name(entry.path)):
+                        yield from self._files(folder)
 
     def _name(self, path: str) -> str:
         return path.removeprefix(self.root).lstrip("/")

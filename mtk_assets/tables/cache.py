@@ -7,6 +7,7 @@ and a shard without one does not count. Writers share nothing, so any number can
 import contextlib
 import hashlib
 import json
+import math
 import time
 import uuid
 from collections import Counter, defaultdict
@@ -18,6 +19,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from mtk_assets.core.store import Store
+from mtk_assets.errors import InputError
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.versions import decoder_version
 from mtk_assets.tables.agreement import Agreement
@@ -29,6 +31,7 @@ SHARD_IDS = 8_000_000
 FULL_BYTES = 16 << 20  # about the size of a shard with that many
 
 DAMAGED = "cache/damaged.json"  # the files that the last verification found damaged
+FAILED_CHECK = "failed-check"  # in a recipe's folder: the time of its last failed check. It is never removed.
 
 Rows = list[dict[str, Any]]
 
@@ -67,9 +70,25 @@ class ShardPart(NamedTuple):
     outcomes: list[Outcome]
 
 
-def new_name() -> str:
+def new_name(time_ns: int | None = None) -> str:
     """For a run or a writer. Names sort by time."""
-    return f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}"
+    return f"{time_ns or time.time_ns():020d}-{uuid.uuid4().hex[:8]}"
+
+
+def last_failure(store: Store, folder: str) -> int:
+    """When a check of this folder's recipe last failed, in nanoseconds. 0 if none ever has."""
+    try:
+        return int(store.read(f"{folder}/{FAILED_CHECK}"))
+    except FileNotFoundError:
+        return 0
+    except ValueError:
+        cause = "is damaged, so no row beside it can be trusted. Remove its whole folder."
+        raise InputError(store.where(f"{folder}/{FAILED_CHECK}"), cause) from None
+
+
+def _began(shard: str) -> int:
+    """When the run that wrote a shard began."""
+    return int(shard.rpartition("/")[2].partition("-")[0])
 
 
 def known_damage(store: Store) -> set[str]:
@@ -117,18 +136,22 @@ def remove_shard(store: Store, shard: str) -> None:
     store.remove(f"{shard}.parquet")
 
 
-def rewrite_shards(store: Store, parts: list[ShardPart]) -> None:
-    """Replace shards by one that holds these outcomes. It is whole before they go. A damaged one is dropped."""
-    tables, whole = [], []
+def rewrite_shards(store: Store, parts: list[ShardPart]) -> str | None:
+    """Replace shards by one that holds these outcomes. It is whole before they go. A damaged one is dropped.
+
+    Returns its name, which has the time of the oldest, so that rows from before a failed check never look newer.
+    """
+    tables, whole, name = [], [], None
     for part in parts:
         if part.outcomes and (rows := read_rows(store, part.name, part.metadata)) is not None:
             digests = pa.array([outcome.digest for outcome in part.outcomes if outcome.rows], pa.string())
             tables.append(rows.filter(pc.field("digest").isin(digests)))
             whole.append(part)
     if whole:
+        name = f"{whole[0].name.rpartition('/')[0]}/{new_name(min(_began(part.name) for part in whole))}"
         write_shard(
             store,
-            f"{whole[0].name.rpartition('/')[0]}/{new_name()}",
+            name,
             pa.concat_tables(tables),
             created=max(part.metadata.created for part in whole),
             decoder=whole[0].metadata.decoder,
@@ -138,6 +161,7 @@ def rewrite_shards(store: Store, parts: list[ShardPart]) -> None:
         )
     for part in parts:
         remove_shard(store, part.name)
+    return name
 
 
 def _latest(agreements: Iterable[dict[str, Agreement]]) -> dict[str, Agreement]:
@@ -148,13 +172,26 @@ def _latest(agreements: Iterable[dict[str, Agreement]]) -> dict[str, Agreement]:
 class Cache:
     """One recipe's shards."""
 
-    def __init__(self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], limits: Limits) -> None:
+    def __init__(
+        self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], limits: Limits, for_reference: bool = False
+    ) -> None:
         self.store, self.recipe, self.folder = store, recipe, f"cache/{recipe.digest}"
         self.schema, self.decoder = pa.schema([DIGEST, *columns]), decoder_version(limits)
         self.shards: dict[str, ShardMetadata] = {}  # by shard
         self.outcomes: dict[str, Outcome] = {}
         self.shard_of: dict[str, str] = {}
         self.to_retry: dict[str, Outcome] = {}  # the last try of each digest that met a fault not its own
+        self.failure = last_failure(store, self.folder)
+        # The clock that timed the failure may be ahead of this one, and a run must be able to use its own rows.
+        self._suspect_before = math.inf if self.failure and for_reference else min(self.failure, time.time_ns())
+        self.published: set[str] = set()  # shards that are known to hold published rows alone
+
+    def is_suspect(self, shard: str, metadata: ShardMetadata) -> bool:
+        """Whether a failed check casts doubt on a shard: it was only sampled, and may hold unpublished rows.
+
+        Its run must have begun before the failure, unless the reference path asks, which trusts no later one either.
+        """
+        return metadata.sampled and shard not in self.published and _began(shard) < self._suspect_before
 
     def listing(self, known: Container[str] = ()) -> dict[str, ShardMetadata]:
         """The whole shards that are in the store now, oldest first, but for the `known` ones."""
@@ -169,7 +206,8 @@ class Cache:
             if name.startswith("cache/"):
                 remove_shard(self.store, name.removesuffix(".parquet"))
         for shard, metadata in self.listing(self.shards).items():
-            self._admit(shard, metadata)
+            if not self.is_suspect(shard, metadata):
+                self._admit(shard, metadata)
 
     def forget_rejects(self) -> None:
         """So that this run tries them again."""

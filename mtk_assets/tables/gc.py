@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 class Step(NamedTuple):
     what: str
-    do: Callable[[], None]
+    do: Callable[[], object]
 
 
 def collect(table: Table, keep: int, older_than: float, pinned: set[int], dry_run: bool = False) -> Iterator[str]:

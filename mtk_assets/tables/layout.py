@@ -22,6 +22,7 @@ _OWN_FILES = [
     r"cache/digests/[0-9a-f]{32}\.json",
     r"cache/(damaged|reconstruction)\.json",
     f"running/{_RUN}",
+    f"{_RECIPE}/published-shards",
     f"({_OWN_FOLDERS})/{DRAFT}",
 ]
 _OWN = re.compile("|".join([_OWN_FOLDERS, *_OWN_FILES]))

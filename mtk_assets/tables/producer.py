@@ -41,7 +41,7 @@ class RowProducer:
     is_reference: bool = True  # else only a sample of its rows is checked
 
     def cache(self, store: Store) -> Cache:
-        return Cache(store, self.recipe, self.columns, self.limits)
+        return Cache(store, self.recipe, self.columns, self.limits, self.is_reference)
 
 
 @contextmanager

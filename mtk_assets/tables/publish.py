@@ -14,6 +14,7 @@ from mtk_assets.tables.format import SOURCES_SCHEMA, Manifest, Outcome, Stored, 
 from mtk_assets.tables.parts import part_rows, plan_parts
 from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table, manifest_name
+from mtk_assets.tables.withdrawal import require_no_new_failure
 
 LOST_RACE = "another writer committed first"
 
@@ -64,6 +65,7 @@ def publish(
         write("sources.parquet", sources)
         write("rejects.parquet", rejects.select(["source", "digest", "cause", "retry"]))
         _require_next(table, version)
+        require_no_new_failure(cache, producer.is_reference)
     except BaseException as error:
         with contextlib.suppress(OSError):  # a full disk needs the room
             store.remove(folder)

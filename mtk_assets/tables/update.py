@@ -30,7 +30,7 @@ from mtk_assets.tables.outcomes import (
 from mtk_assets.tables.producer import RowProducer, UpstreamCheck
 from mtk_assets.tables.publish import point_at_newest, publish
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.withdrawal import finish_withdrawal, forget_failure, withdraw
+from mtk_assets.tables.withdrawal import settle_suspects, withdraw
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,6 @@ def update_table(
                     refuse_to_shrink(root, before, with_rows)
                 manifest = publish(table, cache, producer, outcomes, previous, absolute(root), witnessed)
                 point_at_newest(table)
-                forget_failure(table, cache)
         except CommitConflict as cause:
             log.info("Planning again, since %s.", last_cause := str(cause))
             continue
@@ -146,16 +145,16 @@ def _newest(table: Table, producer: RowProducer) -> Manifest | None:
 
 @contextmanager
 def _run(table: Table, producer: RowProducer, retry_rejects: bool) -> Iterator[tuple[Cache, str]]:
+    cache = producer.cache(table.store)  # first, so that the run is newer than any failure that the cache knows of
     with running(table.store) as run:
-        cache = producer.cache(table.store)
-        finish_withdrawal(table, cache, producer.is_reference)
+        settle_suspects(table, cache)
         cache.refresh()
         if retry_rejects:
             cache.forget_rejects()
         try:
             yield cache, run
         except Mismatch:
-            withdraw(table, cache, run)
+            withdraw(cache, run)
             raise
 
 

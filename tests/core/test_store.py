@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import os
 import uuid
@@ -73,3 +74,17 @@ def test_storage_that_checks_and_then_writes_warns_that_it_takes_one_writer(capl
     Store(f"simplecache::file://{tmp_path}").create("manifest", b"mine")
 
     assert "Run one writer at a time" in caplog.text
+
+
+@pytest.mark.parametrize("method", [Store.sizes, Store.remove])
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(method, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("inner"):
+            raise OSError(errno.EIO, "Input/output error", path)
+        return real(path)
+
+    Store("out").write("outer/inner/file", b"")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        with pytest.raises(OSError, match="Input/output error"):
+            method(Store("out"), "outer")

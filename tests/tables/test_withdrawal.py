@@ -1,15 +1,21 @@
 """A row is as trusted as the check that covered it."""
 
+import errno
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mtk_assets import CheckFailed, read_table
+from mtk_assets import CheckFailed, InputError, read_table
+from mtk_assets.core.store import Store
 from mtk_assets.pipeline import verifier
 from mtk_assets.tables import withdrawal
+from mtk_assets.tables.table import Table
+from mtk_assets.tables.update import Share, fill_share
 from tests.support.rounding import Rounding, write_values, wrong_above
-from tests.support.tokenizers import counts, fail, ids_by_source
+from tests.support.tokenizers import before_reading, counts, fail, ids_by_source, producer_of
 
 LATE = {f"late{number}.wav": [*range(49), 900 + number] for number in range(4)}
 
@@ -58,7 +64,7 @@ def test_the_reference_path_takes_no_row_from_a_faulty_run_that_came_after_the_f
 def test_a_withdrawal_that_was_killed_is_finished_by_the_next_run(tokenize, monkeypatch):
     interrupted_after_its_early_check(tokenize)
     with monkeypatch.context() as patch:
-        patch.setattr(withdrawal, "_remove_unpublished", lambda *_: fail(SystemExit))
+        patch.setattr(Store, "remove", lambda *_: fail(SystemExit))
         with pytest.raises(SystemExit):
             tokenize(Rounding(fault=wrong_above(500)))
 
@@ -94,3 +100,85 @@ def test_a_clip_much_longer_than_those_checked_is_checked_before_its_rows_are_ke
 
     with pytest.raises(CheckFailed, match=r"^late1\.wav"):
         tokenize(Rounding(fault=lambda batch: [data + (len(data) > 50) for data in batch]))
+
+
+def with_an_unseen_fault():
+    """Wrong in late0.wav alone, which is neither among the first items nor the last."""
+    return Rounding(fault=lambda batch: [data + (data.max() == 900) for data in batch])
+
+
+def test_a_run_that_was_at_work_during_a_failure_publishes_nothing(tokenize):
+    with pytest.raises(CheckFailed, match="another run of the same recipe failed its check"):
+        tokenize(before_reading(with_an_unseen_fault(), "late2.wav", lambda: failed(tokenize)))
+
+    assert not Table("out").versions()
+    assert tokenize().counts == counts(encoded=7)
+    assert is_right()
+
+
+@pytest.mark.parametrize("gc", [False, True])
+def test_the_rows_of_a_job_that_was_at_work_during_a_failure_are_not_reused(gc, tokenize, mtk):
+    write_values("first/z.wav", range(50, 100))
+    tokenize(root="first")
+    model = before_reading(with_an_unseen_fault(), "late2.wav", lambda: failed(tokenize))
+    fill_share(Table("out"), "in", producer_of(model, locks_devices=False), share=Share(0, 1))
+    if gc:
+        assert "as one" in mtk("gc", "out").out
+
+    assert tokenize().counts == counts(encoded=7)
+    assert is_right()
+
+
+def test_a_reference_run_gives_up_the_rows_that_it_had_reused_when_another_run_fails(tokenize):
+    interrupted_after_its_early_check(tokenize)
+    others = [lambda: failed(tokenize)]
+
+    tokenize(before_reading(Rounding(path="reference"), "late3.wav", lambda: others and others.pop()()))
+
+    assert is_right()
+
+
+def test_a_run_with_nothing_to_do_does_not_end_the_doubt(tokenize):
+    write_values("first/z.wav", range(50, 100))
+    tokenize(root="first")
+    failed(tokenize)
+    interrupted_after_its_early_check(tokenize)
+    assert tokenize(root="first").manifest.version == 1
+
+    assert tokenize(Rounding(path="reference")).counts == counts(encoded=7)
+    assert is_right()
+
+
+def test_a_listing_that_fails_lets_no_withdrawn_row_through(tokenize, monkeypatch):
+    interrupted_after_its_early_check(tokenize)
+    failed(tokenize)
+    (folder,), scandir = Path("out/cache").glob("?" * 16), os.scandir
+    errors = [OSError(errno.EIO, "Input/output error")]
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            os, "scandir", lambda path: fail(errors.pop()) if errors and folder.name in str(path) else scandir(path)
+        )
+        with pytest.raises(OSError, match="Input/output error"):
+            tokenize()
+
+    assert tokenize().counts == counts(encoded=7)
+    assert is_right()
+
+
+def test_after_a_failure_new_jobs_share_their_rows_and_old_rows_are_compared_once(tokenize, monkeypatch):
+    write_values("first/z.wav", range(50, 100))
+    tokenize(root="first")
+    failed(tokenize)
+    fill_share(Table("out"), "in", producer_of(Rounding(), locks_devices=False), share=Share(0, 1))
+    shutil.copy("first/z.wav", "in")
+    monkeypatch.setattr(withdrawal, "_published_rows", lambda *_: fail(AssertionError))
+
+    assert tokenize(only_commit=True).counts == counts(reused=8)
+
+
+def test_a_damaged_record_of_a_failure_is_not_taken_for_none(tokenize):
+    failed(tokenize)
+    next(Path("out").glob("cache/*/failed-check")).write_bytes(bytes(19))
+
+    with pytest.raises(InputError, match="failed-check: is damaged"):
+        tokenize()
