@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import dagster as dg
 
-DEAD_SECONDS = 600  # a step of mtk's touches its run's record every minute
+# A step of mtk's touches its run's record every minute. While one waits for a pool, Dagster logs so every five.
+DEAD_SECONDS = 600
 
 
 def reason_to_wait(instance: dg.DagsterInstance, tags: Mapping[str, str]) -> str | None:
@@ -16,6 +17,8 @@ def reason_to_wait(instance: dg.DagsterInstance, tags: Mapping[str, str]) -> str
     ):
         if record.dagster_run.status == status.QUEUED:
             return "The last run is still in the queue."
-        if time.time() - record.update_timestamp.timestamp() < DEAD_SECONDS:
+        last_event = instance.get_records_for_run(record.dagster_run.run_id, limit=1, ascending=False).records
+        seen = max([record.update_timestamp.timestamp(), *(event.timestamp for event in last_event)])
+        if time.time() - seen < DEAD_SECONDS:
             return f"The last run is still at work. A killed one counts for {DEAD_SECONDS // 60} minutes."
     return None

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import dagster as dg
 import pytest
+from dagster._core.execution.plan import active
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
 from huggingface_hub import constants
 
@@ -202,6 +203,41 @@ def test_a_schedule_waits_for_its_run_for_as_long_as_that_has_a_heartbeat(defs, 
     with reporting.heartbeat(SimpleNamespace(instance=stored_instance, run=run)):
         first = updated()
         assert any(time.sleep(0.01) or updated() > first for _ in range(3000))
+
+
+def test_a_run_that_waits_for_a_pool_is_not_taken_for_dead(monkeypatch):
+    @dg.asset(pool="gpu")
+    def heavy():
+        pass
+
+    def last_event():
+        return max(event.timestamp for event in instance.all_logs(run.run_id))
+
+    def reason_at(now):
+        monkeypatch.setattr(liveness, "time", SimpleNamespace(time=lambda: now))
+        return liveness.reason_to_wait(instance, {"mine": "yes"})
+
+    assert active.CONCURRENCY_CLAIM_MESSAGE_INTERVAL < liveness.DEAD_SECONDS
+    monkeypatch.setattr(active, "CONCURRENCY_CLAIM_MESSAGE_INTERVAL", 0)
+    with dg.instance_for_test({"concurrency": {"pools": {"granularity": "op"}}}) as instance:
+        slots = instance.event_log_storage
+        slots.set_concurrency_slots("gpu", 1)
+        slots.claim_concurrency_slot("gpu", holder := add_run(instance, dg.DagsterRunStatus.STARTED, {}).run_id, "step")
+        options = {"instance": instance, "tags": {"mine": "yes"}}
+        (waiting := threading.Thread(target=dg.materialize, args=[[heavy]], kwargs=options, daemon=True)).start()
+        try:
+            started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], tags={"mine": "yes"})
+            (record,) = next(
+                found for _ in range(600) if (found := time.sleep(0.05) or instance.get_run_records(started))
+            )
+            run, touched = record.dagster_run, record.update_timestamp.timestamp()
+            assert any(time.sleep(0.05) or last_event() > touched + 2 for _ in range(600))
+
+            assert "still at work" in reason_at(touched + liveness.DEAD_SECONDS + 1)
+            assert reason_at(time.time() + 2 * liveness.DEAD_SECONDS) is None
+        finally:
+            slots.free_concurrency_slots_for_run(holder)
+            waiting.join(60)
 
 
 def test_a_new_code_version_runs_its_asset(tick):
