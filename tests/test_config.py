@@ -1,9 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 
 from mtk_assets.config import load_config
-from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.core.store import Store
+from mtk_assets.demo.settings import DEMO, MARKER, config_or_demo, require_no_real_data
 from mtk_assets.errors import InputError
 from mtk_assets.tables.table import Table
 
@@ -92,7 +94,25 @@ def test_variables_that_name_the_users_own_data_turn_the_demo_off(names, monkeyp
     assert "stand-in" not in config_or_demo().model_dump_json()
 
 
-def test_the_demo_is_not_moved_onto_a_real_table(update, mtk, monkeypatch):
+def test_the_demo_is_moved_only_to_an_empty_folder_or_one_that_it_has_used(monkeypatch):
+    def demo_in(root):
+        monkeypatch.setenv("MTK_STORAGE_ROOT", root)
+        require_no_real_data(load_config(DEMO))
+
+    demo_in("new")
+    for root in ("new", "mine"):
+        Store(root).write("bs_opt/profile.json", b"{}")
+
+    demo_in("new")
+    with pytest.raises(InputError, match="points the demo at your own data"):
+        demo_in("mine")
+    assert os.listdir("mine") == ["bs_opt"]
+
+
+@pytest.mark.parametrize("was_the_demos", [False, True])
+def test_the_demo_is_not_moved_onto_a_real_table(was_the_demos, update, mtk, monkeypatch):
+    if was_the_demos:
+        Store("mine").write(MARKER, b"")
     update(out="mine/whispervq_tokens")
     monkeypatch.setenv("MTK_STORAGE_ROOT", "mine")
 

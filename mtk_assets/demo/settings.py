@@ -30,6 +30,8 @@ OWN_PLACES = [
     *"storage.root training.out parity.captures engine.model engine.video engine.folder".split(),
 ]
 
+MARKER = ".mtk-demo"
+
 
 def own_places() -> list[str]:
     """The variables that set any of them."""
@@ -45,7 +47,8 @@ def config_or_demo() -> Config:
 
 
 def require_no_real_data(config: Config) -> None:
-    """For `mtk demo`. A variable may move its folder, but not onto the user's own tables."""
+    """For `mtk demo`. A variable may move its folder only to an empty one, which it then marks as the demo's."""
+    from mtk_assets.core.store import Store
     from mtk_assets.tables.table import Table
 
     def holds_real_ids(spec: TokenizerSpec) -> bool:
@@ -54,9 +57,13 @@ def require_no_real_data(config: Config) -> None:
             return False
         return settings.checkpoint == STAND_IN or made.source_root != settings.sources
 
+    root = Store(config.storage.root)
     for name in own_places():
-        if name != variable_of("storage.root") or any(map(holds_real_ids, config.tokenizers)):
+        is_the_demos = name == variable_of("storage.root") and (root.exists(MARKER) or not root.names(""))
+        if not is_the_demos or any(map(holds_real_ids, config.tokenizers)):  # a real run may have come since
             raise InputError(name, "points the demo at your own data, which it could replace with its own. Unset it.")
+    if own_places():
+        root.write(MARKER, b"`mtk demo` may replace what is in this folder.\n")
 
 
 def demo_settings() -> dict[str, dict[str, Any]]:
