@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from mtk_assets.core.settings import GpuSettings
@@ -35,7 +35,11 @@ class _Work:
     outcome: Outcome
     rows: Rows = field(default_factory=list)
     checked: Agreement | None = None
-    finite: bool = True
+    not_finite: Item | None = None  # its first item whose latents are not finite
+
+    @property
+    def finite(self) -> bool:
+        return self.not_finite is None
 
 
 @dataclass
@@ -89,7 +93,9 @@ class Loop:
                     if work.finite or work.outcome.status != "ok":
                         yield work.outcome, work.rows
                     else:
-                        not_finite.append(work)
+                        if len(sources) == 1:
+                            self._require_finite_reference(work)
+                        not_finite.append(replace(work, rows=[], not_finite=None))  # many may wait, so no data is kept
                 if progress:
                     progress.advance([work.source for work in batch.finished], len(batch.items))
                 asked = time.perf_counter()
@@ -129,8 +135,9 @@ class Loop:
         results = self._encode_what_fits(items)
         if not batch.last:
             self.batch_size.record(batch.size, sum(item.size for item in items) / (time.perf_counter() - began))
-        for (work, _), result in zip(batch.items, results, strict=True):
-            work.finite &= result.is_finite
+        for (work, item), result in zip(batch.items, results, strict=True):
+            if work.finite and not result.is_finite:
+                work.not_finite = item
         spoiled = dict.fromkeys(work.source.name for work, _ in batch.items if not work.finite)
         if spoiled and self.model.gpu.precision == "fp32":  # in 16 bits, one input can overflow
             raise Mismatch(f"{', '.join(spoiled)}: with {self.model.checkpoint.label}, {self.encoder.not_finite}")
@@ -143,6 +150,14 @@ class Loop:
                 work.checked = found[i] + (work.checked or Agreement())
             # A copy: small tensors that live long keep the freed memory around them from being used again.
             work.rows.append({**item.columns, "ids": result.ids.flatten(), "grid": result.ids.shape})
+
+    def _require_finite_reference(self, work: _Work) -> None:
+        """A source is to blame for an overflow only if fp32 has none."""
+        if item := work.not_finite:
+            try:
+                self.verifier.expected(item.data)
+            except Mismatch as error:
+                raise Mismatch(f"{work.source.name}: with {error}") from None
 
     def _encode_what_fits(self, items: list[Item]) -> list[Encoded]:
         try:

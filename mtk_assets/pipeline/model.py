@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
     from mtk_assets.pipeline.executors import Executor
 
+NOT_FINITE = "the model gave values that are not finite"
+
 
 @dataclass(frozen=True)
 class Item:
@@ -170,5 +172,5 @@ class LoadedEncoder:
     def not_finite(self) -> str:
         """The cause, for a message."""
         advice = "Use fp32." if self.precision != "fp32" else "Is the checkpoint damaged?"
-        cause = f"in {self.precision} the model gave values that are not finite, so no id is valid."
+        cause = f"in {self.precision} {NOT_FINITE}, so no id is valid."
         return f"{cause} {advice} {self.workaround}".strip()

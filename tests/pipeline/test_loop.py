@@ -30,3 +30,25 @@ def test_in_16_bits_latents_that_are_not_finite_reject_their_source_alone():
 def test_in_fp32_they_stop_the_run_and_name_the_source():
     with pytest.raises(CheckFailed, match=r"loud\.wav.*not finite"):
         make_table("out", SOURCES, overflowing("fp32"))
+
+
+def test_a_source_is_not_blamed_if_the_reference_is_not_finite_either():
+    with pytest.raises(CheckFailed, match=r"^nan\.wav.*in fp32.*not finite"), np.errstate(invalid="ignore"):
+        make_table("out", {"a.wav": range(50), "nan.wav": [np.nan]}, Rounding(precision="fp16"))
+
+
+def test_a_recipe_that_has_given_nothing_finite_publishes_nothing_and_rejects_nothing():
+    broken = Rounding(precision="fp16", fault=lambda batch: [data * np.nan for data in batch])
+    with pytest.raises(CheckFailed, match=r"not finite.*nothing was published"):
+        make_table("out", SOURCES, broken)
+
+    make_table("out", SOURCES, Rounding(precision="fp16"))
+
+    assert read_rejects("out", version=1).empty
+
+
+def test_one_new_source_that_overflows_is_a_reject():
+    make_table("out", {"a.wav": range(50)}, overflowing("fp16"))
+    make_table("out", {"loud.wav": [999]}, overflowing("fp16"))
+
+    assert read_rejects("out").source.tolist() == ["loud.wav"]
