@@ -7,7 +7,7 @@ import errno
 import os
 import shutil
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from hashlib import sha256
 from itertools import count
@@ -24,18 +24,21 @@ from mtk_assets.cli import main
 from mtk_assets.core.store import Store
 from mtk_assets.dataset.export import export
 from mtk_assets.dataset.settings import TrainingSettings
-from mtk_assets.errors import Mismatch
+from mtk_assets.errors import CheckFailed, Mismatch, MtkError
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline import verifier
 from mtk_assets.tables import cache, heartbeat
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.update import update_table
+from mtk_assets.tables.update import Share, fill_share, update_table
 from tests.support.corpora import stored_windows
 from tests.support.rounding import Rounding, write_values, wrong_above
 from tests.support.tokenizers import before_reading, fail, producer_of
 
 STEPS, STEPS_EACH = int(os.environ.get("SOAK_STEPS", "75")), 25
-FOREIGN = ["running/a.wav", "versions/v1/a.txt", "cache/x/a.parquet", "cache/x/a.json", "manifests/1.json", "notes.txt"]
+FOREIGN = [
+    *("table/running/a.wav", "table/versions/v1/a.txt", "table/cache/x/a.parquet", "table/cache/x/a.json"),
+    *("table/manifests/1.json", "table/notes.txt", "dataset.versions/notes.txt", "dataset.versions/v1/a.tar"),
+]
 ODD = 900  # the planted fault shows in a row that has a value this high
 
 names = st.sampled_from([f"{letter}.wav" for letter in "abcdef"])
@@ -59,21 +62,32 @@ class Speech(Rounding):
 
 
 @contextmanager
-def failing(after, killed):
-    """After that many changes to a store, one fails. After a kill all later ones fail too, so nothing cleans up."""
-    changes = count()
+def failing(after, killed, reads=False):
+    """After that many changes to a store, one fails. After a kill all later ones fail too, so nothing cleans up.
 
-    def guarded(method):
-        def call(store, *args):
-            if (number := next(changes)) == after or (killed and number > after):
-                raise Killed if killed else OSError(errno.EIO, "Input/output error")
-            return method(store, *args)
+    With `reads`, it is a store's reads and listings that count. Yields the faults, as they are injected.
+    """
+    calls, faults = count(), []
+
+    def guarded(method, counts=lambda *_: True):
+        def call(*args, **options):
+            if counts(*args) and ((number := next(calls)) == after or (killed and number > after)):
+                faults.append(Killed() if killed else OSError(errno.EIO, "Input/output error"))
+                raise faults[-1]
+            return method(*args, **options)
 
         return call
 
-    methods = {name: guarded(getattr(Store, name)) for name in ("write", "create", "copy", "point", "remove")}
-    with mock.patch.multiple(Store, **methods), suppress(Killed, OSError):
-        yield
+    with ExitStack() as stack:
+        for name in ("read", "names") if reads else ("write", "create", "copy", "point", "remove"):
+            stack.enter_context(mock.patch.object(Store, name, guarded(getattr(Store, name))))
+        if reads:  # below the store, where a library could hide the error
+            stack.enter_context(mock.patch("os.scandir", guarded(os.scandir, lambda path: "/table/" in str(path))))
+        try:
+            yield faults
+        except (Killed, OSError, MtkError):
+            if not faults:
+                raise
 
 
 class Project(RuleBasedStateMachine):
@@ -95,8 +109,24 @@ class Project(RuleBasedStateMachine):
         producer = producer_of(model or Speech(self.weights, path=path, **options), locks_devices=False)
         return update_table(self.table, self.root, producer, allow_shrink=True)
 
-    def collect(self, keep):
-        assert main(["gc", str(self.folder / "table"), "--keep", str(keep), "--days", "0"]) in (0, 1)
+    def collect(self, keep, faults=()):
+        places = [self.folder / "table", *[self.dataset] * self.dataset.is_symlink()]
+        before = {folder for folder in self.exported if folder.exists()}
+        current = self.dataset.resolve()
+        try:
+            assert main(["gc", *map(str, places), "--keep", str(keep), "--days", "0"]) == 0 or faults
+        finally:
+            removed = {folder for folder in before if not folder.exists()}
+            assert current not in {folder.resolve() for folder in removed}
+            self.exported = {folder: ids for folder, ids in self.exported.items() if folder not in removed}
+
+    def add_sources_that_show_a_fault_late(self):
+        for number in range(7):
+            self.add_or_change(f"z{number}.wav", 100, top=(ODD + number) * (number >= 3))
+
+    def fail_a_check(self):
+        with pytest.raises(Mismatch):
+            self.run(fault=wrong_above(ODD - 1))
 
     @rule(name=names, length=st.sampled_from([10, 100, 250]))
     def add_or_change(self, name, length, top=0):
@@ -114,7 +144,7 @@ class Project(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(FOREIGN))
     def put_a_foreign_file(self, name):
-        Store(self.folder / "table").write(name, b"the user's")
+        Store(self.folder).write(name, b"the user's")
         self.foreign.add(name)
 
     @rule(path=paths)
@@ -126,10 +156,10 @@ class Project(RuleBasedStateMachine):
         assert (manifest.rejected, manifest.recipe.checkpoint) == (0, str(self.weights))
         assert (self.folder / "table/current").samefile(self.table.store.path(f"{manifest.folder}/rows"))
 
-    @rule(name=names, after=st.integers(0, 14), killed=st.booleans())
-    def break_a_run(self, name, after, killed):
+    @rule(name=names, after=st.integers(0, 14), killed=st.booleans(), reads=st.booleans())
+    def break_a_run(self, name, after, killed, reads):
         self.add_or_change(name, 100)
-        with failing(after, killed):
+        with failing(after, killed, reads):
             self.run()
 
     @rule(name=names)
@@ -138,23 +168,45 @@ class Project(RuleBasedStateMachine):
         model = before_reading(Speech(self.weights), name, lambda: fail(OSError(errno.EIO, "Input/output error")))
         assert self.run(model=model).counts["rejected"] == 1
 
-    @rule(after=st.integers(6, 18), gc=st.booleans(), path=paths)
-    def plant_a_fault(self, after, gc, path):
+    @rule(after=st.integers(6, 18), gc=st.booleans(), bad_read=st.integers(0, 20), path=paths)
+    def plant_a_fault(self, after, gc, bad_read, path):
         """The early check misses it, and the last batch shows it. A first run may be killed in between."""
-        for number in range(7):
-            self.add_or_change(f"z{number}.wav", 100, top=ODD * (number >= 3))
+        self.add_sources_that_show_a_fault_late()
         with failing(after, killed=True), suppress(Mismatch):
             self.run(fault=wrong_above(ODD - 1))
         if gc:
             self.collect(keep=1)
-        with pytest.raises(Mismatch):
-            self.run(fault=wrong_above(ODD - 1))
+        self.fail_a_check()
+        with failing(bad_read, killed=False, reads=True):
+            self.run(path)
         self.tokenize(path)
 
-    @rule(keep=st.integers(1, 3), killed_after=st.none() | st.integers(0, 12))
-    def gc(self, keep, killed_after):
-        with failing(10**9 if killed_after is None else killed_after, killed=True):
-            self.collect(keep)
+    @rule(commits=st.booleans(), gc=st.booleans(), path=paths)
+    def fail_a_check_beside_another_writer(self, commits, gc, path):
+        """The other's own check misses its fault, and it writes the wrong rows after the failure."""
+        self.add_sources_that_show_a_fault_late()
+        other = Speech(self.weights, fault=lambda batch: [data + (data.max() == ODD + 4) for data in batch])
+        other = before_reading(other, "z4.wav", self.fail_a_check)
+        if commits:
+            with pytest.raises(CheckFailed, match="another run"):
+                self.run(model=other)
+        else:
+            fill_share(self.table, self.root, producer_of(other, locks_devices=False), share=Share(0, 1))
+        if gc:
+            self.collect(keep=1)
+        self.tokenize(path)
+
+    @rule(keep=st.integers(1, 3), after=st.just(10**9) | st.integers(0, 12), reads=st.booleans())
+    def gc(self, keep, after, reads):
+        with failing(after, killed=not reads, reads=reads) as faults:
+            self.collect(keep, faults)
+
+    @precondition(lambda self: self.table.manifest().rows)
+    @rule(after=st.integers(0, 6), reads=st.booleans())
+    def kill_an_export(self, after, reads):
+        with failing(after, killed=True, reads=reads):
+            self.export()
+        assert not self.dataset.is_symlink() or self.dataset.resolve() in {path.resolve() for path in self.exported}
 
     @precondition(lambda self: self.table.manifest().rows)
     @rule()
@@ -170,7 +222,7 @@ class Project(RuleBasedStateMachine):
     @invariant()
     def no_foreign_file_is_gone(self):
         Project.steps += 1
-        assert all(Store(self.folder / "table").read(name) == b"the user's" for name in self.foreign)
+        assert all(Store(self.folder).read(name) == b"the user's" for name in self.foreign)
 
     @invariant()
     def every_published_id_is_the_references(self):
