@@ -45,7 +45,7 @@ def _steps(table: Table, run: str, keep: int, older_than: float, pinned: set[int
     store = table.store
     folders, cached = store.names("versions"), store.sizes("cache")
     jobs = {name: heartbeat.is_running(store, name) for name in store.names(heartbeat.FOLDER) if name != run}
-    manifests = [table.manifest(version) for version in table.versions()]
+    manifests = table.manifests()
 
     old = [
         manifest

@@ -37,7 +37,14 @@ class Table:
             raise InputError(self.store.location, "holds no published table. Give the folder that has manifests/.")
         if version is not None and version not in versions:
             raise InputError(self.store.location, f"has no version {version}. Its newest is {versions[-1]}.")
-        name = manifest_name(versions[-1] if version is None else version)
+        return self._manifest(versions[-1] if version is None else version)
+
+    def manifests(self) -> list[Manifest]:
+        """Those of all versions, oldest first."""
+        return [self._manifest(version) for version in self.versions()]
+
+    def _manifest(self, version: int) -> Manifest:
+        name = manifest_name(version)
         try:
             fields = json.loads(self.store.read(name))
             if fields["format_version"] > FORMAT_VERSION:
@@ -46,6 +53,8 @@ class Table:
             return Manifest.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
             cause = f"is damaged ({brief(error)}). Remove it to go back to the version before."
+            if not any(folder.startswith(f"{version:06d}-") for folder in self.store.names("versions")):
+                cause = "has the name of a manifest, but is not one, and no version has its number. Move it away."
             raise InputError(self.store.where(name), cause) from None
 
     def parts(self, manifest: Manifest, columns: list[str] | None = None) -> Iterator[pa.Table]:

@@ -20,7 +20,7 @@ def verify(table: Table) -> tuple[int, dict[str, str]]:
     store = table.store
     checks: dict[str, Callable[[], str | None]] = {}
     found: dict[object, Stored] = {}
-    for manifest in map(table.manifest, table.versions()):
+    for manifest in table.manifests():
         for name, stored in manifest.files.items():
             place = f"{manifest.folder}/{name}"
             checks[place] = partial(_file_fault, store, place, stored, found)

@@ -92,3 +92,15 @@ def test_a_disk_with_no_links_holds_a_table(tokenize, mtk, monkeypatch, caplog):
     assert mtk("status", "--verify", "out").code == mtk("gc", "out", "--keep", 1, "--days", 0).code == 0
     with pytest.raises(FileExistsError):
         Store("out").create("manifests/000003.json", b"another writer's")
+
+
+@pytest.mark.parametrize("content", [b"{}", b"[1, 2]", b"the user's"])
+def test_nobody_is_told_to_remove_their_own_file_that_is_named_like_a_manifest(content, tokenize, mtk):
+    tokenize()
+    Store("out").write("manifests/202401.json", content)
+
+    with pytest.raises(InputError, match=r"202401\.json: has the name of a manifest.*Move it away"):
+        tokenize()
+
+    assert "Move it away" in mtk("gc", "out").err
+    assert Store("out").read("manifests/202401.json") == content

@@ -3,6 +3,7 @@
 import errno
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from mtk_assets.core.store import Store
 from mtk_assets.tables.cache import read_metadata
 from mtk_assets.tables.table import Table
 from tests.support.clips import cut_off, write_wav
+from tests.support.rounding import write_values
 from tests.support.tokenizers import content, counts, fail
 
 
@@ -107,3 +109,15 @@ def test_metadata_with_no_checksum_is_compared_with_its_rows(tokenize, mtk):
 
     assert mtk("status", "--verify", "out").code == 1
     assert tokenize().manifest.rows == 3
+
+
+def test_verify_and_gc_list_the_manifests_no_more_often_for_more_versions(tokenize, mtk):
+    def listings_after(versions):
+        for number in versions:
+            write_values("in/a.wav", [number])
+            tokenize()
+        with mock.patch.object(Store, "names", autospec=True, side_effect=Store.names) as names:
+            assert mtk("status", "--verify", "out").code == mtk("gc", "out", "--dry-run").code == 0
+        return sum(call.args[1] == "manifests" for call in names.call_args_list)
+
+    assert listings_after(range(2)) == listings_after(range(2, 6)) > 0
