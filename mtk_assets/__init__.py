@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from mtk_assets.errors import CheckFailed, InputError, MtkError
 
 if TYPE_CHECKING:
-    from mtk_assets.api import Cosmos, Mimi, WhisperVQ, export
-    from mtk_assets.tables.table import read_rejects, read_table
+    from mtk_assets.api import Cosmos, Mimi, WhisperVQ, export, tokenize
+    from mtk_assets.tables.table import read_rejects, read_sources, read_table
 
 __all__ = [
     "CheckFailed",
@@ -18,7 +18,9 @@ __all__ = [
     "WhisperVQ",
     "export",
     "read_rejects",
+    "read_sources",
     "read_table",
+    "tokenize",
 ]
 
 # Imported on first use, so that the models run where there is no Dagster or PyAV.
@@ -28,7 +30,9 @@ _HOMES = {
     "WhisperVQ": "api",
     "export": "api",
     "read_rejects": "tables.table",
+    "read_sources": "tables.table",
     "read_table": "tables.table",
+    "tokenize": "api",
 }
 
 

@@ -1,20 +1,19 @@
 """Encode and decode from Python. Arguments left out come from mtk.toml and MTK_* variables, as for commands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mtk_assets.config import Config, load_config
-from mtk_assets.core.settings import CodePath, Precision
+from mtk_assets.core.settings import CodePath, GpuSettings, Precision
 from mtk_assets.dataset import export as exporting
 from mtk_assets.errors import InputError
-from mtk_assets.media.audio import AudioBlock, read_audio, require_finite
-from mtk_assets.media.images import read_image_as_stored
+from mtk_assets.media.given import as_array, given_audio, given_image
 from mtk_assets.models.cosmos.checkpoint import find_decoder
 from mtk_assets.models.cosmos.chunks import frame_size, resize
 from mtk_assets.models.cosmos.decoder import Decoder
@@ -24,9 +23,45 @@ from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.cosmos.text import from_text, to_text
 from mtk_assets.models.registry import spec_named
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
+from mtk_assets.pipeline.executors import executor_for
 from mtk_assets.pipeline.model import LoadedEncoder
+from mtk_assets.pipeline.producer import token_producer
+from mtk_assets.sources.dataframe import save_manifest
+from mtk_assets.sources.inputs import find_inputs
+from mtk_assets.tables.table import Table
+from mtk_assets.tables.update import update_table
 
-File = str | PathLike[str]
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def tokenize(
+    sources: "str | PathLike[str] | pd.DataFrame", out: str | Path, tokenizer: str = "mimi", **settings: Any
+) -> dict[str, Any]:
+    """Bring the table `out` up to date, with the cache and the check, and return what `mtk ... tokenize` prints.
+
+    `sources` is a folder, a manifest, a shard, a glob, or a DataFrame as a manifest. `settings` are those of the
+    tokenizer's section and of [gpu]. It raises CheckFailed if the check fails, or if too many sources are rejected.
+    Example: `tokenize("shards/*.tar", "tokens", codebooks=8, where="language = 'en'")["encoded"]`.
+    """
+    spec, table = spec_named(tokenizer), Table(out)
+    gpu = {name: settings.pop(name) for name in list(settings) if name in GpuSettings.model_fields}
+    config = load_config(None, gpu=gpu, **{spec.section: settings})
+    if isinstance(sources, str | PathLike):
+        find_inputs(root := str(sources))  # before a checkpoint is downloaded for nothing
+    elif hasattr(sources, "to_parquet") and hasattr(sources, "index"):
+        table.store.require_no_collision()
+        root = save_manifest(sources, table.store)
+    else:
+        way_out = 'For a list of files, give pandas.DataFrame({"path": files}).'
+        raise InputError("sources", f"is of type {type(sources).__name__}, not a path or a pandas DataFrame. {way_out}")
+    own, producer = (
+        config.section_of(spec),
+        token_producer(config.open_model(spec), executor_for(config.gpu, config.hub)),
+    )
+    run = update_table(table, root, producer, own.allow_shrink, retry_rejects=own.retry_rejects)
+    run.require_few_rejects(own.max_rejected_share, table)
+    return run.summary(table)
 
 
 class Cosmos:
@@ -54,14 +89,20 @@ class Cosmos:
             gpu={"device": device, "precision": precision},
         )
 
-    def encode(self, frames: Sequence[File] | np.ndarray) -> np.ndarray:
+    def encode(self, frames: Iterable[Any] | np.ndarray) -> np.ndarray:
         """Ids of shape (steps, rows, columns), from 8 frames or 1 plus a multiple of 8.
 
-        Image files are resized by the convention. A uint8 array (time, height, width, 3) is taken as it is.
+        Frames in a list are resized by the convention. Each may be a path, bytes, an open file, a PIL image, or a uint8
+        array or tensor (height, width, 3). One uint8 array or tensor (time, height, width, 3) is taken as it is.
         """
-        if not isinstance(frames, np.ndarray):
-            grid_of(len(frames), SPACE, SPACE)
-            images = [read_image_as_stored(Path(frame), self._config.video.limits) for frame in frames]
+        if not isinstance(frames := as_array(frames), np.ndarray):
+            is_one = isinstance(frames, str | PathLike | bytes | Mapping) or hasattr(frames, "read")
+            if is_one or not isinstance(frames, Iterable):
+                way_out = 'For a video or a folder, use mtk_assets.tokenize(FOLDER, OUT, tokenizer="cosmos").'
+                subject = frames if isinstance(frames, str | PathLike) else "frames"
+                raise InputError(subject, f"is not a list of frames, which is what encode takes. {way_out}")
+            grid_of(len(frames := list(frames)), SPACE, SPACE)
+            images = [given_image(frame, self._config.video.limits) for frame in frames]
             size = frame_size(self._config.video.convention, *images[0].size)
             frames = np.stack([resize(image, size) for image in images])
         if frames.dtype != np.uint8 or frames.shape[3:] != (3,):
@@ -88,23 +129,13 @@ class _AudioTokenizer:
         self._model: AudioModel = config.open_model(spec_named(name))
         _ = self._model.preprocessing  # a checkpoint of another model is refused now
 
-    def encode(self, audio: File | np.ndarray, sample_rate: int | None = None) -> np.ndarray:
-        """The ids of an audio or video file of any length, or of one channel of float samples at `sample_rate`.
+    def encode(self, audio: Any, sample_rate: int | None = None) -> np.ndarray:
+        """int32 ids, with shape (frames,) for WhisperVQ and (frames, codebooks) for Mimi.
 
-        They are int32, with shape (frames,) for WhisperVQ and (frames, codebooks) for Mimi.
+        `audio` is an audio or video file of any length, as a path, bytes or an open file, of which channel 0 is read.
+        Or it is one channel of float samples at `sample_rate`, as an array or tensor, or Hugging Face's dict of either.
         """
-        blocks: Iterable[AudioBlock]
-        if isinstance(audio, np.ndarray):
-            if audio.ndim != 1 or audio.dtype.kind != "f" or not audio.size:
-                raise InputError("audio", f"is {audio.dtype} {audio.shape}, not one channel of floats within ±1.")
-            if not sample_rate or sample_rate < 1:
-                raise InputError("audio", "is an array, so it needs its sample_rate.")
-            require_finite("audio", audio)
-            blocks = [AudioBlock(audio.astype(np.float32), int(sample_rate))]
-        elif sample_rate is not None:
-            raise InputError(audio, "has its own sample rate. Leave sample_rate out.")
-        else:
-            blocks = read_audio(Path(audio), self._model.settings.limits)
+        blocks = given_audio(audio, sample_rate, self._model.settings.limits)
         return np.concatenate([self._encoder.encode([item.data])[0].ids for item in self._model.windows(blocks)])
 
     @cached_property

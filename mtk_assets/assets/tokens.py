@@ -75,7 +75,10 @@ class TokenTable:
         versions = table.versions()[-1:]
         if memory.listings.get(self.name, (None,))[0] != versions or context.retry_number:
             with sharing_digests(memory.digests):
-                memory.listings[self.name] = versions, scan(table, self.root, self.spec.modality)
+                memory.listings[self.name] = (
+                    versions,
+                    scan(table, self.root, self.spec.modality, self.settings.read_options),
+                )
         return memory.listings[self.name][1]
 
     def model(self, gpu: Gpu, hub: Hub) -> "Model":
@@ -166,7 +169,7 @@ def tokenizer_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict
     own = settings.model_dump(mode="json", include=names) | vars(settings.limits)
     return {
         spec.checkpoint_asset: watch.checkpoint(settings.checkpoint, settings.revision, spec.layout),
-        spec.sources_asset: watch.sources(tokens.root, spec.modality),
+        spec.sources_asset: watch.sources(tokens.root, spec.modality, settings.read_options),
         spec.tokens_asset: [own, gpu.precision, gpu.precision != "fp32" and gpu.device],
     }
 
@@ -200,7 +203,7 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
             metadata={
                 "folder": dg.MetadataValue.path(tokens.root),
                 "dagster/row_count": len(sources),
-                "bytes": sum(source.size for source in sources),
+                "bytes": sum({source.location: source.size for source in sources}.values()),
             },
         )
 

@@ -10,7 +10,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import File, file_at, walk
 from mtk_assets.errors import InputError, MtkError, brief
-from mtk_assets.sources.listing import Modality, list_sources
+from mtk_assets.sources.source import Modality, ReadOptions
 
 
 class Watch:
@@ -23,11 +23,20 @@ class Watch:
         """A file that is missing counts too: the run will say so, and its return is a change."""
         return self._settled([_file_or_gap(str(path)) for path in paths if path])
 
-    def sources(self, root: str, modality: Modality) -> str:
+    def sources(self, root: str, modality: Modality, options: ReadOptions) -> str:
+        """No shard is opened. An edited text counts only if it can change which sources there are."""
+        from mtk_assets.sources.corpus import Corpus
+        from mtk_assets.sources.memos import Memos
+
         try:
-            return self._settled([file for source in list_sources(root, modality) for file in source.files])
+            corpus = Corpus(root, modality, options, Memos())
+            sources = list(corpus.loose(sidecars=False))
         except InputError:  # which the run will report
             return ""
+        files = [*corpus.shards.values(), *(file for file, _ in corpus.manifests)]
+        files += [file for folder in corpus.folders if options.where for file in folder.others.values()]
+        stamps = self._settled([*files, *dict.fromkeys(file for source in sources for file in source.files)])
+        return digest_of([stamps, vars(options), [source.name for source in sources if source.span]])
 
     def matching(self, root: str | Path, pattern: str) -> str:
         """The files under `root` whose names match a regular expression."""

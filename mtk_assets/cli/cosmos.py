@@ -16,7 +16,7 @@ from mtk_assets.models.cosmos.checkpoint import find_decoder, layout
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, Grid
 from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.pipeline.spec import TokenizerSpec
-from mtk_assets.sources.listing import VIDEO
+from mtk_assets.sources.suffixes import VIDEO
 
 if TYPE_CHECKING:
     import numpy as np

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 from mtk_assets.config import KEYS, Config, load_config
-from mtk_assets.core.files import require_folder
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import CodePath, Precision
 from mtk_assets.errors import CheckFailed
+from mtk_assets.media.limits import OnDamage
 from mtk_assets.pipeline.spec import TokenizerSpec
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,14 @@ def add_model_flags(parser: argparse.ArgumentParser, *aliases: str, path: CodePa
 
 def add_tokenize(commands: Any, spec: TokenizerSpec, *aliases: str) -> argparse.ArgumentParser:
     what = {"video": "videos and folders of frames", "audio": "recordings and audio tracks"}[spec.modality]
-    parser = commands.add_parser("tokenize", help=f"turn a folder of {what} into a checked token table")
-    parser.add_argument("sources", metavar="SOURCE_DIR", help="a folder or an fsspec URL")
+    parser = commands.add_parser("tokenize", help=f"turn a corpus of {what} into a checked token table")
+    parser.add_argument(
+        "sources",
+        metavar="SOURCE",
+        help="a folder, manifest, tar or Parquet file, or a quoted glob; on a disk or at a URL",
+    )
     parser.add_argument("--out", required=True, metavar="DIR", help="the table: a folder or an fsspec URL")
+    _add_corpus_flags(parser, spec)
     add_model_flags(parser, *aliases, path=None)
     parser.add_argument("--digest", metavar="HEX", help="refuse a checkpoint with any other digest")
     parser.add_argument(
@@ -55,6 +60,16 @@ def add_tokenize(commands: Any, spec: TokenizerSpec, *aliases: str) -> argparse.
     add_options(parser, spec)
     parser.set_defaults(run=partial(_tokenize, spec))
     return parser
+
+
+def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> None:
+    parser.add_argument("--where", metavar="EXPR", help="read only these sources, in SQL: \"language = 'en'\"")
+    parser.add_argument("--limit", type=_count, metavar="N", help="read only the first N sources, for a trial")
+    parser.add_argument("--media-column", metavar="NAME", help="the column, or the suffix in a tar, of the media")
+    parser.add_argument("--text-column", metavar="NAME", help="the column, or the subtitles' language, of the text")
+    if "channel" in spec.settings.model_fields:
+        parser.add_argument("--channel", type=_count, metavar="N|mix|each", help="default: 0, the first")
+    parser.add_argument("--on-damage", choices=get_args(OnDamage), help="for a few bad packets (default: reject)")
 
 
 def add_options(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> None:
@@ -94,18 +109,20 @@ def device_lock_for(args: argparse.Namespace) -> AbstractContextManager[None]:
 def _tokenize(spec: TokenizerSpec, args: argparse.Namespace) -> None:
     from mtk_assets.pipeline.executors import executor_for
     from mtk_assets.pipeline.producer import token_producer
+    from mtk_assets.sources.corpus import Share
+    from mtk_assets.sources.inputs import find_inputs
     from mtk_assets.tables.table import Table
-    from mtk_assets.tables.update import Share, fill_share, update_table
+    from mtk_assets.tables.update import fill_share, update_table
 
-    require_folder(args.sources)  # before a checkpoint is downloaded for nothing
+    find_inputs(args.sources)  # before a checkpoint is downloaded for nothing
     table, config = Table(args.out), settings_for(args, spec.section)
     settings, gpu, model = config.section_of(spec), config.gpu, config.open_model(spec)
     if gpu.device not in ("auto", "cpu") and not (gpu.ray_address or args.commit):
         _ = model.device  # one that is absent is an error even when there is nothing to encode
     # Slurm can show each shard's job on a host its own GPU under the same number.
     producer = token_producer(model, executor_for(gpu, config.hub, locks_devices=not args.shard))
-    labels = {"stand_in": model.recipe.stand_in, "recipe": model.recipe.digest}
     if args.shard:
+        labels = {"stand_in": model.recipe.stand_in, "recipe": model.recipe.digest}
         counts = fill_share(table, settings.sources, producer, Share(*args.shard), settings.retry_rejects)
         print(json.dumps({**counts, "shard": "{}/{}".format(*args.shard), "weights": producer.weights, **labels}))
         # Bad files are judged at the commit, over the whole table. This is a sign of a bad node.
@@ -122,14 +139,6 @@ def _tokenize(spec: TokenizerSpec, args: argparse.Namespace) -> None:
         only_commit=args.commit,
         retry_rejects=settings.retry_rejects,
     )
-    manifest = run.manifest
-    log.info("Version %d: %s.", manifest.version, manifest.evidence)
-    summary = {
-        **run.counts,
-        **manifest.model_dump(include={"version", "sources", "rows", "ids", "weights", "agreement", "witnessed"}),
-        **labels,
-        "table": table.store.where(f"{manifest.folder}/rows"),
-        "seconds": round(run.seconds, 2),
-    }
-    print(json.dumps(summary))
+    log.info("Version %d: %s.", run.manifest.version, run.manifest.evidence)
+    print(json.dumps(run.summary(table)))
     run.require_few_rejects(settings.max_rejected_share, table)

@@ -4,10 +4,12 @@ multiprocessing would import the user's main script again, and leave its workers
 """
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
@@ -15,12 +17,24 @@ from typing import Any, TypeVar
 from mtk_assets.errors import MtkError, brief
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Exception)
 
 _parent: Connection | None = None  # in a child
 
 
+class NotStarted(ChildProcessError):
+    """The process ended, or could not import the function, before the call began."""
+
+
+class Raised(ChildProcessError):
+    """The function raised an exception that is neither an MtkError nor an OSError. A note has its traceback."""
+
+    kind: str  # the exception's class
+    package: str  # whose code raised it
+
+
 class Child:
-    """Raises ChildProcessError when the process dies or falls silent, or the function raises what mtk does not."""
+    """Raises ChildProcessError, or one of the two kinds above, when the process dies or falls silent."""
 
     def __init__(self) -> None:
         self.stopped = False
@@ -44,18 +58,18 @@ class Child:
         kind = None
         try:
             self.pipe.send((function, args))
-            self.pipe.recv()  # the function's imports are done
-            while self.pipe.poll(timeout):
-                kind, value = self.pipe.recv()
-                if kind == "end":
+            kind, value = self.pipe.recv()  # the function's imports are done
+            while kind != "end":
+                if not self.pipe.poll(timeout):
+                    value = ChildProcessError(f"gave nothing for {timeout:g} s")
                     break
+                kind, value = self.pipe.recv()
                 if kind == "value":
                     yield value
-            else:
-                value = ChildProcessError(f"gave nothing for {timeout:g} s")
         except (EOFError, OSError):
             code = self.process.wait()
-            value = ChildProcessError(f"died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})")
+            cause = f"died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
+            value = ChildProcessError(cause) if kind else NotStarted(cause)
         finally:
             if kind != "end":
                 self.stop()
@@ -77,17 +91,33 @@ def still_working() -> None:
 
 def _serve(pipe: Connection) -> None:
     while True:
-        function, args = pipe.recv()
-        pipe.send(None)
+        call = pipe.recv_bytes()
+        try:
+            function, args = pickle.loads(call)
+        except Exception as error:
+            pipe.send(("end", _with_traceback(NotStarted, error)))
+            continue
+        pipe.send(("start", None))
         fault: Exception | None = None
         try:
             for value in function(*args):
                 pipe.send(("value", value))
         except (MtkError, OSError) as error:
             fault = error
+        except MemoryError:
+            fault = ChildProcessError("ran out of memory")
         except Exception as error:
-            fault = ChildProcessError(f"failed ({type(error).__name__}: {brief(error)})")
+            fault = raised = _with_traceback(Raised, error)
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            raised.kind, raised.package = type(error).__name__, frame.f_globals.get("__name__", "").partition(".")[0]
         pipe.send(("end", fault))
+
+
+def _with_traceback(kind: type[E], error: Exception) -> E:
+    """A traceback cannot be sent to another process, but a note can."""
+    fault = kind(f"failed ({type(error).__name__}: {brief(error)})")
+    fault.add_note("".join(traceback.format_exception(error)).rstrip())
+    return fault
 
 
 def _end_with_parent() -> None:

@@ -1,11 +1,13 @@
 """Content digests, and a memo that spares reading a file which has not changed."""
 
 import contextlib
+import errno
 import hashlib
 import json
+import os
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
@@ -47,6 +49,23 @@ def sharing_digests(known: dict[File, str]) -> Iterator[None]:
         _shared.reset(token)
 
 
+def read_digest(file: File) -> str | Fault:
+    try:
+        if file.version is None:  # reading a pipe would never end
+            file.require_unchanged()  # which says what is wrong with a link
+            return InputError(file.location, "is not a regular file.")
+        digest = hashlib.sha256()
+        with open_file(file.location) as opened:
+            while block := opened.read(min(file.size + 1, 1 << 20)):
+                digest.update(block)
+            if block is None:  # how an unbuffered file tells of EAGAIN
+                raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN), file.location)
+        file.require_unchanged()
+    except OSError as error:
+        return error
+    return digest.hexdigest()
+
+
 class DigestMemo:
     """The SHA-256 of files, remembered by location and stamp.
 
@@ -63,28 +82,34 @@ class DigestMemo:
             with contextlib.suppress(OSError, ValueError, TypeError):
                 self.known |= {File(*file): digest for *file, digest in json.loads(store.read(f"{folder}/{part}"))}
 
-    def digests(self, files: Sequence[File]) -> dict[File, str | Fault]:
+    def digests(
+        self, files: Sequence[File], read: Callable[[File], str | Fault] = read_digest
+    ) -> dict[File, str | Fault]:
+        """With `read`, it remembers another text that is worked out from each file."""
         found: dict[File, str | Fault] = {file: self.known[file] for file in files if file in self.known}
         unknown = [file for file in files if file not in found]
         unsaved, saved = {}, time.monotonic()
-        shared = {} if (shared := _shared.get()) is None else shared
+        shared = {} if (shared := _shared.get()) is None or read is not read_digest else shared
         with (
             ThreadPoolExecutor(READERS) as readers,
             tqdm(total=len(unknown), desc="digests", unit=" files", disable=None, delay=1, leave=False) as bar,
         ):
             for start in range(0, len(unknown), FILES_AT_ONCE):
                 some, now = unknown[start : start + FILES_AT_ONCE], time.time_ns()
-                for file, digest in zip(
-                    some, readers.map(lambda f: shared.get(f) or _read_digest(f), some), strict=True
-                ):
+                for file, digest in zip(some, readers.map(lambda f: shared.get(f) or read(f), some), strict=True):
                     found[file] = digest
                     if isinstance(digest, str) and now - file.changed_ns > SETTLED_NS:
-                        self.known[file] = unsaved[file] = shared[file] = digest
+                        unsaved[file] = shared[file] = digest
                     bar.update()
-                if unsaved and (some[-1] is unknown[-1] or time.monotonic() - saved > SAVE_SECONDS):
-                    self._add(unsaved)
-                    unsaved, saved = {}, time.monotonic()
+                    if file is unknown[-1] or time.monotonic() - saved > SAVE_SECONDS:
+                        self.remember(unsaved)
+                        unsaved, saved = {}, time.monotonic()
         return found
+
+    def remember(self, digests: dict[File, str]) -> None:
+        self.known |= digests
+        if digests:
+            self._add(digests)
 
     def keep_only(self, files: Sequence[File]) -> None:
         kept, old = {file: self.known[file] for file in files if file in self.known}, list(self.parts)
@@ -111,18 +136,3 @@ def file_digest(path: Path) -> str:
         raise digest
     memo.keep_only([file])
     return digest
-
-
-def _read_digest(file: File) -> str | Fault:
-    try:
-        if file.version is None:  # reading a pipe would never end
-            file.require_unchanged()  # which says what is wrong with a link
-            return InputError(file.location, "is not a regular file.")
-        digest = hashlib.sha256()
-        with open_file(file.location) as opened:
-            while block := opened.read(min(file.size + 1, 1 << 20)):
-                digest.update(block)
-        file.require_unchanged()
-    except OSError as error:
-        return error
-    return digest.hexdigest()

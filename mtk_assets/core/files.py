@@ -84,14 +84,24 @@ def file_at(location: str) -> File:
 
 
 @contextmanager
-def open_file(location: str) -> Iterator[BinaryIO]:
+def open_file(location: str, buffered: bool = False) -> Iterator[BinaryIO]:
     if not is_url(location):
-        with open(location, "rb", buffering=0) as file:
+        with open(location, "rb", buffering=-1 if buffered else 0) as file:
             yield file
         return
     fs, path = file_system(location)
     with os_errors(location), fs.open(path, "rb", block_size=16 << 20) as file:
         yield file
+
+
+def read_head(location: str, count: int) -> bytes:
+    """A file's first bytes, without the read-ahead of `open_file`."""
+    if not is_url(location):
+        with open(location, "rb") as file:
+            return file.read(count)
+    fs, path = file_system(location)
+    with os_errors(location):
+        return fs.cat_file(path, 0, count)
 
 
 def decode_text(data: bytes, origin: object) -> str:

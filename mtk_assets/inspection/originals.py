@@ -6,9 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtk_assets.core.digests import DigestMemo, digest_of, user_cache
-from mtk_assets.core.store import Store
-from mtk_assets.errors import InputError
 from mtk_assets.inspection.figures import Chosen
 from mtk_assets.inspection.players import SECONDS, Player, audio_player, video_player
 from mtk_assets.media.limits import Limits
@@ -17,9 +14,9 @@ from mtk_assets.models.cosmos.settings import ConventionName
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
 from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.listing import Modality, Source, add_digests, source_at
-from mtk_assets.sources.texts import Texts
+from mtk_assets.sources.source import Modality, Source
 from mtk_assets.tables.format import Manifest
+from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
 
 
@@ -27,24 +24,16 @@ class Originals:
     """It needs no checkpoint, so a table whose weights are gone still shows its media."""
 
     def __init__(self, table: Table, manifest: Manifest, modality: Modality, limits: Limits) -> None:
-        self.manifest, self.modality, self.preprocessing = manifest, modality, manifest.recipe.preprocessing
+        self.sources = TableSources(table, manifest, modality)
+        self.modality, self.preprocessing = modality, manifest.recipe.preprocessing
         self.limits = replace(limits, max_seconds=math.inf)  # only the start is read
 
     def texts(self, names: list[str]) -> dict[str, str]:
-        return {name: text or "" for name, text in Texts().find(self.manifest.source_root, names).items()}
+        return {name: record.text for name, record in self.sources.records(need_text=False, names=names).items()}
 
     def player(self, chosen: Chosen) -> Player:
-        source = self._source(chosen)
+        source = self.sources.source(chosen.name)
         return self._audio(source) if self.modality == "audio" else self._video(source, chosen.seconds)
-
-    def _source(self, chosen: Chosen) -> Source:
-        source = source_at(self.manifest.source_root, chosen.name)
-        add_digests([source], DigestMemo(Store(user_cache()), f"digests/{digest_of(source.location)[:32]}"))
-        if source.error:
-            raise source.error
-        if source.digest != chosen.rows[0]["digest"]:
-            raise InputError(source.location, "has changed since it was tokenized.")
-        return source
 
     def _audio(self, source: Source) -> Player:
         from mtk_assets.media.resample import windows  # imports torch

@@ -1,11 +1,10 @@
-"""Decode the first channel of an audio file or a sound track, a block at a time."""
+"""Decode an audio file or a video's audio track, a block at a time."""
 
 import contextlib
-import io
+import logging
 import re
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
@@ -13,16 +12,20 @@ import soundfile
 from av.container import InputContainer
 
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.container import LONGEST_GAP, Media, describe, open_bytes, open_container, packets, require_whole
-from mtk_assets.media.lengths import is_chained_ogg
+from mtk_assets.media.blocks import BLOCK, AudioBlock, large_blocks
+from mtk_assets.media.channels import Channel, one_channel
+from mtk_assets.media.container import LONGEST_GAP, open_container, packets, require_whole
+from mtk_assets.media.damage import WAY_OUT, Damage
+from mtk_assets.media.file import Media, MediaFile, describe, open_media
+from mtk_assets.media.lengths import is_chained_ogg, is_mpeg_audio, mark_end_of_ogg
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 
-BLOCK = 1 << 18
-# A sample past this overflows a power spectrum in float32.
-LOUDEST = 1e12
+log = logging.getLogger(__name__)
+
 HIGHEST_RATE = 1_000_000  # a window is held whole at its own rate
 SHORTEST_GAP = 0.1  # seconds; less is jitter in the timestamps
 BROKEN_AT_AN_END = 2  # packets
+FILLED = "gaps in the sound, filled with silence"
 # FFmpeg's sample formats: type, zero and full scale.
 SAMPLE_FORMATS: dict[str, tuple[type, int, int]] = {
     "u8": (np.uint8, 128, 2**7),
@@ -34,47 +37,54 @@ SAMPLE_FORMATS: dict[str, tuple[type, int, int]] = {
 }
 
 
-class AudioBlock(NamedTuple):
-    samples: np.ndarray  # float32, with full scale at 1
-    rate: int
-    start: Fraction = Fraction(0)  # of the whole track, in seconds on the source's clock
-    notes: tuple[str, ...] = ()
+def read_audio(media: Media, limits: Limits = DEFAULT_LIMITS, channel: Channel = 0) -> Iterator[AudioBlock]:
+    """One channel, for a caller with no table to keep notes in: each note is logged as a warning."""
+    said: set[str] = set()
+    for block in one_channel(read_channels(media, limits), channel, describe(media)):
+        for note in sorted(set(block.notes) - said):
+            log.warning("%s: %s.", describe(media), note)
+            said.add(note)
+        yield block
 
 
-def read_audio(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[AudioBlock]:
-    """Channel 0, never mixed down or normalized. A file that is cut off may raise only after its last block."""
+def read_channels(media: Media, limits: Limits) -> Iterator[AudioBlock]:
+    """Blocks of (samples, channels), never normalized. Where files were joined, rate and channels may change.
+
+    A file that is cut off may raise only after its last block.
+    """
+    seconds = 0.0
+    for block in large_blocks(_decoded(media, limits)):
+        if block.rate > HIGHEST_RATE:
+            raise InputError(describe(media), f"has a sample rate of {block.rate} Hz, over {HIGHEST_RATE:,}.")
+        seconds += len(block.samples) / block.rate
+        limits.check_length(describe(media), round(seconds, 6))
+        yield block
+    if not seconds:
+        raise InputError(describe(media), "holds no samples.")
+
+
+def _decoded(media: Media, limits: Limits) -> Iterator[AudioBlock]:
     require_whole(media)
-    with open_bytes(media) as file:  # Python opens it, so that a fault of the disk's is an OSError
-        plain = _open_plain(file)
-        rate = count = 0
-        for sound in _from_container(media, limits) if plain is None else _from_libsndfile(media, plain, limits):
-            require_finite(describe(media), sound.samples)
-            if rate not in (0, sound.rate):
-                raise InputError(describe(media), f"changes its sample rate from {rate} to {sound.rate} Hz.")
-            if sound.rate > HIGHEST_RATE:
-                raise InputError(describe(media), f"has a sample rate of {sound.rate} Hz, over {HIGHEST_RATE:,}.")
-            if sound.samples.size:
-                rate, count = sound.rate, count + sound.samples.size
-                limits.check_length(describe(media), count / rate)
-                yield sound
-        if not rate:
-            raise InputError(describe(media), "holds no samples.")
+    with open_media(media) as file:
+        plain, damaged = _open_plain(file), False
+        if plain is not None and limits.conceals:  # libsndfile cannot conceal, and tells of damage only at the end
+            limits.check_length(describe(media), plain.frames / plain.samplerate)
+            damaged = plain.frames > sum(map(len, _read_plain(plain)))
+            plain = None if damaged else _open_plain(file)
+        if plain is not None:
+            yield from _from_libsndfile(media, plain, limits)
+            return
+    yield from _from_container(media, limits, damaged)
 
 
-def require_finite(name: str, samples: np.ndarray) -> None:
-    """One NaN turns every id of its window into 0, which looks valid."""
-    if not (np.abs(samples) < LOUDEST).all():
-        raise InputError(name, "holds samples that are not finite (NaN, infinite or enormous).")
-
-
-def _open_plain(file: BinaryIO) -> soundfile.SoundFile | None:
+def _open_plain(file: MediaFile) -> soundfile.SoundFile | None:
     """None for what libsndfile cannot read, or would read only a part of."""
-    file.seek(0)
-    if file.read(3).startswith((b"ID3", b"\xff")) or is_chained_ogg(file):  # its MP3 decoder writes to stderr
+    if is_mpeg_audio(file) or is_chained_ogg(file):  # its MP3 decoder writes to stderr
         return None
+    mark_end_of_ogg(file)
     file.seek(0)
     try:
-        plain = soundfile.SoundFile(file if isinstance(file, io.BytesIO) else file.fileno(), closefd=False)
+        plain = soundfile.SoundFile(_Nameless(file))
     except soundfile.LibsndfileError:
         return None
     # It guesses the length of MPEG audio and stops there, and takes an unknown length for none.
@@ -84,20 +94,31 @@ def _open_plain(file: BinaryIO) -> soundfile.SoundFile | None:
     return plain
 
 
+class _Nameless:
+    """soundfile takes a file that is named .raw for one with no header."""
+
+    def __init__(self, file: MediaFile) -> None:
+        self.readinto, self.seek, self.tell = file.readinto, file.seek, file.tell
+
+
+def _read_plain(file: soundfile.SoundFile) -> Iterator[np.ndarray]:
+    with file, contextlib.suppress(soundfile.LibsndfileError):
+        while (block := file.read(BLOCK // file.channels, dtype="float32", always_2d=True)).size:
+            yield block
+
+
 def _from_libsndfile(media: Media, file: soundfile.SoundFile, limits: Limits) -> Iterator[AudioBlock]:
-    with file:
-        limits.check_length(describe(media), file.frames / file.samplerate)
-        read = 0
-        with contextlib.suppress(soundfile.LibsndfileError):
-            while (block := file.read(BLOCK // file.channels, dtype="float32", always_2d=True)).size:
-                read += len(block)
-                yield AudioBlock(block[:, 0].copy(), file.samplerate)
-        if read < file.frames:
-            cause = f"is cut off or damaged: it lacks part of the {file.frames / file.samplerate:.2f} s it declares."
-            raise InputError(describe(media), f"{cause} If only its header is wrong, encode it again.")
+    declared, rate, read = file.frames, file.samplerate, 0
+    limits.check_length(describe(media), declared / rate)
+    for block in _read_plain(file):
+        read += len(block)
+        yield AudioBlock(block, rate)
+    if read < declared:
+        cause = f"is cut off or damaged: it lacks part of the {declared / rate:.2f} s it declares."
+        raise InputError(describe(media), f"{cause} If only its header is wrong, encode it again. {WAY_OUT}")
 
 
-def _from_container(media: Media, limits: Limits) -> Iterator[AudioBlock]:
+def _from_container(media: Media, limits: Limits, known_damaged: bool) -> Iterator[AudioBlock]:
     with open_container(media, limits) as container:
         if not container.streams.audio:
             if not container.streams.video:
@@ -105,45 +126,73 @@ def _from_container(media: Media, limits: Limits) -> Iterator[AudioBlock]:
             raise Unsuitable(describe(media), "has no sound track.")
         # A bare MP3 stream has no clock: its first frame's time is only the encoder's delay, which is cut away.
         timed = container.format.name != "mp3"
-        start, count = None, 0
-        for frame in _frames(media, container):
-            rate = frame.sample_rate
+        damage = Damage(describe(media), limits)
+        damage.count += known_damaged
+        start, rate = None, 0
+        earlier, count = Fraction(0), 0  # seconds given at other rates, and samples at this one
+        for frame, lost in _frames(media, container, limits, damage):
+            if frame.sample_rate != rate:
+                earlier, count, rate = earlier + Fraction(count, rate or 1), 0, frame.sample_rate
             time = frame.pts * frame.time_base if timed and frame.pts is not None and frame.time_base else None
             start = time or Fraction(0) if start is None else start
             # A recording with dropouts has no packets for them. Closing up would put all later ids at the wrong time.
-            gap = 0 if time is None else round((time - start) * rate) - count
+            gap = lost * frame.samples if time is None else round((time - start - earlier) * rate) - count
             if gap > LONGEST_GAP * rate:
                 raise InputError(describe(media), f"has no sound for {gap // rate} s. Remux it with ffmpeg.")
-            if gap > SHORTEST_GAP * rate:
-                for done in range(0, gap, BLOCK):
-                    silence = np.zeros(min(BLOCK, gap - done), np.float32)
-                    yield AudioBlock(silence, rate, start, ("gaps in the sound, filled with silence",))
+            samples = _samples(frame)
+            if gap > (frame.samples // 2 if damage.count else SHORTEST_GAP * rate):
+                for done in range(0, gap, step := BLOCK // samples.shape[1]):
+                    silence = np.zeros((min(step, gap - done), samples.shape[1]), np.float32)
+                    yield AudioBlock(silence, rate, start, damage.notes or (FILLED,))
                 count += gap
             count += frame.samples
-            yield AudioBlock(_first_channel(frame), rate, start)
+            yield AudioBlock(samples, rate, start, damage.notes)
 
 
-def _frames(media: Media, container: InputContainer) -> Iterator[av.AudioFrame]:
-    """A cut made without encoding again leaves part of a packet at either end. Anywhere else, one is damage."""
-    started, broken = False, 0
-    for packet in packets(media, container, container.streams.audio[0]):
+def _frames(
+    media: Media, container: InputContainer, limits: Limits, damage: Damage
+) -> Iterator[tuple[av.AudioFrame, int]]:
+    """Each frame, and about how many were lost just before it.
+
+    A cut made without encoding again leaves part of a packet at either end. Anywhere else, one is damage.
+    """
+    last, good, good_bytes, broken = None, 0, 0, list[int]()
+    for packet in packets(media, container, container.streams.audio[0], limits):
         try:
             frames = packet.decode()
         except av.InvalidDataError:
-            is_tag = container.format.name == "mp3" and re.search(b"ID3|TAG", bytes(packet))  # between joined files
-            if (broken := broken + (not is_tag)) > BROKEN_AT_AN_END:
-                raise
+            if not (container.format.name == "mp3" and re.search(b"ID3|TAG", bytes(packet))):  # between joined files
+                broken.append(packet.size)
             continue
         for frame in frames:
             assert isinstance(frame, av.AudioFrame)
-            if started and broken and packet.size:
-                raise InputError(describe(media), f"has damaged sound at {frame.time or 0:.2f} s.")
-            started, broken = True, 0
-            yield frame
+            lost = 0
+            if broken and ((last and packet.size) or len(broken) > BROKEN_AT_AN_END):
+                damage.add("audio", frame.time or 0, len(broken))
+                # A packet whose header is gone runs on to the next good one, so only its size tells its length.
+                lost = max(1, round(sum(broken) * good / good_bytes)) if good_bytes else len(broken)
+            last, good, good_bytes, broken = frame, good + 1, good_bytes + packet.size, []
+            yield frame, lost
+    if len(broken) > BROKEN_AT_AN_END:
+        if last is None:
+            raise InputError(describe(media), "is damaged or not media: no packet of its audio can be decoded.")
+        damage.add("audio", last.time or 0, len(broken))
+        yield _silence_like(last), len(broken) - 1 or 1
+    damage.require_few(good + damage.count)
 
 
-def _first_channel(frame: av.AudioFrame) -> np.ndarray:
+def _silence_like(frame: av.AudioFrame) -> av.AudioFrame:
+    silence = av.AudioFrame(format="flt", layout=frame.layout, samples=frame.samples)
+    silence.planes[0].update(bytes(silence.planes[0].buffer_size))
+    silence.sample_rate = frame.sample_rate
+    return silence
+
+
+def _samples(frame: av.AudioFrame) -> np.ndarray:
+    """PyAV's own conversion cannot reach more than seven planes."""
+    if frame.format.is_planar and frame.layout.nb_channels > 7:
+        (frame,) = av.AudioResampler(format=frame.format.packed).resample(frame)
     kind, zero, full_scale = SAMPLE_FORMATS[frame.format.packed.name]
-    stride = 1 if frame.format.is_planar else frame.layout.nb_channels
-    values: np.ndarray = np.frombuffer(bytes(frame.planes[0]), kind, frame.samples * stride)[::stride]
-    return (values.astype(np.float32) - zero) / np.float32(full_scale)
+    each = 1 if frame.format.is_planar else frame.layout.nb_channels
+    planes = [np.frombuffer(bytes(plane), kind, frame.samples * each).reshape(-1, each) for plane in frame.planes]
+    return (np.concatenate(planes, axis=1).astype(np.float32) - zero) / np.float32(full_scale)

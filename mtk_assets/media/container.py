@@ -1,12 +1,9 @@
 """Open a media container with FFmpeg, and notice when it is cut off. FFmpeg itself often does not say."""
 
 import errno
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from pathlib import Path
-from typing import BinaryIO
 
 import av
 from av.container import InputContainer
@@ -14,40 +11,39 @@ from av.stream import Stream
 
 from mtk_assets.core.child import still_working
 from mtk_assets.errors import InputError, brief
-from mtk_assets.media.lengths import is_cut_off
+from mtk_assets.media.damage import WAY_OUT
+from mtk_assets.media.file import Media, describe, open_media
+from mtk_assets.media.lengths import hide_ape_tag, is_cut_off, is_mpeg_audio, mp3_shortfall
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 
-Media = Path | bytes  # a file, or its content
-
 # The machine's faults, not the file's. They stay OSErrors, so that the file is tried again.
-TRANSIENT = {errno.EACCES, errno.EIO, errno.EMFILE, errno.ENOENT, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT}
+TRANSIENT = {
+    getattr(errno, name) for name in "EACCES EAGAIN EINTR EIO EMFILE ENFILE ENOENT ENOMEM ESTALE ETIMEDOUT".split()
+}
 # These declare no length, and FFmpeg guesses one from the bit rate.
 GUESSED_LENGTH = {"aac", "ac3", "amr", "mpegvideo"}
 # These count their bytes, which is exact, and hold nonsense for a duration when they were written to a pipe.
 COUNTED_LENGTH = {"avi", "w64", "wav"}
 LONGEST_GAP = 3600  # seconds. A longer one is a broken timestamp, and filling it would make up hours of tokens.
 SLACK = Fraction(1, 10)  # seconds by which a whole file may fall short of its declared length
-
-
-def describe(media: Media) -> str:
-    return f"{len(media)} bytes of media" if isinstance(media, bytes) else str(media)
-
-
-def require_content(media: Media) -> None:
-    if not (len(media) if isinstance(media, bytes) else media.stat().st_size):
-        raise InputError(describe(media), "is empty.")
-
-
-def open_bytes(media: Media) -> BinaryIO:
-    """Unbuffered, so that its descriptor is where Python says it is."""
-    return io.BytesIO(media) if isinstance(media, bytes) else media.open("rb", buffering=0)
+SMALL_TAGS = 1024  # bytes after an MP3 file's last frame
 
 
 def require_whole(media: Media) -> None:
-    require_content(media)
-    with open_bytes(media) as file:
+    with open_media(media) as file:
         if is_cut_off(file):
             raise InputError(describe(media), "is cut off: it is shorter than its own header says.")
+
+
+@contextmanager
+def ffmpeg_errors(media: Media, cause: str) -> Iterator[None]:
+    """`cause` is what to say if the file is to blame."""
+    try:
+        yield
+    except av.FFmpegError as error:
+        if error.errno in TRANSIENT:
+            raise OSError(error.errno, error.strerror, describe(media)) from None
+        raise InputError(describe(media), f"{cause}: {brief(error)}.") from None
 
 
 def pixel_cap(limits: Limits) -> dict[str, str]:
@@ -58,22 +54,21 @@ def pixel_cap(limits: Limits) -> dict[str, str]:
 @contextmanager
 def open_container(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[InputContainer]:
     """Also covers the decoding done inside it, since a damaged packet can come at any point."""
-    require_content(media)
-    # A relative "take:1.mp4" would be read as a protocol, and a playlist under a video's name could reach the network.
-    file = io.BytesIO(media) if isinstance(media, bytes) else str(media.absolute())
-    only_files, small = {"protocol_whitelist": "file"}, pixel_cap(limits)  # opening decodes a frame or two
-    try:
+    # A playlist under a video's name could reach the network. Opening decodes a frame or two.
+    only_files, small = {"protocol_whitelist": "file"}, pixel_cap(limits)
+    with open_media(media) as file, ffmpeg_errors(media, "is damaged, cut off or not media"):
+        if is_mpeg_audio(file):
+            hide_ape_tag(file)
+        file.seek(0)
         with av.open(file, "r", options=small, container_options=only_files, metadata_errors="ignore") as opened:
-            if not _length_is_unsure(opened):
+            if not _length_is_unsure(media, opened):
                 limits.check_length(describe(media), (opened.duration or 0) / av.time_base)
             yield opened
-    except av.FFmpegError as error:
-        if error.errno in TRANSIENT:
-            raise OSError(error.errno, error.strerror, describe(media)) from None
-        raise InputError(describe(media), f"is damaged, cut off or not media: {brief(error)}.") from None
 
 
-def packets(media: Media, container: InputContainer, stream: Stream) -> Iterator[av.Packet]:
+def packets(
+    media: Media, container: InputContainer, stream: Stream, limits: Limits = DEFAULT_LIMITS
+) -> Iterator[av.Packet]:
     """A stream's packets. Raises if the file is cut off, which may show only after the last."""
     require_whole(media)
     if stream.codec_context is None:
@@ -94,12 +89,14 @@ def packets(media: Media, container: InputContainer, stream: Stream) -> Iterator
                 last = time
         if own:
             # A WAV file that was written to a pipe declares no length, and its last packet is merely short.
-            if packet.is_corrupt and container.format.name != "wav":
-                raise InputError(describe(media), f"is cut off or damaged at {float(stream_end):.2f} s.")
+            if packet.is_corrupt and container.format.name != "wav" and not limits.conceals:
+                raise InputError(describe(media), f"is cut off or damaged at {float(stream_end):.2f} s. {WAY_OUT}")
             yield packet
 
-    if _length_is_unsure(container):
+    if _length_is_unsure(media, container):
         return
+    if limits.conceals and container.format.name == "mp3" and (_shortfall(media) or 0) <= 0:
+        return  # it has all its bytes, and FFmpeg does not count the frames whose headers are damaged
     if stream.duration and stream.time_base:
         found, declared = stream_end, stream.duration * stream.time_base
     else:  # the container's length is that of its longest stream
@@ -108,7 +105,13 @@ def packets(media: Media, container: InputContainer, stream: Stream) -> Iterator
         raise InputError(describe(media), f"is cut off: it holds {float(found):.2f} s of {float(declared):.2f} s.")
 
 
-def _length_is_unsure(container: InputContainer) -> bool:
-    # An MP3 file has a start time only if it has the header that also gives its length.
-    name = container.format.name
-    return name in GUESSED_LENGTH | COUNTED_LENGTH or (name == "mp3" and not container.start_time)
+def _length_is_unsure(media: Media, container: InputContainer) -> bool:
+    if container.format.name == "mp3":  # of files that were joined, the header counts only the first
+        return not container.start_time or (shortfall := _shortfall(media)) is None or shortfall < -SMALL_TAGS
+    return container.format.name in GUESSED_LENGTH | COUNTED_LENGTH
+
+
+def _shortfall(media: Media) -> int | None:
+    with open_media(media) as file:
+        hide_ape_tag(file)
+        return mp3_shortfall(file)

@@ -6,6 +6,8 @@ from fractions import Fraction
 
 from PIL import Image
 
+UNLIKE_FRAMES = "its first images look unrelated, and may be no clip"
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:

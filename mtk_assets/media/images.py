@@ -4,7 +4,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mtk_assets.errors import InputError, brief
-from mtk_assets.media.container import TRANSIENT, Media, describe, require_content
+from mtk_assets.media.container import TRANSIENT
+from mtk_assets.media.file import Media, describe, open_media
 from mtk_assets.media.frame import Frame
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 
@@ -22,20 +23,20 @@ log = logging.getLogger(__name__)
 
 def read_image(media: Media, limits: Limits = DEFAULT_LIMITS) -> Image.Image:
     """RGB as a viewer shows it: upright, and with 16-bit grey scaled. Transparency is dropped."""
-    with _opened(media, limits) as image:
+    with open_image(media, limits) as image:
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16"):
             upright = Image.fromarray((np.asarray(upright) / 257).round().astype(np.uint8))
         return upright.convert("RGB")
 
 
-def read_image_as_stored(path: Path, limits: Limits = DEFAULT_LIMITS) -> Image.Image:
+def read_image_as_stored(media: Media, limits: Limits = DEFAULT_LIMITS) -> Image.Image:
     """Pillow's plain conversion to RGB, with a warning where it differs from `read_image`."""
-    with _opened(path, limits) as image:
+    with open_image(media, limits) as image:
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1 and image.format != "TIFF":
-            log.warning("%s: its EXIF orientation is ignored here, and applied by tokenize.", path)
+            log.warning("%s: its EXIF orientation is ignored here, and applied by tokenize.", describe(media))
         if image.mode.startswith("I;16"):
-            log.warning("%s: its 16-bit values are clipped to 255 here, and scaled by tokenize.", path)
+            log.warning("%s: its 16-bit values are clipped to 255 here, and scaled by tokenize.", describe(media))
         return image.convert("RGB")
 
 
@@ -49,22 +50,47 @@ def read_frames(paths: Sequence[Path], rate: int, limits: Limits = DEFAULT_LIMIT
             raise InputError(paths[0].parent, f"frame {index + 1} of {len(paths)} {error.cause}") from None
 
     limits.check_length(str(paths[0].parent), len(paths) / rate)
+    with suppress(InputError), open_image(paths[0], limits) as first:  # `read` tells of a bad one
+        animated = first.format == "PNG" and getattr(first, "is_animated", False)
     width, height = read(0).size
+    if animated:
+        raise InputError(
+            paths[0].parent, "holds animated PNG files, not frames. Name them .apng to read each as a clip."
+        )
     size = (Fraction(width), Fraction(height))
     for index in range(len(paths)):
         yield Frame(Fraction(index, rate), Fraction(1, rate), size, partial(read, index))
 
 
+def look_unrelated(frames: Sequence[Frame]) -> bool:
+    """Whether most neighbours differ in size, or by nearly as much as the pixels within each do."""
+    unlike, last = 0, None
+    for frame in frames:
+        image = frame.image()
+        size, grey = image.size, np.asarray(image.resize((32, 32), Image.Resampling.NEAREST).convert("L"), float)
+        if last:
+            unlike += size != last[0] or np.abs(grey - last[1]).mean() > max(0.7 * min(grey.std(), last[1].std()), 8)
+        last = size, grey
+    return unlike > len(frames) / 2
+
+
 @contextmanager
-def _opened(media: Media, limits: Limits) -> Iterator[Image.Image]:
-    require_content(media)
+def open_image(media: Media, limits: Limits) -> Iterator[Image.Image]:
+    """Also covers the decoding done inside it."""
+    with (
+        open_media(media) as file,
+        _pillow_errors(media),
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        Image.open(io.BufferedReader(file)) as image,
+    ):
+        limits.check_frame(describe(media), *image.size)
+        yield image
+
+
+@contextmanager
+def _pillow_errors(media: Media) -> Iterator[None]:
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(io.BytesIO(media) if isinstance(media, bytes) else media) as image,
-        ):
-            limits.check_frame(describe(media), *image.size)
-            yield image
+        yield
     except UnidentifiedImageError:
         raise InputError(describe(media), "is not a picture in a known format.") from None
     except Image.DecompressionBombError:

@@ -1,14 +1,14 @@
-"""Cut sound into windows at one rate, with the samples that resampling all of it at once would give."""
+"""Cut audio into windows at one rate, with the samples that resampling all of it at once would give."""
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 import torch
 import torchaudio.functional
 
-from mtk_assets.media.audio import AudioBlock
+from mtk_assets.media.blocks import AudioBlock, joined
 
 # torchaudio's filter has a row for each output phase and a column for each input phase. Between rates with
 # hardly a common factor, such as 44,101 and 16,000, that is gigabytes, nearly all of it zeros.
@@ -16,22 +16,33 @@ LARGEST_FILTER = 1 << 25
 ZERO_CROSSINGS, ROLLOFF = 6, 0.99  # torchaudio's defaults
 
 
-def windows(sounds: Iterable[AudioBlock], rate: int, seconds: int) -> Iterator[AudioBlock]:
-    """Windows of `seconds` at `rate`, the last one shorter. Memory does not grow with the length of the sound."""
-    sounds = iter(sounds)
-    first = next(sounds)
+def windows(blocks: Iterable[AudioBlock], rate: int, seconds: int) -> Iterator[AudioBlock]:
+    """Windows of `seconds` at `rate`, the last one shorter. Memory does not grow with the length of the audio."""
+    size, rest = seconds * rate, list[AudioBlock]()
+    for _, part in groupby(blocks, lambda block: block.rate):  # files that were joined may differ in rate
+        for window in _windows_of_part(part, rate, seconds):
+            whole = joined([*rest, window])
+            if len(whole.samples) >= size:
+                yield whole._replace(samples=whole.samples[:size])
+                whole = whole._replace(samples=whole.samples[size:])
+            rest = [whole] if whole.samples.size else []
+    yield from rest
+
+
+def _windows_of_part(blocks: Iterator[AudioBlock], rate: int, seconds: int) -> Iterator[AudioBlock]:
+    first = next(blocks)
     span = seconds * first.rate
     # Context of a whole second on each side keeps the filter in phase, and is far wider than the filter.
     margin = first.rate * math.ceil((ZERO_CROSSINGS + 1) / first.rate)
     held: list[np.ndarray] = []
     notes = first.notes
     count = lead = 0  # samples held, and how many of them are context from the window before
-    for sound in chain([first], sounds, [None]):
-        if sound is not None:
-            held.append(sound.samples)
-            notes = sound.notes or notes
-            count += len(sound.samples)
-        while count - lead >= (1 if sound is None else span + margin):
+    for block in chain([first], blocks, [None]):
+        if block is not None:
+            held.append(block.samples)
+            notes += tuple(note for note in block.notes if note not in notes)
+            count += len(block.samples)
+        while count - lead >= (1 if block is None else span + margin):
             samples = held[0] if len(held) == 1 else np.concatenate(held)
             resampled = resample(samples[: lead + span + margin], first.rate, rate)
             yield AudioBlock(resampled[lead * rate // first.rate :][: seconds * rate], rate, first.start, notes)

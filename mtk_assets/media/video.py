@@ -14,7 +14,9 @@ from av.video.stream import VideoStream
 from PIL import Image
 
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.container import LONGEST_GAP, TRANSIENT, Media, describe, open_container, packets, pixel_cap
+from mtk_assets.media.container import LONGEST_GAP, TRANSIENT, ffmpeg_errors, open_container, packets, pixel_cap
+from mtk_assets.media.damage import Damage
+from mtk_assets.media.file import Media, describe
 from mtk_assets.media.frame import Frame
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 
@@ -32,14 +34,14 @@ def read_video(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame]
         last: Frame | None = None
         graphs: Graphs = {}
         tick, step = stream.time_base or Fraction(0), 1 / Fraction(stream.guessed_rate or 25)
-        for packet in packets(media, container, stream):
+        damage, count = Damage(describe(media), limits), 0
+        for packet in packets(media, container, stream, limits):
+            count += bool(packet.size)
             if not packet.size and packet.pts is not None:  # how Theora repeats a frame; a decoder takes it for the end
                 if last and packet.pts * tick > last.time:
                     yield (last := replace(last, time=packet.pts * tick))
                 continue
-            for decoded in _decode(media, packet, stream, limits):
-                if decoded.is_corrupt:
-                    raise InputError(describe(media), f"has a damaged frame at {decoded.time or 0:.2f} s.")
+            for decoded in _decode(media, packet, stream, limits, damage):
                 # AVI has only decoding times. With B-frames, the times and durations that FFmpeg makes up are wrong.
                 ticks, length = (decoded.dts, 0) if container.format.name == "avi" else (decoded.pts, decoded.duration)
                 untimed = last.time + step if last else Fraction(0)
@@ -49,9 +51,12 @@ def read_video(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame]
                     raise InputError(describe(media), cause)
                 first = time if first is None else first
                 limits.check_length(describe(media), float(time - first + (length or 0) * tick))
-                yield (last := _frame(media, decoded, stream, time, (length or 0) * tick, graphs))
+                yield (last := _frame(media, decoded, stream, time, (length or 0) * tick, graphs, damage.notes))
         if last is None:
             raise InputError(describe(media), "holds no frames.")
+        damage.require_few(count)
+        if not set(damage.notes) <= set(last.notes):  # its last packets were lost, so the frame before is held
+            yield replace(last, time=last.time + (last.duration or step), notes=(*last.notes, *damage.notes))
 
 
 def probe_video(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame]:
@@ -61,7 +66,7 @@ def probe_video(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame
         stream = _video_stream(media, container)
         stamps = [
             (packet.pts, packet.duration or 0)
-            for packet in packets(media, container, stream)
+            for packet in packets(media, container, stream, limits)
             if (packet.size or packet.pts is not None) and not packet.is_discard
         ]
         tick = stream.time_base or Fraction(0)
@@ -74,18 +79,26 @@ def probe_video(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame
         yield from (replace(first, time=time, duration=duration) for time, duration in times if time >= first.time)
 
 
-def _decode(media: Media, packet: av.Packet, stream: VideoStream, limits: Limits) -> Iterator[av.VideoFrame]:
+def _decode(
+    media: Media, packet: av.Packet, stream: VideoStream, limits: Limits, damage: Damage
+) -> Iterator[av.VideoFrame]:
     if not stream.codec_context.is_open:
         limits.check_frame(describe(media), stream.width, stream.height)
         stream.codec_context.options = pixel_cap(limits)
+        if limits.conceals:  # how FFmpeg conceals depends on its number of threads
+            stream.codec_context.thread_count = 1
     try:
         frames = stream.decode(packet)
     except av.FFmpegError as error:
-        if stream.width or error.errno in TRANSIENT:  # FFmpeg forgets a size that is past its cap
+        if not stream.width and error.errno not in TRANSIENT:  # FFmpeg forgets a size that is past its cap
+            cause = f"is damaged, or has frames of over the {limits.max_pixels:,} pixels that max_pixels allows."
+            raise InputError(describe(media), cause) from None
+        if not isinstance(error, av.InvalidDataError):
             raise
-        cause = f"is damaged, or has frames of over the {limits.max_pixels:,} pixels that max_pixels allows."
-        raise InputError(describe(media), cause) from None
-    for frame in frames:
+        frames = None
+    if frames is None or packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+        damage.add("video", float((packet.dts or 0) * (packet.time_base or 0)))
+    for frame in frames or ():
         limits.check_frame(describe(media), frame.width, frame.height)
         yield frame
 
@@ -100,11 +113,17 @@ def _video_stream(media: Media, container: InputContainer) -> VideoStream:
 
 
 def _frame(
-    media: Media, decoded: av.VideoFrame, stream: VideoStream, time: Fraction, duration: Fraction, graphs: Graphs
+    media: Media,
+    decoded: av.VideoFrame,
+    stream: VideoStream,
+    time: Fraction,
+    duration: Fraction,
+    graphs: Graphs,
+    damage: tuple[str, ...],
 ) -> Frame:
     turns = _turns(media, decoded)
     width, height = decoded.width * Fraction(stream.sample_aspect_ratio or 1), Fraction(decoded.height)
-    notes = []
+    notes = list(damage)
     if decoded.colorspace == UNTAGGED and not decoded.format.is_rgb:
         notes.append("untagged colour, read as BT.601")
     if stream.codec_context.color_trc in HDR_TRANSFERS:
@@ -133,10 +152,8 @@ def _turns(media: Media, decoded: av.VideoFrame) -> list[Image.Transpose]:
 
 
 def _image(media: Media, decoded: av.VideoFrame, turns: list[Image.Transpose], graphs: Graphs) -> Image.Image:
-    try:
+    with ffmpeg_errors(media, "has colours that FFmpeg cannot convert"):
         image = Image.fromarray(_to_rgb(decoded, graphs))
-    except av.FFmpegError as error:
-        raise InputError(describe(media), f"has colours that FFmpeg cannot convert: {error.strerror}.") from None
     for turn in turns:
         image = image.transpose(turn)
     return image

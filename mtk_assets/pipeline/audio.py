@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from mtk_assets.errors import InputError
-from mtk_assets.media.audio import AudioBlock
+from mtk_assets.media.blocks import AudioBlock
 from mtk_assets.pipeline.encoded import checked_ids
 from mtk_assets.pipeline.model import Item, Model
 from mtk_assets.sources.audio import source_audio

@@ -1,7 +1,6 @@
 """The tokenizing loop: decode ahead, batch, encode and verify."""
 
 import time
-from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -12,10 +11,11 @@ from mtk_assets.errors import InputError, Mismatch, OutOfMemory
 from mtk_assets.pipeline.batch_size import BatchSize
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
-from mtk_assets.pipeline.prefetch import drain, prefetch
+from mtk_assets.pipeline.prefetch import prefetch
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.verifier import Verifier
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.reader import Reader
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.cache import Cache, Rows, ShardWriter
 from mtk_assets.tables.format import Outcome
@@ -79,8 +79,8 @@ class Loop:
         return self.writer.write(self._outcomes(sources, progress))
 
     def _outcomes(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
-        waiting, not_finite = deque(sources), []
-        decoded = prefetch(*(self._decode(waiting) for _ in range(min(self.decoders, len(sources)))))
+        reader, not_finite = Reader(sources, self.model.spec.modality), []
+        decoded = prefetch(*(self._decode(reader) for _ in range(min(self.decoders, len(sources)))))
         with closing(prefetch(self._batches(decoded))) as batches:
             asked = time.perf_counter()
             for batch in batches:
@@ -106,8 +106,8 @@ class Loop:
             else:
                 yield record_fault(work.outcome, InputError(work.source.name, self.encoder.not_finite)), []
 
-    def _decode(self, waiting: deque[Source]) -> Decoded:
-        for source in drain(waiting):
+    def _decode(self, reader: Reader) -> Decoded:
+        for source in reader:
             work = _Work(source, Outcome(source.digest))
             with reading(source, work.outcome):
                 for item in self.model.items(source):

@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 from queue import Empty, Queue
 from typing import Any, TypeVar
@@ -13,13 +12,6 @@ T = TypeVar("T")
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def drain(waiting: deque[T]) -> Iterator[T]:
-    """Take values from a queue that several threads share, until it is empty."""
-    with suppress(IndexError):
-        while True:
-            yield waiting.popleft()
 
 
 def prefetch(*generators: Generator[T, None, None]) -> Generator[T, None, None]:

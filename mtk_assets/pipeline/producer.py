@@ -17,6 +17,7 @@ def token_producer(model: Model, executor: Executor) -> RowProducer:
         columns=model.columns,
         limits=model.settings.limits,
         fill=partial(_fill, model, executor),
+        options=model.settings.read_options,
         weights=model.checkpoint.label,
         upstream_check=model.upstream_check(executor),
         is_reference=model.is_reference,

@@ -9,7 +9,7 @@ from mtk_assets.checkpoints.find import Layout, find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.pipeline.settings import TokenizerSettings
-from mtk_assets.sources.listing import Modality
+from mtk_assets.sources.source import Modality
 
 if TYPE_CHECKING:
     from mtk_assets.pipeline.model import Model

@@ -18,7 +18,8 @@ from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.settings import TokenizerSettings
 from mtk_assets.pipeline.spec import TokenizerSpec
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.reader import units
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.heartbeat import is_running
 
@@ -80,7 +81,7 @@ def dispatch(
     each = math.ceil(len(sources) / len(slots))
     decoders = max(decoders_for(model.gpu, device, cpus) for device, cpus, _ in slots)  # each needs a source
     size = min(max(math.ceil(each / TASKS_EACH), decoders), each, LARGEST_TASK)
-    tasks = deque(sources[start : start + size] for start in range(0, len(sources), size))
+    tasks = deque(_tasks(sources, size, each))
     workers: dict[int, Worker] = {}
     busy: dict[Future, tuple[int, list[Source]]] = {}
     idle: list[int] = []
@@ -137,6 +138,19 @@ def dispatch(
         progress.close()
         for worker in workers.values():
             worker.stop()
+
+
+def _tasks(sources: list[Source], size: int, largest: int) -> Iterator[list[Source]]:
+    """A shard, or a file's segments, goes whole to one worker, unless it is more than a worker's share."""
+    task: list[Source] = []
+    for unit in units(sources):
+        for start in range(0, len(unit), largest):
+            task += unit[start : start + largest]
+            if len(task) >= size:
+                yield task
+                task = []
+    if task:
+        yield task
 
 
 _loops: dict[str, Loop] = {}  # in a worker, by run

@@ -1,57 +1,121 @@
 """Decode a source in a child process. Decoders are C code, and an odd file can crash or hang them."""
 
+import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, closing
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from mtk_assets.core.child import Child
-from mtk_assets.core.files import File, is_url, open_file
-from mtk_assets.errors import InputError
+from mtk_assets.core.child import Child, NotStarted, Raised
+from mtk_assets.core.files import File, is_url, open_file, os_errors
+from mtk_assets.errors import InputError, MtkError, brief
 from mtk_assets.media.limits import Limits
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.shards import extract
+from mtk_assets.sources.source import Source
 
 T = TypeVar("T")
+
+DECODERS = ("av", "PIL", "soundfile")  # an odd file can make these raise anything, as it can crash them
+MISUSE = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError")
 
 _idle: SimpleQueue[Child] = SimpleQueue()  # one takes half a second to start
 
 
 def decode(function: Callable[..., Iterable[T]], source: Source, limits: Limits, *args: Any) -> Iterator[T]:
-    """What `function(source, limits, *args)` yields. It is given a source that is on this machine's disk."""
-    child = _take_child()
-    try:
-        with _on_disk(source) as local:
-            yield from child.stream(function, local, limits, *args, timeout=limits.timeout_seconds)
-    except ChildProcessError as error:
-        raise OSError(f"its decoder {error}") from None
-    except InputError as error:
-        raise type(error)(source.location, error.cause) from None
-    finally:
-        _idle.put(child)
+    """What `function(source, limits, *args)` yields. It is given a source that is on this machine's disk.
+
+    InputError is the file's fault, and OSError the machine's. Any other MtkError is mtk's own, and ends the run.
+    """
+    with ExitStack() as stack:
+        session = source.session or stack.enter_context(closing(Session(source)))
+        try:
+            yield from session.child().stream(
+                function, session.local(source), limits, *args, timeout=limits.timeout_seconds
+            )
+        except ChildProcessError as error:
+            raise _explained(source, error) from None
+        except InputError as error:
+            raise type(error)(source.location, error.cause) from None
 
 
-def _take_child() -> Child:
-    try:
-        while not (child := _idle.get_nowait()).alive:
-            pass
-    except Empty:
-        return Child()
-    return child
+class Session:
+    """One file's or member's copy on this machine, and one decoder process, for all its segments and channels."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.fault: OSError | None = None  # met while it was copied
+        self._folder: str | None = None
+        self._files = None if source.member or is_url(source.location) else source.files
+        self._child: Child | None = None
+
+    def child(self) -> Child:
+        while not (self._child and self._child.alive):
+            try:
+                self._child = _idle.get_nowait()
+            except Empty:
+                try:
+                    self._child = Child()
+                except OSError as error:
+                    raise _explained(self.source, NotStarted(f"failed ({brief(error)})")) from error
+                break
+        return self._child
+
+    def local(self, source: Source) -> Source:
+        """With no more than a decoder needs. Decoders seek to and fro, so one download is faster than a URL."""
+        if self.fault:
+            raise self.fault
+        if self._files is None and source.member:
+            members = extract(source.files[0], [source.member])  # the shard is open while this lives
+            self.take(next(members, iter(())))
+        elif self._files is None:
+            self._files = tuple(self._download(file, number) for number, file in enumerate(source.files))
+        assert self._files is not None
+        location = (self._folder or source.location) if source.is_folder else self._files[0].location
+        local = Source(source.name, location, self._files, source.note, span=source.span, channel=source.channel)
+        local.next_offset = source.next_offset
+        return local
+
+    def take(self, chunks: Iterator[bytes]) -> None:
+        """The member's bytes, from a shard that is open."""
+        member, digest = self.source.member, hashlib.sha256()
+        assert member
+        with os_errors(self.source.location), open(path := self._path(0, member.suffix), "wb") as copy:
+            for chunk in chunks:
+                digest.update(chunk)
+                copy.write(chunk)
+        if digest.hexdigest() != member.digest:
+            raise OSError("changed while it was read")
+        self._files = (File(path),)
+
+    def close(self) -> None:
+        if self._child:
+            _idle.put(self._child)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._child = self._folder = None
+
+    def _download(self, file: File, number: int) -> File:
+        path = self._path(number, os.path.splitext(file.name)[1])
+        with open_file(file.location) as remote, open(path, "wb") as copy:
+            shutil.copyfileobj(remote, copy, 1 << 20)
+        return File(path)
+
+    def _path(self, number: int, suffix: str) -> str:
+        self._folder = self._folder or tempfile.mkdtemp(prefix="mtk-")
+        return f"{self._folder}/{number}{suffix}"
 
 
-@contextmanager
-def _on_disk(source: Source) -> Iterator[Source]:
-    """Decoders seek to and fro, which over a network is slower than one download."""
-    if not is_url(source.location):
-        yield source
-        return
-    with tempfile.TemporaryDirectory(prefix="mtk-") as folder:
-        copies = [File(f"{folder}/{n}{os.path.splitext(file.name)[1]}") for n, file in enumerate(source.files)]
-        for file, copy in zip(source.files, copies, strict=True):
-            with open_file(file.location) as remote, open(copy.location, "wb") as local:
-                shutil.copyfileobj(remote, local, 1 << 20)
-        yield replace(source, location=folder if source.is_folder else copies[0].location, files=tuple(copies))
+def _explained(source: Source, error: ChildProcessError) -> Exception:
+    is_ours = isinstance(error, Raised) and (error.package not in DECODERS or error.kind in MISUSE)
+    if isinstance(error, NotStarted):
+        fault = MtkError(f"A decoder process cannot start: it {error}. No source is to blame.")
+    elif is_ours:
+        fault = MtkError(f"{source.location}: mtk's decoding code {error}. This is a bug in mtk, not in the file.")
+    else:
+        return OSError(f"its decoder {error}")
+    for note in getattr(error, "__notes__", ()):
+        fault.add_note(note)
+    return fault

@@ -1,136 +1,95 @@
-"""List the sources in a folder, and take their digests."""
+"""List the loose media in a folder: files, and folders of frames."""
 
-import logging
-import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from mtk_assets.core.digests import DigestMemo, Fault, digest_of
-from mtk_assets.core.files import File, absolute, file_at, require_folder, walk
+from mtk_assets.core.files import File, absolute, file_at, read_head, require_folder, walk
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.numbering import Unordered, in_order
+from mtk_assets.sources.numbering import GAPS, Unordered, in_order
+from mtk_assets.sources.source import Modality, Source
+from mtk_assets.sources.suffixes import AUDIO, IMAGES, MAYBE_ANIMATED, MEDIA, SOURCES, VIDEO, spelled, split
 
-log = logging.getLogger(__name__)
-
-VIDEO = frozenset(
-    ".3g2 .3gp .asf .avi .flv .m2ts .m2v .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m".split()
-)
-AUDIO = frozenset(
-    ".aac .ac3 .aif .aifc .aiff .amr .au .caf .flac .m4a .m4b .mka .mp2 .mp3 .oga .ogg .opus .rf64 .sph .w64 .wav "
-    ".weba .wma".split()
-)
-IMAGES = frozenset(".bmp .jpeg .jpg .png .tif .tiff .webp".split())
-KNOWN = VIDEO | AUDIO | IMAGES | {".csv", ".json", ".jsonl", ".md", ".txt"}  # the last are plainly not media
-
-Modality = Literal["video", "audio"]
+NOT_MEDIA = frozenset(".csv .gz .json .jsonl .md .parquet .srt .tar .tsv .txt .vtt".split())
 
 
-@dataclass(slots=True)
-class Source:
-    """A media file, or a folder of frames."""
-
-    name: str  # its path under the root, with forward slashes
+@dataclass
+class Folder:
     location: str
-    files: tuple[File, ...] = ()  # as they were before the digest was taken; a folder's frames are in order
-    note: str = ""
-    error: Fault | None = None  # why it cannot be read, if that is known before decoding
-    digest: str = ""
+    sources: list[Source] = field(default_factory=list)  # by name
+    others: dict[str, File] = field(default_factory=dict)  # the files that are no kind of media, by name
 
     @property
-    def is_folder(self) -> bool:
-        return not self.files or self.files[0].location != self.location
-
-    @property
-    def paths(self) -> list[Path]:
-        """Of its files, if they are on a disk."""
-        return [Path(file.location) for file in self.files]
-
-    @property
-    def size(self) -> int:
-        return sum(file.size for file in self.files)
-
-    def require_unchanged(self) -> None:
-        for file in self.files:
-            file.require_unchanged()
+    def unknown_suffixes(self) -> Counter[str]:
+        return Counter(suffix for name in self.others if (suffix := split(name)[1]) not in NOT_MEDIA)
 
 
-def list_sources(root: str | Path, modality: Modality, others: Counter[str] | None = None) -> list[Source]:
-    """Every source of a kind under `root`, by name. Audio includes video files, for their sound tracks.
-
-    `others` counts the files that are no kind of media, by suffix.
-    """
+def list_folder(root: str | Path, modality: Modality) -> Folder:
     require_folder(root)
-    suffixes, top = VIDEO if modality == "video" else VIDEO | AUDIO, absolute(root)
-    sources = []
+    found, top, media = Folder(absolute(root)), absolute(root), MEDIA | IMAGES
     for folder, files in walk(root):
-        name, location = (_text(folder), f"{top}/{folder}") if folder else (".", top)
+        name, location = (spelled(folder), f"{top}/{folder}") if folder else (".", top)
         if isinstance(files, OSError):
             if not folder:
                 raise InputError(root, f"cannot be listed: {brief(files)}.")
-            sources.append(Source(name, location, error=files))
+            found.sources.append(Source(name, location, error=files))
             continue
         prefix = f"{name}/" if folder else ""
+        frames, animations = _images(files) if modality == "video" else ([], set())
         for file in files:
-            if (suffix := _split(file)[1]) in suffixes:
-                sources.append(Source(prefix + _text(file.name), file.location, (file,)))
-            elif others is not None and suffix not in KNOWN:
-                others[suffix] += 1
-        if modality == "video" and (frames := _frames(files)):
-            sources.append(_clip(name, location, frames))
-    return sorted(sources, key=lambda source: source.name)
+            if (suffix := split(file.name)[1]) in SOURCES[modality] or file in animations:
+                found.sources.append(Source(prefix + spelled(file.name), file.location, (file,)))
+            elif suffix not in media:
+                found.others[prefix + spelled(file.name)] = file
+        if frames:
+            found.sources.append(_clip(name, location, frames))
+    found.sources.sort(key=lambda source: source.name)
+    return found
 
 
-def require_sources(root: str | Path, modality: Modality) -> list[Source]:
-    others: Counter[str] = Counter()
-    if sources := list_sources(root, modality, others):
-        if others:
-            counts = ", ".join(f"{count} {suffix or 'with no suffix'}" for suffix, count in others.most_common(8))
-            log.info("%s: not read as media: %s.", root, counts)
-        return sources
-    wanted = "video files or folders of frames" if modality == "video" else "audio or video files"
-    suffixes = VIDEO | (IMAGES if modality == "video" else AUDIO)
-    raise InputError(root, f"holds no {wanted}. Give a folder with any of: {' '.join(sorted(suffixes))}")
+def list_sources(root: str | Path, modality: Modality) -> list[Source]:
+    """Every loose source of a kind under `root`, by name. Audio includes video files, for their audio tracks."""
+    return list_folder(root, modality).sources
 
 
 def source_at(root: str | Path, name: str) -> Source:
-    """One source by its name, without listing the others."""
+    """One loose source by its name, without listing the others."""
     location = absolute(root) if name == "." else f"{absolute(root)}/{name}"
     if (file := file_at(location)).version is not None:
         return Source(name, location, (file,))
     files = next((files for folder, files in walk(location) if not folder), [])
     if isinstance(files, OSError):
         raise files
-    return _clip(name, location, _frames(files))
+    return _clip(name, location, _images(files)[0])
 
 
-def add_digests(sources: list[Source], memo: DigestMemo) -> None:
-    """A folder's digest is that of its frames in order, so renaming them changes nothing."""
-    found = memo.digests([file for source in sources for file in source.files])
-    for source in sources:
-        digests = [found[file] for file in source.files]
-        source.error = source.error or next((fault for fault in digests if not isinstance(fault, str)), None)
-        if not source.error:
-            source.digest = digest_of(digests) if source.is_folder else str(digests[0])
+def is_animated(head: bytes) -> bool:
+    """Of a WebP or AVIF file, from its first 32 bytes."""
+    return head[4:12] == b"ftypavis" or (head[8:16] == b"WEBPVP8X" and any(flags & 2 for flags in head[20:21]))
 
 
-def _text(name: str) -> str:
-    """Bytes that are not UTF-8, which Parquet cannot hold, are spelled out."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+def _images(files: list[File]) -> tuple[list[File], set[File]]:
+    """A folder's frames, and its animations. Images that are each named after a video or audio file are thumbnails."""
+    names = {file: split(file.name) for file in files}
+    stems = {stem for stem, suffix in names.values() if suffix in VIDEO or suffix in AUDIO}
+    images = {file: stem for file, (stem, suffix) in names.items() if suffix in IMAGES}
+    avif = {file: stem for file, (stem, suffix) in names.items() if suffix == ".avif"}
+    if stems.issuperset((images | avif).values()):
+        return [], set()
+    animations = {file for file in images | avif if names[file][1] in MAYBE_ANIMATED and _is_animation(file)}
+    for kind in (images, avif):  # beside other frames, an AVIF file is a cover
+        frames = {file: stem for file, stem in kind.items() if file not in animations}
+        if not stems.issuperset(frames.values()):
+            return list(frames), animations
+    return [], animations
 
 
-def _split(file: File) -> tuple[str, str]:
-    stem, dot, suffix = file.name.rpartition(".")
-    return (stem, dot + suffix.lower()) if dot else (suffix, "")
-
-
-def _frames(files: list[File]) -> list[File]:
-    """The pictures of a folder, unless each is named after a video or audio file: those are thumbnails."""
-    names = [_split(file) for file in files]
-    pictures = {file: stem for file, (stem, suffix) in zip(files, names, strict=True) if suffix in IMAGES}
-    stems = {stem for stem, suffix in names if suffix in VIDEO or suffix in AUDIO}
-    return [] if stems.issuperset(pictures.values()) else list(pictures)
+def _is_animation(file: File) -> bool:
+    """Taking the digest of a file that cannot be read will say so."""
+    try:
+        return file.version is not None and is_animated(read_head(file.location, 32))
+    except OSError:
+        return False
 
 
 def _clip(name: str, location: str, frames: list[File]) -> Source:
@@ -138,7 +97,6 @@ def _clip(name: str, location: str, frames: list[File]) -> Source:
     try:
         ordered, gaps = in_order(list(by_name))
     except Unordered as error:
-        first, second = map(_text, error.frames)
+        first, second = map(spelled, error.frames)
         return Source(name, location, error=InputError(location, f"{first} and {second} {error.cause}"))
-    note = "gaps in the frame numbers" if gaps else ""
-    return Source(name, location, tuple(by_name[frame] for frame in ordered), note)
+    return Source(name, location, tuple(by_name[frame] for frame in ordered), GAPS if gaps else "")

@@ -3,6 +3,8 @@
 import re
 from itertools import pairwise
 
+GAPS = "gaps in the frame numbers"
+
 
 class Unordered(Exception):
     def __init__(self, frames: tuple[str, str], cause: str) -> None:

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
+from mtk_assets.media.damage import CONCEALED
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.versions import decoder_version
 from mtk_assets.tables.agreement import Agreement
@@ -177,6 +178,7 @@ class Cache:
     ) -> None:
         self.store, self.recipe, self.folder = store, recipe, f"cache/{recipe.digest}"
         self.schema, self.decoder = pa.schema([DIGEST, *columns]), decoder_version(limits)
+        self.conceals = limits.conceals
         self.shards: dict[str, ShardMetadata] = {}  # by shard
         self.outcomes: dict[str, Outcome] = {}
         self.shard_of: dict[str, str] = {}
@@ -231,6 +233,8 @@ class Cache:
         """A digest's first rows stand. Until it has rows, its last outcome does."""
         self.shards[shard] = metadata
         for outcome in metadata.outcomes:
+            if CONCEALED in outcome.notes and outcome.rows and not self.conceals:
+                continue
             if outcome.retry:
                 self.to_retry[outcome.digest] = outcome
             elif (earlier := self.outcomes.get(outcome.digest)) and earlier.status == "ok":

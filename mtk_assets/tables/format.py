@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +15,7 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.tables.agreement import Agreement
 
 FORMAT_VERSION = 1
+CORPUS_FORMAT_VERSION = 2  # of a version whose sources are not simply the files of a folder
 
 Status = Literal["ok", "skipped", "rejected"]
 
@@ -72,7 +73,9 @@ class Manifest(BaseModel, frozen=True):
     files: dict[str, Stored]  # all under the folder
     recipe: Recipe
     weights: str | None  # where the checkpoint came from
-    source_root: str
+    source_root: str  # a folder. In format 2, it may be a file or a pattern.
+    source_base: str | None = None  # in format 2: the folder that the sources' names start from
+    options: dict[str, Any] = {}  # those by which the sources were read, other than the defaults
     digest: str  # of the recipe and the rows. Without `row_sums`, only of the recipe and the sources that have rows.
     row_sums: dict[str, str] = {}  # by file: the sum of its rows' digests, which no division into parts changes
     sources: int
@@ -114,7 +117,7 @@ def column(name: str, kind: pa.DataType, description: str) -> pa.Field:
 
 
 SOURCE = column("source", pa.string(), "The path under the source folder.")
-DIGEST = column("digest", pa.string(), "SHA-256 of the source's content.")
+DIGEST = column("digest", pa.string(), "SHA-256 of the source's content, with its span and channel if it has any.")
 TIME_COLUMNS = [
     column("index", pa.int32(), "The row's place in its source, from 0."),
     column("start", pa.float64(), "Seconds on the source's clock."),
@@ -135,6 +138,19 @@ SOURCES_SCHEMA = pa.schema(
         ("rows", pa.int64()),
         ("ids", pa.int64()),
         ("retry", pa.bool_()),
+    ]
+)
+
+
+# One row for each source that has rows. A version in format 1 has it only if there is something to keep.
+RECORDS_FILE = "records.parquet"
+RECORDS = pa.schema(
+    [
+        SOURCE,
+        ("text", pa.string()),
+        ("cues", pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64()), ("text", pa.string())]))),
+        ("columns", pa.string()),  # a JSON object
+        ("media", pa.string()),
     ]
 )
 

@@ -13,14 +13,16 @@ log = logging.getLogger(__name__)
 _RUN = "[0-9]{20}-[0-9a-f]{8}"
 _VERSION = "versions/[0-9]{6}-[0-9a-f]{8}"
 _RECIPE = "cache/[0-9a-f]{16}"
-_OWN_FOLDERS = rf"manifests|running|cache|cache/digests|{_RECIPE}|{_VERSION}|{_VERSION}/rows"
+_MEMO = "cache/(digests|index/(texts|channels|[0-9a-f]{16}))"
+_OWN_FOLDERS = rf"manifests|running|cache|{_MEMO}|cache/index|{_RECIPE}|{_VERSION}|{_VERSION}/rows"
 _OWN_FILES = [
     r"manifests/[0-9]{6}\.json",
-    rf"{_VERSION}/(sources|rejects|rows/part-[0-9a-f]{{16}})\.parquet",
+    rf"{_VERSION}/(sources|rejects|records|rows/part-[0-9a-f]{{16}})\.parquet",
     rf"{_RECIPE}/{_RUN}(-[0-9a-f]{{8}}-[0-9]{{6}})?\.(json|parquet)",
     rf"{_RECIPE}/failed-check",
-    r"cache/digests/[0-9a-f]{32}\.json",
-    r"cache/(damaged|reconstruction)\.json",
+    rf"{_MEMO}/[0-9a-f]{{32}}\.json",
+    r"cache/(damaged|unchanged|reconstruction)\.json",
+    r"cache/dataframe\.parquet",
     f"running/{_RUN}",
     f"{_RECIPE}/published-shards",
     f"({_OWN_FOLDERS})/{DRAFT}",

@@ -8,7 +8,11 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from mtk_assets.errors import InputError
-from mtk_assets.sources.listing import Source
+from mtk_assets.media.channels import SILENT_CHANNEL
+from mtk_assets.media.damage import CONCEALED
+from mtk_assets.media.frame import UNLIKE_FRAMES
+from mtk_assets.sources.names import split_channel
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.format import Manifest, Outcome
 from mtk_assets.tables.producer import record_fault
@@ -17,6 +21,7 @@ from mtk_assets.tables.table import Table
 log = logging.getLogger(__name__)
 
 LOGGED_CAUSES = 10
+WARNED_NOTES = (CONCEALED, SILENT_CHANNEL, UNLIKE_FRAMES)
 
 Digests = dict[str, str]  # by source
 
@@ -44,6 +49,8 @@ def outcomes_of(sources: list[Source], cache: Cache, before: Digests) -> dict[st
             outcome = record_fault(Outcome(""), source.error)
         else:
             outcome = cache.outcomes.get(source.digest) or cache.to_retry[source.digest]
+        if source.origin and outcome.cause:
+            outcome = replace(outcome, cause=f"{source.origin}: {outcome.cause}")
         outcomes[source.name] = replace(outcome, notes=[*outcome.notes, source.note]) if source.note else outcome
     for name, folder in _unlisted(before, sources).items():
         outcomes[name] = outcomes[folder]
@@ -95,12 +102,21 @@ def log_outcomes(outcomes: dict[str, Outcome]) -> None:
         if len(names) > LOGGED_CAUSES:
             log.log(level, "%d more sources are %s.", len(names) - LOGGED_CAUSES, status)
     for note, count in Counter(note for outcome in outcomes.values() for note in outcome.notes).items():
-        log.info("%d of %d sources: %s.", count, len(outcomes), note)
+        log.log(
+            logging.WARNING if note in WARNED_NOTES else logging.INFO,
+            "%d of %d sources: %s.",
+            count,
+            len(outcomes),
+            note,
+        )
 
 
 def _unlisted(before: Digests, sources: list[Source]) -> dict[str, str]:
-    """Earlier sources that lie in a folder which cannot be listed now, each with that folder."""
-    closed = {source.name for source in sources if isinstance(source.error, OSError) and not source.files}
+    """Earlier sources that lie in a folder, shard or file of channels which cannot be read now, each with that."""
+    closed = {source.name for source in sources if isinstance(source.error, OSError)}
     if not closed:
         return {}
-    return {name: str(folder) for name in before for folder in Path(name).parents if str(folder) in closed}
+    listed = {source.name for source in sources}
+    holders = {name: [split_channel(name)[0], *map(str, Path(name).parents)] for name in before if name not in listed}
+    closed -= {source.name for source in sources if source.is_folder and source.files}  # a clip holds no others
+    return {name: holder for name in holders for holder in holders[name] if holder in closed}

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, Unsuitable, brief
 from mtk_assets.media.limits import Limits
-from mtk_assets.sources.listing import Modality, Source
+from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.format import Outcome, Recipe
@@ -39,6 +39,7 @@ class RowProducer:
     weights: str | None = None
     upstream_check: UpstreamCheck | None = None
     is_reference: bool = True  # else only a sample of its rows is checked
+    options: ReadOptions = DEFAULT_OPTIONS
 
     def cache(self, store: Store) -> Cache:
         return Cache(store, self.recipe, self.columns, self.limits, self.is_reference)

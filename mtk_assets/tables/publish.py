@@ -10,7 +10,17 @@ import pyarrow.compute as pc
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.tables.cache import Cache, CommitConflict, known_damage
-from mtk_assets.tables.format import SOURCES_SCHEMA, Manifest, Outcome, Stored, Witnessed, row_digests, to_parquet
+from mtk_assets.tables.format import (
+    RECORDS_FILE,
+    SOURCES_SCHEMA,
+    Manifest,
+    Outcome,
+    Stored,
+    Witnessed,
+    row_digests,
+    to_parquet,
+)
+from mtk_assets.tables.origin import Origin
 from mtk_assets.tables.parts import part_rows, plan_parts
 from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table, manifest_name
@@ -25,7 +35,7 @@ def publish(
     producer: RowProducer,
     outcomes: dict[str, Outcome],
     previous: Manifest | None,
-    source_root: str,
+    origin: Origin,
     witnessed: Witnessed | None,
 ) -> Manifest:
     """Commit the version after `previous`, unless it would hold the same. `outcomes` go by source."""
@@ -33,13 +43,15 @@ def publish(
     sources = pa.Table.from_pylist([{"source": name, **vars(outcome)} for name, outcome in listed], SOURCES_SCHEMA)
     members = [(name, outcome.digest) for name, outcome in listed if outcome.rows]
     parts, intact = plan_parts(cache, members), _intact(table, previous)
-    lists = {"sources.parquet", "rejects.parquet"}
+    lists = {"sources.parquet", "rejects.parquet", *([] if origin.records is None else [RECORDS_FILE])}
     if (
         previous
-        and (previous.recipe, previous.source_root, previous.witnessed) == (recipe, source_root, witnessed)
+        and (previous.recipe, previous.witnessed) == (recipe, witnessed)
+        and previous.model_dump(include=set(origin.fields)) == origin.fields
         # A version with no sums has a part for each shard.
         and set(intact) == {*(parts if previous.row_sums else plan_parts(cache, members, merged=False)), *lists}
         and table.sources(previous).equals(sources)
+        and (origin.records is None or origin.records.equals(table.stored_records(previous)))
     ):
         return previous
 
@@ -64,6 +76,8 @@ def publish(
         rejects = sources.filter(pc.field("status") == "rejected")
         write("sources.parquet", sources)
         write("rejects.parquet", rejects.select(["source", "digest", "cause", "retry"]))
+        if origin.records is not None:
+            write(RECORDS_FILE, origin.records)
         _require_next(table, version)
         require_no_new_failure(cache, producer.is_reference)
     except BaseException as error:
@@ -83,7 +97,7 @@ def publish(
         files=files,
         recipe=recipe,
         weights=producer.weights,
-        source_root=source_root,
+        **origin.fields,
         digest=digest_of([recipe.digest, _hex_sum(int(row_sum, 16) for row_sum in row_sums.values())]),
         row_sums=row_sums,
         sources=len(outcomes),

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtk_assets.errors import InputError, brief
-from mtk_assets.tables.format import FORMAT_VERSION, Manifest, from_parquet
+from mtk_assets.sources.columns import as_table
+from mtk_assets.sources.source import Cue, Record
+from mtk_assets.tables.format import CORPUS_FORMAT_VERSION, RECORDS_FILE, Manifest, from_parquet
 from mtk_assets.tables.layout import TableStore
 
 if TYPE_CHECKING:
@@ -47,8 +49,8 @@ class Table:
         name = manifest_name(version)
         try:
             fields = json.loads(self.store.read(name))
-            if fields["format_version"] > FORMAT_VERSION:
-                cause = f"has format {fields['format_version']}, and this mtk reads up to {FORMAT_VERSION}."
+            if fields["format_version"] > CORPUS_FORMAT_VERSION:
+                cause = f"has format {fields['format_version']}, and this mtk reads up to {CORPUS_FORMAT_VERSION}."
                 raise InputError(self.store.where(name), f"{cause} Upgrade mtk.")
             return Manifest.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
@@ -75,6 +77,19 @@ class Table:
 
     def rejects(self, manifest: Manifest) -> pa.Table:
         return self._read(f"{manifest.folder}/rejects.parquet")
+
+    def stored_records(self, manifest: Manifest) -> pa.Table | None:
+        return self._read(f"{manifest.folder}/{RECORDS_FILE}") if RECORDS_FILE in manifest.files else None
+
+    def records(self, manifest: Manifest) -> dict[str, Record]:
+        """Each source's text and columns as they were when the version was made. Empty if it kept none."""
+        stored = self.stored_records(manifest)
+        return {
+            row["source"]: Record(
+                row["text"], tuple(Cue(**cue) for cue in row["cues"]), json.loads(row["columns"]), row["media"]
+            )
+            for row in ([] if stored is None else stored.to_pylist())
+        }
 
     def _read(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
@@ -121,6 +136,20 @@ def _require_among(location: str | Path, kind: str, names: list[str], present: l
     if unknown := sorted(set(names) - set(present)):
         some = ", ".join(present[:12]) + (" and more" if len(present) > 12 else "")
         raise InputError(location, f"has no {kind} {unknown[0]!r}. It has {some}.")
+
+
+def read_sources(location: str | Path, version: int | None = None) -> "pd.DataFrame":
+    """A row for each source that has ids: `source`, `text`, the corpus's own columns, and `cues` if any has subtitles.
+
+    Example: `read_table("tokens/speech").merge(read_sources("tokens/speech"), on="source")`.
+    """
+    table = Table(location)
+    if not (records := table.records(manifest := table.manifest(version))):
+        records = dict.fromkeys(table.sources(manifest).filter(pc.field("rows") > 0)["source"].to_pylist(), Record())
+    frame = as_table(records).to_pandas()
+    if any(record.cues for record in records.values()):
+        frame["cues"] = [[cue._asdict() for cue in record.cues] for record in records.values()]
+    return frame
 
 
 def read_rejects(location: str | Path, version: int | None = None) -> "pd.DataFrame":

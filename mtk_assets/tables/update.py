@@ -2,23 +2,24 @@
 
 import logging
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import pyarrow.compute as pc
 
-from mtk_assets.core.digests import DigestMemo
-from mtk_assets.core.files import absolute
 from mtk_assets.errors import CheckFailed, InputError, Mismatch, MtkError
-from mtk_assets.sources.listing import Modality, Source, add_digests, require_sources
+from mtk_assets.sources.corpus import WHOLE, Corpus, Share
+from mtk_assets.sources.memos import Memos
+from mtk_assets.sources.scan import scan_corpus
+from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
 from mtk_assets.tables.cache import Cache, CommitConflict, remove_shard
 from mtk_assets.tables.format import Manifest, Outcome, Witnessed
 from mtk_assets.tables.heartbeat import running
+from mtk_assets.tables.origin import origin_of
 from mtk_assets.tables.outcomes import (
     digests_with_rows,
     log_losses,
@@ -30,6 +31,7 @@ from mtk_assets.tables.outcomes import (
 from mtk_assets.tables.producer import RowProducer, UpstreamCheck
 from mtk_assets.tables.publish import point_at_newest, publish
 from mtk_assets.tables.table import Table
+from mtk_assets.tables.unchanged import LastRun
 from mtk_assets.tables.withdrawal import settle_suspects, withdraw
 
 log = logging.getLogger(__name__)
@@ -38,25 +40,29 @@ UPSTREAM_SOURCES = 3
 MOST_PLANS = 20
 
 
-class Share(NamedTuple):
-    """One of several jobs that divide the sources between them, by a hash of each one's path."""
-
-    number: int  # from 0
-    of: int
-
-
 @dataclass(frozen=True)
 class Update:
     manifest: Manifest
     counts: dict[str, int]  # each source once: encoded, reused, skipped or rejected
     rows_encoded: int
     seconds: float
-    sources: list[Source]
+    sources: list[Source]  # empty if unchanged shards were not looked into
 
     @property
     def rejected_share(self) -> float:
         """Skipped sources count for nothing, so that silent films cannot hide broken recordings."""
         return self.manifest.rejected / max(self.manifest.sources - self.manifest.skipped, 1)
+
+    def summary(self, table: Table) -> dict[str, Any]:
+        manifest = self.manifest
+        return {
+            **self.counts,
+            **manifest.model_dump(include={"version", "sources", "rows", "ids", "weights", "agreement", "witnessed"}),
+            "stand_in": manifest.recipe.stand_in,
+            "recipe": manifest.recipe.digest,
+            "table": table.store.where(f"{manifest.folder}/rows"),
+            "seconds": round(self.seconds, 2),
+        }
 
     def require_few_rejects(self, allowed: float, table: Table) -> None:
         if self.rejected_share > allowed:
@@ -67,16 +73,12 @@ class Update:
             )
 
 
-def scan(table: Table, root: str | Path, modality: Modality, share: Share | None = None) -> list[Source]:
-    """The sources under `root` with their digests, which the table remembers."""
+def scan(
+    table: Table, root: str | Path, modality: Modality, options: ReadOptions = DEFAULT_OPTIONS, share: Share = WHOLE
+) -> list[Source]:
+    """The sources of `root` with their digests and texts, which the table remembers."""
     table.store.require_no_collision()
-    sources, memo = require_sources(root, modality), DigestMemo(table.store, "cache/digests")
-    if share:
-        sources = [source for source in sources if zlib.crc32(source.name.encode()) % share.of == share.number]
-    add_digests(sources, memo)
-    if not share:
-        memo.keep_only([file for source in sources for file in source.files])
-    return sources
+    return scan_corpus(Corpus(root, modality, options, Memos(table.store)), share)
 
 
 def update_table(
@@ -94,7 +96,17 @@ def update_table(
     made: set[str] = set()
     for _ in range(MOST_PLANS):
         previous = _newest(table, producer)
-        sources = scanner() if scanner else scan(table, root, producer.modality)
+        if scanner:
+            sources, last_run = scanner(), None
+        else:
+            corpus = Corpus(root, producer.modality, producer.options, Memos(table.store))
+            last_run = LastRun(table, corpus, producer)
+            if previous and not retry_rejects and last_run.left(previous):
+                point_at_newest(table)
+                counts = {"encoded": 0, "reused": previous.sources - previous.skipped - previous.rejected}
+                counts |= {"skipped": previous.skipped, "rejected": previous.rejected}
+                return Update(previous, counts, 0, time.perf_counter() - began, [])
+            sources = scan_corpus(corpus)
         try:
             with _run(table, producer, retry_rejects and not only_commit) as (cache, run):
                 before = digests_with_rows(table, previous)
@@ -111,12 +123,15 @@ def update_table(
                 witnessed = _witnessed(producer, previous if unchanged else None, cache, sources, new | made)
                 if not allow_shrink:
                     refuse_to_shrink(root, before, with_rows)
-                manifest = publish(table, cache, producer, outcomes, previous, absolute(root), witnessed)
+                origin = origin_of(table, previous, root, producer.options, sources, with_rows)
+                manifest = publish(table, cache, producer, outcomes, previous, origin, witnessed)
                 point_at_newest(table)
         except CommitConflict as cause:
             log.info("Planning again, since %s.", last_cause := str(cause))
             continue
         log_outcomes(outcomes)
+        if last_run:
+            last_run.record(manifest, sources, outcomes)
         if previous:
             log_losses(table, previous, manifest, before, with_rows)
         rows = sum(cache.outcomes[digest].rows for digest in made if digest in cache.outcomes)
@@ -129,7 +144,7 @@ def fill_share(
 ) -> dict[str, int]:
     """Make one job's rows, and publish nothing. Returns the counts of its sources, and how many are to be retried."""
     _newest(table, producer)
-    sources = scan(table, root, producer.modality, share)
+    sources = scan(table, root, producer.modality, producer.options, share)
     with _run(table, producer, retry_rejects) as (cache, run):
         made = _fill(cache, run, producer, sources)
     log_outcomes(outcomes := outcomes_of(sources, cache, {}))

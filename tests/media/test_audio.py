@@ -1,4 +1,3 @@
-import io
 from fractions import Fraction
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.audio import AudioBlock, read_audio
+from mtk_assets.media.file import MediaFile
 from mtk_assets.media.lengths import is_cut_off
 from mtk_assets.media.resample import resample_sparsely, windows
 from tests.support.clips import cut_off, numbered, tone, write_audio, write_video, write_wav
@@ -75,7 +75,7 @@ def test_other_headers_show_a_cut_too(kind):
 
 @given(st.sampled_from(MAGIC), st.binary(max_size=80))
 def test_any_header_gives_a_verdict(magic, rest):
-    assert is_cut_off(io.BytesIO(magic + rest)) in (True, False)
+    assert is_cut_off(MediaFile(magic + rest, "bytes")) in (True, False)
 
 
 @pytest.mark.parametrize("suffix", ["opus", "mp3"])

@@ -30,22 +30,21 @@ def refusal(function, name, *args, **limits):
 
 
 def test_a_decoder_that_crashes_or_hangs_costs_only_its_file(update, speech, monkeypatch):
-    for number, name in enumerate(["a_crash", "b_hang", "b_stop", "c_raise"]):
+    for number, name in enumerate(["a_crash", "b_hang", "b_stop"]):
         write_wav(f"in/{name}.wav", seed=10 + number)
     with monkeypatch.context() as patch:
         patch.setattr("mtk_assets.pipeline.audio.source_audio", misbehaving)
-        assert update(speech(timeout_seconds=1.5)).counts == counts(encoded=3, rejected=4)
+        assert update(speech(timeout_seconds=1.5)).counts == counts(encoded=3, rejected=3)
 
     causes = [cause.removeprefix("cannot be read: its decoder ") for cause in read_rejects("out").cause]
     assert [cause.partition(". The next")[0] for cause in causes] == [
         "died (Segmentation fault)",
         "gave nothing for 1.5 s",
         "gave nothing for 1.5 s",
-        "failed (ZeroDivisionError: division by zero)",
     ]
     assert read_table("out").source.tolist() == ["a.wav", "b.wav", "c.wav"]
     assert psutil.STATUS_STOPPED not in [child.status() for child in psutil.Process().children()]
-    assert update().counts == counts(encoded=4, reused=3)
+    assert update().counts == counts(encoded=3, reused=3)
 
 
 def test_a_higher_limit_tries_its_rejects_again(update, speech):

@@ -8,7 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError
-from mtk_assets.sources.texts import Texts
+from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.memos import Memos
+from mtk_assets.sources.source import Cue, ReadOptions
+from tests.support.layouts import put
+from tests.support.weights import GOLDENS
 
 EXPECTED = {"a.wav": "well, he said; no", "sub/é.wav": 'two\nlines and "quotes"', "c.wav": "NA"}
 
@@ -39,9 +43,23 @@ SAVED = {
 }
 
 
-def text_of(folder, column=None):
-    (folder / "a.wav").touch()
-    return Texts(column).find(str(folder), ["a.wav"])["a.wav"]
+def listed(*names, column=None):
+    """The sources of the working folder, and the warnings. A fault in a text is raised, as by an export."""
+    for name in names:
+        put(name, "")
+    corpus = Corpus(".", "audio", ReadOptions(text_column=column), Memos())
+    sources = list(corpus.loose())
+    for fault in [*corpus.findings.faults, *filter(None, (source.text_fault for source in sources))]:
+        raise fault
+    return sources, corpus.findings.about(sources, column)
+
+
+def texts_of(*names, column=None):
+    return {source.name: source.text for source in listed(*names, column=column)[0]}
+
+
+def text_of(column=None):
+    return texts_of("a.wav", column=column)["a.wav"]
 
 
 def write(folder, name, text):
@@ -51,10 +69,8 @@ def write(folder, name, text):
 @pytest.mark.parametrize("name", SAVED)
 def test_metadata_gives_the_same_text_however_it_was_saved(tmp_path, name):
     write(tmp_path, name, SAVED[name])
-    texts = Texts()
 
-    assert texts.find(str(tmp_path), list(EXPECTED)) == EXPECTED
-    assert texts.unused() == []
+    assert texts_of(*EXPECTED) == EXPECTED
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -62,7 +78,7 @@ def test_metadata_gives_the_same_text_however_it_was_saved(tmp_path, name):
 def test_any_text_that_a_csv_writer_saves_comes_back(tmp_path, text, separator):
     write(tmp_path, "csv", as_csv([("a.wav", text)], delimiter=separator))
 
-    assert text_of(tmp_path) == text.strip()
+    assert text_of() == text.strip()
 
 
 def test_a_sidecar_wins_and_then_the_nearest_metadata(tmp_path):
@@ -71,21 +87,19 @@ def test_a_sidecar_wins_and_then_the_nearest_metadata(tmp_path):
     write(tmp_path / "sub", "csv", as_csv([("a.v1.wav", "near"), ("b.wav", "near")]))
     (tmp_path / "sub/a.v1.txt").write_bytes(b"\xef\xbb\xbfside\r\ncar\r\n")
     (tmp_path / "sub/b.txt").write_text("\n")  # an empty one hides nothing
-    (tmp_path / "sub/take.2.txt").write_text("frames")
-    texts = Texts()
+    for name in "cd":
+        put(f"sub/{name}.json", '{"text": "json"}')
 
-    found = texts.find(str(tmp_path), [f"sub/{name}" for name in ("a.v1.wav", "b.wav", "c.wav", "take.2", "d.wav")])
+    found = texts_of(*(f"sub/{name}.wav" for name in ("a.v1", "b", "c", "d", "e")))
 
-    assert list(found.values()) == ["side\ncar", "near", "far", "frames", None]
-    assert texts.unused() == [str(tmp_path / "sub/gone.wav")]
+    assert list(found.values()) == ["side\ncar", "near", "far", "json", ""]
 
 
 @pytest.mark.parametrize("content", ["", "file_name,text\n", "file_name,text\na.wav,\n"])
-def test_metadata_with_no_text_gets_a_warning(tmp_path, caplog, content):
+def test_metadata_with_no_text_gets_a_warning(tmp_path, content):
     write(tmp_path, "csv", content)
 
-    assert text_of(tmp_path) == ""
-    assert "metadata.csv holds no text" in caplog.text
+    assert listed("a.wav")[1] == [f"{tmp_path}/metadata.csv holds no text."]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +107,8 @@ def test_metadata_with_no_text_gets_a_warning(tmp_path, caplog, content):
     [
         (lambda file: file.write_bytes(b"x" * 100_001), "over the limit"),
         (lambda file: file.write_text("é", encoding="utf-16"), "is not UTF-8"),
+        (lambda file: file.write_text("plain", encoding="utf-16-le"), "is not UTF-8"),
+        (lambda file: file.with_suffix(".json").write_text("{"), "is not JSON"),
         (lambda file: file.symlink_to("not fetched"), "link to nothing"),
     ],
 )
@@ -100,28 +116,29 @@ def test_a_sidecar_that_cannot_be_read_is_not_taken_for_none(tmp_path, make, cau
     make(tmp_path / "a.txt")
 
     with pytest.raises(InputError, match=cause):
-        text_of(tmp_path)
+        text_of()
 
 
 def test_the_column_can_be_named(tmp_path):
     write(tmp_path, "csv", "file_name,text,Raw Words\na.wav,one,1\n")
 
-    assert text_of(tmp_path, "raw words") == "1"
+    assert text_of("raw words") == "1"
 
 
 @pytest.mark.parametrize(
     ("kind", "content", "cause"),
     [
-        ("csv", "a.wav|hello\n", "no header row with a file_name"),
-        ("csv", "file_name,label\na.wav,cat\n", "Choose one of file_name, label with --text-column"),
+        ("csv", "a.wav,hello\n", "no header row with a file_name"),
+        ("csv", "file_name,label\na.wav,cat\n", "Choose one of label with --text-column"),
         ("csv", "file_name,text,caption\na.wav,x,y\n", "several columns"),
         ("csv", "file_name,text,Text\na.wav,x,y\n", "two columns named text"),
         ("csv", "file_name,text,\nb.wav,x\na.wav,well, no\n", "line 3 has more cells"),
-        ("csv", 'file_name,text\na.wav,"open\nb.wav,x\n', "line 2 is not valid CSV"),
+        ("csv", 'file_name,text\na.wav,"open\nb.wav,x\nc.wav,"x, y"\n', "line 2 is not valid CSV"),
         ("csv", "file_name,text\na.wav,x\na.wav,y\n", "line 3 gives a.wav a second"),
         ("csv", "file_name,text\n,x\n", "line 2 has no file_name"),
         ("csv", "file_name,text\na.wav,é\n".encode("cp1252"), "is not UTF-8"),
         ("jsonl", '{"file_name": "a.wav", "text": "x"}\n{"file', "line 2 is not JSON"),
+        ("jsonl", '{"file_name": "a.wav", "text": "a\\u0000b"}', "NUL"),
         ("jsonl", "[1]", "line 1 is not a JSON object"),
         ("jsonl", '{"file_name": "a.wav", "text": ["x"]}', "is not text"),
         ("jsonl", '{"file_name": "a.wav", "text": "\\ud800"}', "is not text"),
@@ -132,4 +149,61 @@ def test_unclear_metadata_is_refused_by_name_and_line(tmp_path, kind, content, c
     write(tmp_path, kind, content)
 
     with pytest.raises(InputError, match=rf"metadata\.{kind}: .*{cause}"):
-        text_of(tmp_path)
+        text_of()
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", "|"])
+def test_a_quotation_over_rows_leaves_each_its_own_text(separator):
+    put("metadata.csv", (GOLDENS / "ordinary/unquoted_metadata.csv").read_text().replace("\t", separator))
+
+    found = texts_of("1.wav", "2.wav", "3.wav", "4.wav")
+
+    assert list(found.values()) == [
+        '"Wait for me by the gate.',
+        "The kettle is on.",
+        'I will not be long."',
+        "Rain again.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("Metadata.CSV", "file_name,text\né.wav,1.50\n"),
+        ("metadata.tsv", "file_name\ttext\né.wav\t1.50\n"),
+        ("metadata.jsonl", '{"file_name": "é.wav", "text": 1.50}'),
+        ("é.wav.txt", "1.50"),
+        (unicodedata.normalize("NFD", "é.txt"), "1.50"),
+    ],
+)
+def test_a_text_is_found_under_its_other_names(name, content):
+    put(name, content)
+
+    assert texts_of("é.wav") == {"é.wav": "1.50"}
+
+
+def test_texts_that_would_be_lost_are_warned_of():
+    assert listed("a.wav", "b.wav", column="words")[1] == ["The text column words is not used: no source has it."]
+    put("metadata.jsonl", '{"file_name": "a.wav", "text": "x"}\n{"file_name": "b.wav", "txet": "y"}')
+    assert "1 of 2 rows have no text key, such as line 2" in listed()[1][0]
+
+
+def test_columns_of_numbers_are_numbers_and_a_lone_duration_cuts_nothing():
+    put("metadata.csv", "file_name,text,duration,room,votes\na.wav,7,1.5,007,2\nb.wav,8,2,12,\n")
+
+    first, second = listed("a.wav", "b.wav")[0]
+
+    assert (first.span, first.text, first.record.columns) == (None, "7", {"duration": 1.5, "room": "007", "votes": 2})
+    assert second.record.columns == {"duration": 2, "room": "12", "votes": None}
+
+
+def test_subtitles_go_by_language_and_to_the_segments_that_they_start_in():
+    for language in ("en", "de"):
+        put(f"a.{language}.srt", "".join(f"0:0:{n} --> 0:0:{n + 1}\n{language}{n}\n\n" for n in (1, 5)))
+
+    with pytest.raises(InputError, match="Choose one of de, en"):
+        text_of()
+    assert text_of("de") == "de1 de5"
+    put("metadata.csv", "file_name,start,end\na.wav,0,4\na.wav,4,9\n")
+    sources = Corpus(".", "audio", ReadOptions(text_column="en"), Memos()).loose()
+    assert [source.cues for source in sources] == [(Cue(1, 2, "en1"),), (Cue(1, 2, "en5"),)]

@@ -5,9 +5,11 @@ import os
 import resource
 import signal
 import time
+from unittest import mock
 
 import psutil
 
+from mtk_assets.sources import segments
 from mtk_assets.sources.audio import source_audio
 
 
@@ -23,6 +25,13 @@ def misbehaving(source, limits):
         os.kill(os.getpid(), signal.SIGSTOP)
     elif "raise" in source.name:
         raise ZeroDivisionError("division by zero")
+
+
+def counting_passes(source, limits):
+    """How often decoding this segment opened its file."""
+    with mock.patch.object(segments, "read_channels", wraps=segments.read_channels) as opened:
+        list(source_audio(source, limits))
+    yield opened.call_count
 
 
 def capped(source, limits, function, *args):

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from mtk_assets.errors import InputError
-from mtk_assets.media.audio import require_finite
+from mtk_assets.media.blocks import require_finite
 from mtk_assets.media.container import open_container, packets
 from mtk_assets.media.frame import at_rate
 from mtk_assets.media.images import read_image

@@ -1,28 +1,35 @@
 """The two conventions by which a clip becomes chunks of eight resized frames."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.container import Media
-from mtk_assets.media.frame import Frame, at_rate
-from mtk_assets.media.images import read_frames
+from mtk_assets.media.animation import read_animation
+from mtk_assets.media.file import Media
+from mtk_assets.media.frame import UNLIKE_FRAMES, Frame, at_rate
+from mtk_assets.media.images import look_unrelated, read_frames
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.video import probe_video, read_video
 from mtk_assets.models.cosmos.settings import ConventionName
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, SPACE
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.numbering import GAPS
+from mtk_assets.sources.segments import video_segment
+from mtk_assets.sources.source import Source
+from mtk_assets.sources.suffixes import ANIMATIONS, MAYBE_ANIMATED
 
 FRAME_RATE = 30
 SQUARE_SIDE, SHORT_SIDE = 160, 256
 LONGEST_SIDE = 8 * SHORT_SIDE  # memory grows with it, and a file of a few pixels can be any shape
 STRIDES: dict[ConventionName, int] = {"square": 1, "aspect": 3}  # a chunk takes every n-th frame
+
+Read = Callable[[Media, Limits], Iterator[Frame]]
 
 
 @dataclass(frozen=True)
@@ -64,30 +71,56 @@ def chunk_pixels(
     source: Source, limits: Limits, convention: ConventionName, first: int | None = None
 ) -> Iterator[tuple[np.ndarray, dict[str, Any], tuple[str, ...]]]:
     """Each chunk's pixels, its columns in a token table, and notes on the source."""
-    for chunk in islice(_source_chunks(source, limits, convention, read_video), first):
-        yield chunk.pixels(), chunk.times, chunk.frames[0].notes
+    notes: dict[str, None] = {}
+    chunks = islice(_source_chunks(source, limits, convention, read_video, notes), first)
+    # One chunk behind, so that the last has the notes of frames that no chunk shows.
+    for (pixels, times), _ in pairwise(chain(((chunk.pixels(), chunk.times) for chunk in chunks), [(np.empty(0), {})])):
+        yield pixels, times, tuple(notes)
 
 
 def chunk_plans(source: Source, limits: Limits, convention: ConventionName) -> Iterator[dict[str, Any]]:
     """Each chunk's row in `frame_sets`."""
-    for chunk in _source_chunks(source, limits, convention, probe_video):
+    for chunk in _source_chunks(source, limits, convention, probe_video, {}):
         width, height = chunk.size
         times = [float(frame.time) for frame in chunk.frames]
         yield {**chunk.times, "frame_times": times, "width": width, "height": height}
 
 
 def _source_chunks(
-    source: Source, limits: Limits, convention: ConventionName, read: Callable[[Media, Limits], Iterator[Frame]]
+    source: Source, limits: Limits, convention: ConventionName, read: Read, notes: dict[str, None]
 ) -> Iterator[Chunk]:
+    """Adds to `notes` those of each frame that it reads."""
+
+    def noting(frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            notes.update(dict.fromkeys(frame.notes))
+            yield frame
+
+    if source.is_folder:
+        read = partial(_read_folder, source, notes)
+    elif source.paths[0].suffix.lower() in ANIMATIONS | MAYBE_ANIMATED:
+        read = read_animation
+    frames = video_segment(source, source.span, limits, read) if source.span else read(source.paths[0], limits)
+    return cut(at_rate(noting(frames), FRAME_RATE), convention)
+
+
+def _read_folder(source: Source, notes: dict[str, None], _: Media, limits: Limits) -> Iterator[Frame]:
     paths = source.paths
-    if not source.is_folder:
-        return cut(at_rate(read(paths[0], limits), FRAME_RATE), convention)
     if len(paths) == 1:
         raise Unsuitable(source.location, "holds one image, which is not a clip.")
     if len(paths) < CHUNK_FRAMES:
         cause = f"has {len(paths)} frames, but a chunk needs {CHUNK_FRAMES}. Add frames or move the images."
         raise InputError(source.location, cause)
-    return cut(read_frames(paths, FRAME_RATE, limits), convention)
+    frames = read_frames(paths, FRAME_RATE, limits)
+    first = [replace(frame, image=cache(frame.image)) for frame in islice(frames, CHUNK_FRAMES)]
+    if look_unrelated(first):
+        if source.note == GAPS:
+            way_out = "If they are one, number them without gaps and pass --retry-rejects."
+            raise InputError(
+                source.location, f"is no clip: its numbers have gaps, and its images look unrelated. {way_out}"
+            )
+        notes[UNLIKE_FRAMES] = None
+    return chain(first, frames)
 
 
 def cut(frames: Iterable[Frame], convention: ConventionName) -> Iterator[Chunk]:

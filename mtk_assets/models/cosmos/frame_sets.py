@@ -1,6 +1,5 @@
 """The rows of `frame_sets`: which frames make each chunk, worked out from packet times without decoding."""
 
-from collections import deque
 from collections.abc import Generator
 from contextlib import closing
 
@@ -9,9 +8,10 @@ import pyarrow as pa
 from mtk_assets.models.cosmos.chunks import chunk_plans, preprocessing
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.pipeline.loop import MOST_DECODERS
-from mtk_assets.pipeline.prefetch import drain, prefetch, usable_cpus
+from mtk_assets.pipeline.prefetch import prefetch, usable_cpus
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.reader import Reader
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.cache import Cache, Rows, ShardWriter
 from mtk_assets.tables.format import TIME_COLUMNS, Outcome, Recipe, column
 from mtk_assets.tables.producer import RowProducer, reading
@@ -27,17 +27,17 @@ COLUMNS = (
 def frame_set_producer(settings: VideoSettings, decoders: int | None = None) -> RowProducer:
     """By default with a decoder for each core, since no model runs beside them."""
 
-    def plans(waiting: deque[Source]) -> Generator[tuple[Outcome, Rows], None, None]:
-        for source in drain(waiting):
+    def plans(reader: Reader) -> Generator[tuple[Outcome, Rows], None, None]:
+        for source in reader:
             outcome, rows = Outcome(source.digest), []
             with reading(source, outcome):
                 rows = list(decode(chunk_plans, source, settings.limits, settings.convention))
             yield outcome, rows
 
     def fill(cache: Cache, run: str, sources: list[Source]) -> None:
-        waiting, count = deque(sources), min(decoders or min(usable_cpus(), MOST_DECODERS), len(sources))
-        with closing(prefetch(*(plans(waiting) for _ in range(count)))) as results:
+        reader, count = Reader(sources, "video"), min(decoders or min(usable_cpus(), MOST_DECODERS), len(sources))
+        with closing(prefetch(*(plans(reader) for _ in range(count)))) as results:
             ShardWriter(cache, run).write(results)
 
     recipe = Recipe(name="frame_sets", code_version=1, preprocessing=preprocessing(settings.convention))
-    return RowProducer(recipe, "video", COLUMNS, settings.limits, fill)
+    return RowProducer(recipe, "video", COLUMNS, settings.limits, fill, options=settings.read_options)

@@ -20,8 +20,8 @@ from mtk_assets.models.cosmos.chunks import chunk_pixels
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.listing import source_at
 from mtk_assets.tables.format import Manifest
+from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
 
 SHEET_SOURCES = 5
@@ -62,10 +62,11 @@ def reconstruction(
 def _first_chunks(
     table: Table, manifest: Manifest, settings: VideoSettings
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    sources = TableSources(table, manifest, "video")
     for part in table.parts(manifest):
         for row in part.filter(pc.field("index") == 0).slice(0, SHEET_SOURCES).to_pylist():
             try:
-                source = source_at(manifest.source_root, row["source"])
+                source = sources.source(row["source"])
                 ((pixels, _, _),) = decode(chunk_pixels, source, settings.limits, settings.convention, 1)
             except (InputError, OSError):  # it has changed since, and another will do
                 continue

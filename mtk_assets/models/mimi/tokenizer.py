@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mtk_assets.core.settings import CodePath
-from mtk_assets.media.audio import AudioBlock
+from mtk_assets.media.blocks import AudioBlock
 from mtk_assets.models.mimi.config import (
     CODEBOOK_SIZE,
     FRAME_SAMPLES,

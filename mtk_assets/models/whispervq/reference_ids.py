@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from mtk_assets.core.digests import digest_of
+from mtk_assets.core.files import is_url
 from mtk_assets.core.store import Store
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import Source
+from mtk_assets.sources.suffixes import SHARDS
 from mtk_assets.tables.format import FORMAT_VERSION, Outcome
 from mtk_assets.tables.producer import reading
 
@@ -60,7 +62,9 @@ def update_reference_ids(store: Store, sources: list[Source], model: Model, size
 
 
 def _file_of(source: str) -> str:
-    """A name that is too long is cut, and ends in a digest of the whole."""
+    """A name that is too long is cut, and ends in a digest of the whole. One that a shard gave is never a path."""
+    if source.startswith("/") or is_url(source) or any(f"{suffix}/" in source.lower() for suffix in SHARDS):
+        return f"ids/{digest_of(source)[:32]}.json"
     folder, slash, name = source.rpartition("/")
     if len(name.encode()) > LONGEST_NAME:
         name = f"{name.encode()[: LONGEST_NAME - 17].decode(errors='ignore')}-{digest_of(name)[:16]}"

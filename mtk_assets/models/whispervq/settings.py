@@ -5,12 +5,12 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from mtk_assets.core.settings import CheckpointName, LocalPath
-from mtk_assets.pipeline.settings import TokenizerSettings
+from mtk_assets.pipeline.settings import AudioSettings
 
 MODEL_CODE = "utils/whisper_models/*.py"  # in a GLM-TTS checkout
 
 
-class SpeechSettings(TokenizerSettings):
+class SpeechSettings(AudioSettings):
     checkpoint: CheckpointName = "zai-org/GLM-TTS"
     reference_dir: LocalPath | None = Field(default=None, description="A GLM-TTS checkout to compare with.")
     reference_python: LocalPath | None = Field(default=None, description="The Python that runs that checkout.")

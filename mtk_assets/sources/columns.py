@@ -1,0 +1,64 @@
+"""Sources as a table of their texts and columns, and a filter on it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from mtk_assets.errors import InputError, brief
+from mtk_assets.sources.source import Record
+
+# No file, network, extension or Python object can be reached from an expression.
+_SEALED: dict[str, Any] = {
+    "enable_external_access": False,
+    "python_enable_replacements": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "lock_configuration": True,
+}
+
+
+def as_table(records: Mapping[str, Record]) -> pa.Table:
+    """`source`, `text`, and each column that any record has. One of mixed types becomes text."""
+    table = {
+        "source": pa.array(records, pa.string()),
+        "text": pa.array([r.text for r in records.values()], pa.string()),
+    }
+    for name in dict.fromkeys(name for record in records.values() for name in record.columns):
+        table[_printable(name)] = _array([record.columns.get(name) for record in records.values()])
+    return pa.table(table)
+
+
+def matching(rows: pa.Table, expression: str) -> list[bool]:
+    """For each row, whether a SQL expression is true of it."""
+    import duckdb  # a tenth of a second
+
+    with duckdb.connect(config=_SEALED) as database:
+        try:
+            result = database.from_arrow(rows).select(duckdb.SQLExpression(expression))
+            kinds, values = [str(kind) for kind in result.types], result.fetchall()
+        except duckdb.Error as error:
+            hint = (
+                f"The columns are {', '.join(rows.column_names)}. It is SQL, as in: language = 'en' AND duration < 20"
+            )
+            raise InputError("--where", f"{brief(error).rstrip('!')}. {hint}") from None
+    if kinds != ["BOOLEAN"] or len(values) != len(rows):
+        raise InputError("--where", f"{expression!r} is not true or false for each source.")
+    return [bool(value) for (value,) in values]
+
+
+def _array(values: list[Any]) -> pa.Array:
+    try:
+        array = pa.array(values, from_pandas=True)
+        if "struct<>" not in str(array.type):  # which Parquet cannot hold
+            return array
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError, TypeError):
+        pass
+    texts = [value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False) for value in values]
+    return pa.array([text and _printable(text) for text in texts], pa.string())
+
+
+def _printable(text: str) -> str:
+    """JSON can hold half a surrogate pair, and UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()

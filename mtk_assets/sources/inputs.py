@@ -1,0 +1,83 @@
+"""What a SOURCE names: folders of loose media, manifests and shards."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from braceexpand import braceexpand
+
+from mtk_assets.core.files import File, absolute, file_at, file_system, is_url, os_errors, require_folder
+from mtk_assets.errors import InputError
+from mtk_assets.sources.suffixes import MANIFESTS, SHARDS, spelled
+
+_PATTERN = re.compile(r"[*?\[{]")
+
+
+@dataclass
+class Inputs:
+    base: str  # the folder that sources' names start from
+    folders: list[str] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)  # manifests and shards
+
+    def name_of(self, location: str) -> str:
+        """What is outside the base keeps its whole location."""
+        return spelled("." if location == self.base else location.removeprefix(self.base.rstrip("/") + "/"))
+
+
+def find_inputs(root: str | Path) -> Inputs:
+    """Nothing is opened. A name that exists is never a pattern."""
+    top = absolute(root)
+    if found := _existing(top):
+        inputs, matches = Inputs(top if found.version is None else _parent(top)), [found]
+    elif pattern := _PATTERN.search(top):
+        inputs, matches = Inputs(_parent(top[: pattern.start()])), _matches(top)
+        if not matches:
+            raise InputError(root, "matches nothing.")
+    else:
+        raise InputError(root, "no such folder or file.")
+    for file in matches:
+        if file.name.lower().endswith(SHARDS + MANIFESTS) and not os.path.isdir(file.location):
+            inputs.files.append(file)
+        elif file.version is None:
+            require_folder(file.location)
+            inputs.folders.append(file.location)
+        elif found:
+            kinds = " ".join(suffix for suffix in SHARDS + MANIFESTS)
+            raise InputError(root, f"is a file. Give the folder that holds it, or a manifest or shard: {kinds}")
+    if not (inputs.files or inputs.folders):
+        raise InputError(root, "matches no folder, manifest or shard. To choose among loose files, use --where.")
+    return inputs
+
+
+def _parent(location: str) -> str:
+    return location.rpartition("/")[0] or "/"
+
+
+def _existing(location: str) -> File | None:
+    try:
+        return file_at(location)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _matches(pattern: str) -> list[File]:
+    """Braces, as in `shard-{000..099}.tar`, name files that must all be there."""
+    try:
+        patterns = list(braceexpand(pattern))
+    except ValueError:  # a lone brace
+        patterns = [pattern]
+    locations: set[str] = set()
+    for each in patterns:
+        if not _PATTERN.search(each):
+            locations.add(each)
+        elif is_url(each):
+            (fs, path), base = file_system(each), _parent(_PATTERN.split(each)[0])
+            with os_errors(each):
+                locations |= {base + found.removeprefix(file_system(base)[1]) for found in fs.glob(path)}
+        else:
+            locations |= {found.rstrip("/") for found in glob.glob(each, recursive=True)}
+    files = [_existing(location) or File(location) for location in sorted(locations)]
+    # A folder is searched whole, and `**` matches what is in it too.
+    return [file for file in files if _parent(file.location) not in locations]

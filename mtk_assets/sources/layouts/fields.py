@@ -1,0 +1,118 @@
+"""What the columns of a manifest mean: which has the media, and which give a segment."""
+
+import math
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from mtk_assets.core.files import is_url
+from mtk_assets.errors import InputError
+from mtk_assets.sources.source import Modality, Row, Span
+from mtk_assets.sources.suffixes import AUDIO, MEDIA, split
+from mtk_assets.sources.texts import plain_name
+
+SURE_COLUMNS = ("file_name", "audio_filepath")  # Hugging Face's and NeMo's
+PATH_COLUMNS = (
+    *SURE_COLUMNS,
+    *"audio audio_file audio_path file file_path filepath path video video_file video_filepath video_path wav".split(),
+)
+LONGEST = 1e9  # seconds
+MAX_MEMBER_BYTES = 2 << 30
+
+
+class BadRow(Exception):
+    """Why one row cannot be used."""
+
+
+def media_column(
+    file: str, columns: Collection[str], likely: Iterable[str], modality: Modality, chosen: str | None
+) -> str:
+    """`likely` are the columns that look like media."""
+    if chosen:
+        found = [name for name in columns if plain_name(name) == plain_name(chosen)]
+    else:
+        found = [name for name in likely if modality == "audio" or not _is_audio(plain_name(name))]
+        found = [name for name in found if plain_name(name) in SURE_COLUMNS] or found
+    if len(found) == 1:
+        return found[0]
+    cause = "several columns that could be the media" if found else f"no column of {chosen or modality + ' files'}"
+    raise InputError(file, f"has {cause}. Choose one of {', '.join(found or columns)} with --media-column.")
+
+
+def path_row(name: str, values: Mapping[str, Any], column: str) -> Row:
+    """A row that names its media's file."""
+    row = Row(name, columns={key: value for key, value in values.items() if key != column})
+    if not isinstance(path := values.get(column), str) or not (path := path.strip().replace("\\", "/")):
+        row.fault = f"has no {column}."
+        return row
+    try:
+        row.paths = paths_of(path, plain_name(column))
+        row.span = _span({plain_name(key): value for key, value in values.items()}, plain_name(column))
+    except BadRow as error:
+        row.fault = str(error)
+    return row
+
+
+def paths_of(path: str, column: str) -> tuple[str, ...]:
+    """Where a column's tools look for a file. Relative paths start from the manifest's folder."""
+    if path.endswith("|"):
+        raise BadRow("names a command, and mtk runs none. Write its output to a file.")
+    if re.search("[\0\ud800-\udfff]", path) or (is_url(path) and "::" in path):
+        raise BadRow(f"has a {column} that is no plain path or URL: {path!r:.200}.")
+    if is_url(path):
+        return (path,)
+    if column in ("audio_filepath", "source"):  # NeMo and Lhotse start from the working folder
+        return path, os.path.abspath(path)
+    if column == "id" and split(path)[1] not in MEDIA:  # LJSpeech
+        return f"wavs/{path}.wav", f"{path}.wav"
+    return (path, f"clips/{path}") if column == "path" else (path,)  # Common Voice
+
+
+def locations(row: Row, base: str) -> list[str]:
+    """Where to look for a row's file, in order."""
+    found = []
+    for path in row.paths:
+        scheme, separator, rest = (path if is_url(path) else posixpath.join(base, path)).rpartition("://")
+        found.append(scheme + separator + posixpath.normpath(rest))
+    return found
+
+
+def span_of(offset: float, duration: float | None, rounded: bool = False) -> Span | None:
+    if duration is not None and (duration := round(duration, 9)) <= 0:
+        raise BadRow(f"has a segment of {duration:g} s, which holds nothing.")
+    return Span(round(offset, 9), duration, rounded) if offset or duration else None
+
+
+def seconds(name: str, value: Any) -> float | None:
+    """From a number, or from minutes and seconds such as 1:02.5."""
+    if value is None or value == "":
+        return None
+    number = math.nan
+    if isinstance(value, str) and re.fullmatch(r"(?:[0-9]{1,6}:){0,2}[0-9]*\.?[0-9]+", value.strip()):
+        number = sum(float(part) * 60**place for place, part in enumerate(reversed(value.split(":"))))
+    elif type(value) in (int, float):
+        number = value
+    if not 0 <= number < LONGEST:
+        raise BadRow(f"has the {name} {value!r:.40}, which is not a number of seconds from 0 up.")
+    return float(number)
+
+
+def _span(values: Mapping[str, Any], column: str) -> Span | None:
+    """A duration alone only describes a file, except to NeMo, which reads no further."""
+    first = "offset" if "offset" in values else "start" if "end" in values or "duration" in values else ""
+    if (offset := seconds(first, values.get(first))) is None and column != "audio_filepath" and "end" not in values:
+        return None
+    if first and (end := seconds("end", values.get("end"))) is not None:
+        return span_of(offset or 0.0, end - (offset or 0))
+    duration = seconds("duration", values.get("duration"))
+    return span_of(offset or 0.0, duration, rounded=offset is None)
+
+
+def _is_audio(column: str) -> bool:
+    return (column.startswith("audio") and column not in SURE_COLUMNS) or f".{column}" in AUDIO
+
+
+def too_large(size: int) -> str:
+    return f"has {size:,} bytes, over the limit of {MAX_MEMBER_BYTES:,} for a shard's member. Give it as a loose file."

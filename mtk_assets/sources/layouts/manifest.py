@@ -1,0 +1,77 @@
+"""Read a manifest: a CSV, TSV or JSON Lines file with a row for each source."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from mtk_assets.core.files import File, open_file
+from mtk_assets.errors import InputError, brief
+from mtk_assets.sources.layouts.delimited import LJSPEECH, read_delimited
+from mtk_assets.sources.layouts.fields import PATH_COLUMNS, media_column, path_row
+from mtk_assets.sources.layouts.lhotse import cut_row, is_cut
+from mtk_assets.sources.source import Modality, Row
+from mtk_assets.sources.texts import MAX_LINE_BYTES, TEXT_COLUMNS, plain_name, without_nul
+
+SPLITS = ("train", "dev", "test", "val", "valid", "validation")
+
+
+def read_manifest(file: File, modality: Modality, chosen: str | None) -> list[Row]:
+    """`chosen` names the column of the media's paths."""
+    where, name = file.location, file.name.lower().removesuffix(".gz")
+    entries: list[tuple[int, Any]]
+    if name.endswith((".csv", ".tsv")):
+        entries = read_delimited(where, list(read_lines(file)), chosen)
+    else:
+        entries = [(line, _json(text)) for line, text in enumerate(read_lines(file), 1) if text.strip()]
+    objects = [values for _, values in entries if isinstance(values, dict)]
+    if entries and not objects:
+        raise InputError(where, f"line {entries[0][0]} {entries[0][1]} A manifest has one object on each line.")
+    columns = list(dict.fromkeys(column for values in objects if not is_cut(values) for column in values))
+    likely = LJSPEECH[:1] if columns == LJSPEECH else [name for name in columns if plain_name(name) in PATH_COLUMNS]
+    media = media_column(where, columns, likely, modality, chosen) if columns else ""
+    rows = []
+    for line, values in entries:
+        if isinstance(values, str):
+            rows.append(Row(f"line {line}", fault=values))
+        else:
+            rows.append(cut_row(f"line {line}", values) if is_cut(values) else path_row(f"line {line}", values, media))
+        if (split := name.rpartition(".")[0]) in SPLITS:
+            rows[-1].columns.setdefault("split", split)
+    return rows
+
+
+def read_lines(file: File) -> Iterator[str]:
+    if file.version is None:
+        raise InputError(file.location, "is not a regular file, or is a link to nothing.")
+    fault = None
+    with open_file(file.location) as stored:
+        content: Any = gzip.open(stored) if file.name.lower().endswith(".gz") else stored  # noqa: SIM115
+        with io.TextIOWrapper(content, encoding="utf-8-sig") as text:
+            try:
+                for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES + 1), ""), 1):
+                    if len(line) > MAX_LINE_BYTES:
+                        raise InputError(file.location, f"line {number} is over the limit of {MAX_LINE_BYTES:,} bytes.")
+                    yield without_nul(line, file.location)
+            except UnicodeDecodeError:
+                fault = "is not UTF-8 text. Save it as UTF-8."
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                fault = f"is cut off, damaged or not gzip: {brief(error)}."
+    if fault:
+        raise InputError(file.location, fault)
+
+
+def _json(text: str) -> dict[str, Any] | str:
+    """The line's object, or why it has none."""
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        return f"is not JSON: {getattr(error, 'msg', brief(error))}."
+    if not isinstance(values, dict):
+        return "is not a JSON object."
+    for name, value in values.items():
+        if type(value) is float and plain_name(name) in TEXT_COLUMNS:  # a transcript may be a bare 1.50
+            values[name] = json.loads(text, parse_float=str)[name]
+    return values

@@ -1,0 +1,147 @@
+"""A source, what a corpus says of it, and the choices by which a corpus is read."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from mtk_assets.core.digests import Fault, digest_of
+from mtk_assets.core.files import File
+from mtk_assets.errors import InputError
+
+if TYPE_CHECKING:
+    from mtk_assets.sources.isolated import Session
+
+Modality = Literal["video", "audio"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    channel: int | Literal["mix", "each"] = 0
+    where: str | None = None
+    limit: int | None = None
+    media_column: str | None = None
+    text_column: str | None = None
+
+
+DEFAULT_OPTIONS = ReadOptions()
+
+
+class Span(NamedTuple):
+    """A segment of a file, in seconds from its first frame or sample."""
+
+    offset: float
+    duration: float | None = None  # None runs to the end
+    rounded: bool = False  # the duration may be the whole file's, rounded
+
+    @property
+    def end(self) -> float:
+        return float("inf") if self.duration is None else self.offset + self.duration
+
+
+class Member(NamedTuple):
+    """Media inside a shard."""
+
+    position: int  # in a tar, the offset of its bytes. In a Parquet file, its row.
+    size: int
+    suffix: str
+    digest: str
+    column: str = ""  # in a Parquet file
+
+
+class Cue(NamedTuple):
+    """Timed text, in seconds from the source's first frame or sample."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """What a table keeps of a source, besides its rows."""
+
+    text: str = ""
+    cues: tuple[Cue, ...] = ()
+    columns: dict[str, Any] = field(default_factory=dict)
+    media: str = ""  # the digest of its content and span, which a video and its own audio share
+
+
+@dataclass(slots=True)
+class Row:
+    """One entry of a manifest or a shard, or the files beside one source, as a layout gives it."""
+
+    name: str = ""  # a member's name in its shard, or "line 12"
+    paths: tuple[str, ...] = ()  # where its media may be, as written
+    member: Member | None = None
+    span: Span | None = None
+    channel: int | None = None
+    text: str = ""  # that is in no column
+    subtitles: dict[str, list[Cue]] = field(default_factory=dict)  # by language, which may be ""
+    columns: dict[str, Any] = field(default_factory=dict)
+    fault: str = ""  # why its media cannot be used
+    text_fault: tuple[str, str] | None = None  # a file with its text that cannot be read, and why
+
+
+@dataclass(slots=True)
+class Source:
+    """A media file, a folder of frames or a shard's member, or a segment or a channel of one."""
+
+    name: str  # its path under the root, with forward slashes
+    location: str
+    files: tuple[File, ...] = ()  # as they were before the digest was taken; a folder's frames are in order
+    note: str = ""
+    error: Fault | None = None  # why it cannot be read, if that is known before decoding
+    digest: str = ""
+    member: Member | None = None  # then its one file is the shard
+    span: Span | None = None
+    channel: int | Literal["mix"] | None = None  # None leaves it to the run's options, and otherwise means 0
+    content: str = ""  # the digest of its bytes alone
+    base: str = ""  # the folder that its name starts from
+    origin: str = ""  # the manifest and line that name it
+    text: str = ""
+    cues: tuple[Cue, ...] = ()
+    columns: dict[str, Any] | None = None
+    text_fault: InputError | None = None  # which stops an export, and not the tokenizing
+    session: "Session | None" = None  # while it is being read together with others
+    next_offset: float | None = None  # of the session's next source, if there is one
+
+    @property
+    def is_folder(self) -> bool:
+        return not self.member and (not self.files or self.files[0].location != self.location)
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.member or self.span or self.channel or self.origin)
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of its files, if they are on a disk."""
+        return [Path(file.location) for file in self.files]
+
+    @property
+    def size(self) -> int:
+        return self.member.size if self.member else sum(file.size for file in self.files)
+
+    @property
+    def media(self) -> str:
+        return digest_of([self.content, *self.span]) if self.span and self.content else self.content
+
+    @property
+    def record(self) -> Record:
+        """A column with one of mtk's names gets a prefix. The one that merely holds the text is left out."""
+        columns = {}
+        for name, value in (self.columns or {}).items():
+            if name.lower() not in ("source", "text"):
+                columns[name] = value
+            elif name.lower() == "source" or (value and str(value).strip() != self.text):
+                columns[f"corpus_{name.lower()}"] = value
+        return Record(self.text, self.cues, columns, self.media)
+
+    def set_content(self, digest: str) -> None:
+        """A plain file's digest is that of its bytes, whether it is loose or in a shard."""
+        self.content = digest
+        self.digest = digest_of([self.media, self.channel]) if self.channel else self.media
+
+    def require_unchanged(self) -> None:
+        for file in () if self.member else self.files:  # a member is compared with its digest as it is copied
+            file.require_unchanged()

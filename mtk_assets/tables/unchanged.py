@@ -1,0 +1,44 @@
+"""Know that a corpus of shards has nothing new from the shards' stamps alone, without a look at any one source."""
+
+import contextlib
+import time
+
+from mtk_assets.core import digests
+from mtk_assets.media.versions import decoder_version
+from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.source import Source
+from mtk_assets.tables.cache import known_damage
+from mtk_assets.tables.format import Manifest, Outcome
+from mtk_assets.tables.producer import RowProducer
+from mtk_assets.tables.table import Table
+
+LAST_RUN = "cache/unchanged.json"
+
+
+class LastRun:
+    """Make it as soon as the corpus is listed."""
+
+    def __init__(self, table: Table, corpus: Corpus, producer: RowProducer) -> None:
+        self.store, self.corpus, self.producer = table.store, corpus, producer
+        is_settled = all(time.time_ns() - file.changed_ns > digests.SETTLED_NS for file in corpus.shards.values())
+        has_others = corpus.manifests or any(folder.sources for folder in corpus.folders)
+        self.applies = is_settled and not has_others and not producer.upstream_check
+
+    def left(self, manifest: Manifest) -> bool:
+        """Whether the corpus, the settings and the table's files are all as it left them."""
+        with contextlib.suppress(OSError):
+            return self.applies and self.store.read(LAST_RUN) == self._state(manifest)
+        return False
+
+    def record(self, manifest: Manifest, sources: list[Source], outcomes: dict[str, Outcome]) -> None:
+        """Not if there is something to try again, or a Parquet file names files outside it."""
+        if self.applies and not any(s.origin for s in sources) and not any(o.retry for o in outcomes.values()):
+            with contextlib.suppress(OSError):  # the next run is then slower, and no less right
+                self.store.write(LAST_RUN, self._state(manifest))
+
+    def _state(self, manifest: Manifest) -> bytes:
+        corpus, producer = self.corpus, self.producer
+        read = [manifest.source_root == corpus.root, corpus.shards, corpus.index_kind, vars(corpus.options)]
+        files = [self.store.sizes(folder) for folder in (manifest.folder, f"cache/{producer.recipe.digest}")]
+        made = [producer.recipe.digest, producer.is_reference, decoder_version(producer.limits)]
+        return f'"{digests.digest_of([read, files, made, sorted(known_damage(self.store))])}"'.encode()

@@ -1,0 +1,210 @@
+"""Every layout gives the ids and texts of the same utterances as loose files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from mtk_assets import InputError, read_rejects, read_sources, read_table
+from mtk_assets.core.store import Store
+from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.table import Table
+from tests.support.layouts import GOLDEN, LAYOUTS, OPTIONS, UTTERANCES, jsonl, put, write_layout
+from tests.support.tokenizers import ids_by_source
+
+
+def ids_by_text(table):
+    ids = ids_by_source(read_table(table))
+    return {row.text: ids[row.source] for row in read_sources(table).itertuples()}
+
+
+@pytest.fixture
+def loose(run):
+    run(GOLDEN / "loose", "loose")
+    found = ids_by_text("loose")
+    assert list(found) == [each.text for each in UTTERANCES]
+    assert len({tuple(ids[:7]) for ids in found.values()}) == 3
+    return found
+
+
+def causes(table="out"):
+    return dict(zip(read_rejects(table).source, read_rejects(table).cause, strict=True))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout_gives_the_ids_and_texts_of_loose_files(run, loose, layout, caplog):
+    summary = run(source := write_layout(layout), **OPTIONS.get(layout, {}))
+
+    assert (summary["encoded"], summary["rejected"], caplog.messages) == (3, 0, [])
+    assert ids_by_text("out") == loose
+    again = run(source, **OPTIONS.get(layout, {}))
+    assert (again["reused"], again["version"]) == (3, 1)
+
+
+@pytest.mark.parametrize("layout", ["WebDataset", "WebDataset by a glob", "Parquet", "Lhotse", "Common Voice"])
+def test_a_layout_is_read_at_a_url(run, loose, layout, tmp_path):
+    source, bucket = write_layout(layout), f"memory://{tmp_path.name}"
+    for file in filter(Path.is_file, Path("in").rglob("*")):
+        Store(bucket).write(str(file), file.read_bytes())
+
+    run(f"{bucket}/{source}")
+
+    assert ids_by_text("out") == loose
+
+
+@pytest.mark.parametrize(
+    ("layout", "name", "version"),
+    [
+        ("WebDataset", "shard-000000.tar/19-198-0001.flac", 2),
+        ("Parquet", "train-00000-of-00002.parquet/1", 2),
+        ("Lhotse", "long.flac#t=0.52,1.02&channel=1", 2),
+        ("unpacked WebDataset", "19-198-0001.flac", 1),
+    ],
+)
+def test_columns_are_kept_and_choose_sources(run, layout, name, version):
+    run(write_layout(layout), where="speaker = '19' AND language <> 'en'")
+
+    (row,) = read_sources("out").to_dict("records")
+    assert (row["source"], row["text"], row["speaker"]) == (name, UTTERANCES[1].text, "19")
+    assert Table("out").manifest().format_version == version
+
+
+@pytest.mark.parametrize("layout", ["WebDataset", "Parquet", "Lhotse", "LibriTTS"])
+def test_texts_outlive_the_corpus_and_its_bytes_open_while_it_is_there(run, layout):
+    run(write_layout(layout))
+    sources = TableSources(table := Table("out"), table.manifest(), "audio")
+    with sources.open(name := next(iter(sources.digests))) as (path,):
+        assert path.read_bytes() in (UTTERANCES[0].flac, (GOLDEN / "long.flac").read_bytes())
+    before = sources.records()
+
+    shutil.rmtree("in")
+
+    sources = TableSources(table, table.manifest(), "audio")
+    assert sources.records() == before
+    assert [record.text for record in before.values()] == [each.text for each in UTTERANCES]
+    with pytest.raises(InputError, match="is gone"):
+        sources.source(name)
+
+
+def test_an_edited_text_is_read_afresh_and_kept_by_the_next_run(run):
+    run(write_layout("Common Voice"))
+    put("in/validated.tsv", Path("in/validated.tsv").read_text().replace("Kessel", "Topf"))
+
+    assert (
+        "Topf" in TableSources(Table("out"), Table("out").manifest(), "audio").records()["clips/19-198-0001.flac"].text
+    )
+    assert "Kessel" in read_sources("out").text[1]
+    assert run("in/validated.tsv")["encoded"] == 0
+    assert "Topf" in read_sources("out").text[1]
+
+
+def test_a_dataframe_is_a_manifest(run, loose):
+    shutil.copy(GOLDEN / "long.flac", ".")
+    frame = pd.DataFrame([each._asdict() for each in UTTERANCES[::2]]).assign(path=Path("long.flac"), source="radio")
+
+    assert run(frame)["encoded"] == 2
+
+    assert ids_by_text("out").items() < loose.items()
+    assert read_sources("out").source[0] == "long.flac#t=0.1,0.4"
+    assert read_sources("out").corpus_source.tolist() == ["radio", "radio"]
+    assert run(frame)["version"] == 1
+    with pytest.raises(InputError, match="not a path or a pandas DataFrame"):
+        run(["long.flac"])
+
+
+def test_cuts_that_are_not_plain_are_rejects_that_say_why(run):
+    for name in ("long.flac", "odd_cuts.jsonl.gz"):
+        shutil.copy(GOLDEN / name, ".")
+
+    run("odd_cuts.jsonl.gz")
+
+    assert [cause.split(". ")[0].removeprefix("odd_cuts.jsonl.gz ") for cause in causes().values()] == [
+        "line 2: mixes several cuts",
+        "line 3: pads a cut",
+        "line 4: transforms its audio (Speed)",
+        "line 5: takes its audio from a source of type command, and mtk runs none",
+    ]
+    (whole,) = read_sources("out").itertuples()
+    assert [(cue["start"], cue["text"]) for cue in whole.cues] == [(each.offset, each.text) for each in UTTERANCES]
+    assert not Path("ran").exists()
+
+
+def test_a_bad_row_is_a_reject_that_names_its_line(run):
+    shutil.copy(GOLDEN / "long.flac", ".")
+    good = {"audio_filepath": "long.flac", "offset": 0.1, "duration": 0.3, "text": "a"}
+    bad = [
+        ({"audio_filepath": "gone.flac"}, "no such file"),
+        ({"offset": 1.5, "duration": 3}, "ends at 2.00 s, so it has no segment from 1.5 to 4.5 s"),
+        ({"offset": 7}, "ends at 2.00 s"),
+        ({"offset": "1,5"}, "has the offset '1,5', which is not a number"),
+        ({"offset": -1}, "has the offset -1"),
+        ({"duration": float("nan")}, "has the duration nan"),
+        ({"duration": 0}, "has a segment of 0 s"),
+        ({"audio_filepath": "sox a.sph -t wav - |"}, "names a command"),
+        ({"audio_filepath": None}, "has no audio_filepath"),
+        ({"text": "b"}, "names long.flac#t=0.1,0.4 again"),
+    ]
+    jsonl("m.json", [good, *(good | change for change, _ in bad), '{"audio', good])
+
+    assert run("m.json")["encoded"] == 1
+
+    found = sorted(causes().values(), key=lambda cause: int(cause.split()[2].rstrip(":")))
+    expected = [f"m.json line {line}: {cause}" for line, (_, cause) in enumerate([*bad, (0, "is not JSON")], 2)]
+    assert [cause[: len(start)] for cause, start in zip(found, expected, strict=True)] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"audio": "a.wav", "path": "b.wav"}', "several columns that could be the media. Choose one of audio, path"),
+        ('{"clip": "a.wav", "text": "b"}', "no column of audio files. Choose one of clip, text"),
+        ('[\n{\n"audio": "a.wav"\n}\n]', "line 1 is not JSON.*one object on each line"),
+        ("", "lists no audio sources"),
+        pytest.param('{"path": "a.wav"}\n' + "x" * (17 << 20), "line 2 is over the limit", id="long"),
+    ],
+)
+def test_an_unclear_manifest_is_an_error(run, content, cause):
+    with pytest.raises(InputError, match=cause):
+        run(put("m.jsonl", content))
+
+
+def test_the_command_takes_the_flags(mtk, whispervq_checkpoint):
+    write_layout("own columns")
+    flags = "--media-column Recording --text-column Words --channel mix --limit 1 --on-damage conceal --out out".split()
+
+    found = mtk(
+        "whispervq",
+        "tokenize",
+        "in/*.jsonl",
+        *flags,
+        "--where",
+        "text LIKE '%ll%'",
+        "--checkpoint",
+        whispervq_checkpoint,
+    )
+
+    assert (found.code, json.loads(found.out)["encoded"]) == (0, 1)
+    assert read_sources("out").text.tolist() == [UTTERANCES[2].text]
+
+
+def test_a_folder_says_what_it_leaves_unread(run, caplog):
+    write_layout("NeMo segments")
+    shutil.copy(GOLDEN / "webdataset/shard-000000.tar", "in")
+
+    run("in")
+
+    assert read_sources("out").source.tolist() == ["long.flac"]
+    assert "1 shards are not read" in caplog.text
+    assert "manifest.jsonl lists segments, but whole files are read" in caplog.text
+
+
+def test_a_manifest_named_for_a_split_gives_that_column(run):
+    header, *rows = Path(write_layout("Common Voice")).read_text().splitlines(keepends=True)
+    put("in/train.tsv", header + rows[0] + rows[1])
+    put("in/test.tsv", header + rows[2])
+
+    run("in/{train,test,validated}.tsv")
+
+    assert read_sources("out").split.tolist() == ["train", "train", "test"]

@@ -1,0 +1,200 @@
+"""Shards are the unit of work."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from mtk_assets import InputError, read_rejects, read_sources, read_table
+from mtk_assets.core import digests
+from mtk_assets.pipeline.workers import _tasks
+from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.layouts import parquet
+from mtk_assets.sources.layouts import tar as tar_layout
+from mtk_assets.sources.memos import Memos
+from mtk_assets.sources.scan import scan_corpus
+from mtk_assets.sources.source import ReadOptions
+from tests.support.clips import cut_off, numbered, write_video, write_wav
+from tests.support.layouts import put, tar, write_layout
+from tests.support.tokenizers import ids_by_source
+
+
+def shard(number, count=2, name="in/{}.tar", mode="w"):
+    members = {}
+    for key in reversed(range(count)):
+        members[f"{key}.wav"] = write_wav("one.wav", 0.1, seed=10 * number + key).read_bytes()
+        members[f"{key}.json"] = json.dumps({"text": f"{number} {key}", "shard": number})
+    return tar(name.format(number), members, mode)
+
+
+def scanned(root="in", **options):
+    return scan_corpus(Corpus(root, "audio", ReadOptions(**options), Memos()))
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The name of each shard, each time that it is opened."""
+    names = []
+    monkeypatch.setattr(digests, "SETTLED_NS", 0)
+    for layout in (tar_layout, parquet):
+
+        def open_file(location, *args, real=layout.open_file, **options):
+            names.append(Path(location).name)
+            return real(location, *args, **options)
+
+        monkeypatch.setattr(layout, "open_file", open_file)
+    return names
+
+
+def test_only_a_new_shard_is_read(run, opened):
+    shard(0), shard(1)
+    run("in")
+    assert sorted(opened) == ["0.tar", "0.tar", "1.tar", "1.tar"]  # once for its digests, and once to decode
+
+    opened.clear()
+    assert run("in")["reused"] == 4
+    shard(2)
+    assert run("in")["encoded"] == 2
+
+    assert opened == ["2.tar", "2.tar"]
+
+
+def test_unchanged_shards_are_not_looked_into_unless_the_table_or_a_setting_changed(run, opened, monkeypatch):
+    shard(0)
+    first = run("in")
+    with monkeypatch.context() as patch:
+        patch.setattr("mtk_assets.tables.update.scan_corpus", None)
+        assert run("in") | {"seconds": 0} == first | {"encoded": 0, "reused": 2, "seconds": 0}
+
+    next(Path("out/current").iterdir()).unlink()
+    assert (run("in")["version"], len(read_table("out"))) == (2, 2)
+    assert run("in", where="text = '0 1'")["sources"] == 1
+
+
+def test_jobs_read_only_their_own_shards_and_the_commit_none(mtk, whispervq_checkpoint, opened):
+    command = ["whispervq", "tokenize", "in", "--out", "out", "--checkpoint", whispervq_checkpoint]
+    for number in range(4):
+        shard(number)
+
+    for job, own in enumerate([{"0.tar", "2.tar"}, {"1.tar", "3.tar"}]):
+        assert json.loads(mtk(*command, "--shard", f"{job}/2").out)["encoded"] == 4
+        assert set(opened) == own
+        opened.clear()
+
+    assert json.loads(mtk(*command, "--commit").out)["reused"] == 8
+    assert opened == []
+
+
+def test_workers_get_whole_shards_in_the_order_of_their_bytes():
+    for number in range(3):
+        shard(number, 3)
+
+    tasks = [[source.name for source in task] for task in _tasks(scanned(), size=2, largest=5)]
+
+    assert tasks == [[f"{number}.tar/{key}.wav" for key in (2, 1, 0)] for number in range(3)]
+
+
+def test_a_trial_stops_at_the_shards_that_it_needs(opened):
+    for number in range(4):
+        shard(number)
+
+    assert [source.text for source in scanned(limit=3, where="shard > 0")] == ["1 0", "1 1", "2 0"]
+    assert opened == ["0.tar", "1.tar", "2.tar"]
+
+
+def test_a_member_has_the_rows_of_the_same_loose_file(run):
+    loose = write_wav("loose/a.wav")
+    run("loose")
+
+    assert run(tar("a.tar", {"a.wav": loose.read_bytes()}))["reused"] == 1
+
+
+def test_many_decoders_share_one_shard(run):
+    run(shard(0, 6, "{}.tar.gz", "w:gz"), "alone")
+    run("0.tar.gz", decoders=2)
+
+    assert ids_by_source(read_table("out")) == ids_by_source(read_table("alone"))
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_cut_off_shard_keeps_what_it_has_and_says_so(run, mode):
+    cut_off(shard(0, 8, mode=mode), 0.5)
+
+    assert 2 <= run("in")["encoded"] <= 5
+
+    ((name, cause),) = read_rejects("out")[["source", "cause"]].values
+    assert (name, cause[:27]) == ("0.tar", "is cut off or damaged after")
+    assert read_sources("out").text.iloc[-1] == "0 7"
+
+
+def test_no_cut_of_a_tar_passes_in_silence():
+    whole = shard(0).read_bytes()
+    end = len(whole.rstrip(b"\0")) // 512 * 512 + 512
+
+    for length in range(0, end + 1, 256):
+        put("in/0.tar", whole[:length])
+        assert [source.name for source in scanned() if source.error] == ["0.tar"], length
+
+
+def test_a_cut_off_parquet_file_is_one_reject(run):
+    cut_off(Path(write_layout("Parquet"), "train-00000-of-00002.parquet"))
+
+    assert run("in/parquet")["encoded"] == 1
+    assert read_rejects("out").cause[0].startswith("is cut off, damaged or not Parquet")
+
+
+def test_bad_members_are_rejects_and_no_name_is_a_path(run, monkeypatch, tmp_path):
+    wav = write_wav("one.wav", 0.1).read_bytes()
+    members = [("../../up.wav", wav), (f"{tmp_path}/root.wav", wav), ("junk.wav", "junk"), ("._junk.wav", "junk")]
+    tar("in/a.tar", [*members, ("big.wav", wav * 2), ("twice.wav", "old"), ("twice.wav", wav)])
+    with tarfile.open("in/a.tar", "a") as packed:
+        (link := tarfile.TarInfo("link.wav")).type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "one.wav")
+        packed.addfile(link)
+    monkeypatch.setattr(tar_layout, "MAX_MEMBER_BYTES", len(wav))
+
+    run("in")
+
+    assert set(read_sources("out").source) == {"a.tar/up.wav", f"a.tar{tmp_path}/root.wav", "a.tar/twice.wav"}
+    assert [cause[:10] for cause in read_rejects("out").cause] == [
+        "has 6,488 ",
+        "is damaged",
+        "is a link ",
+        "is replace",
+    ]
+    assert not [*tmp_path.parent.glob("up.wav"), *tmp_path.rglob("up.wav"), *tmp_path.rglob("root.wav")]
+
+
+def test_a_shard_that_cannot_be_read_keeps_its_rows_and_texts(run, monkeypatch):
+    shard(0)
+    run("in")
+    before = read_sources("out")
+    shard(0)
+
+    def fail(*args, **options):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr(tar_layout, "open_file", fail)
+    run("in")
+
+    assert read_rejects("out").retry.all()
+    assert read_sources("out").equals(before)
+
+
+def test_a_filter_that_keeps_nothing_is_an_error():
+    shard(0)
+
+    with pytest.raises(InputError, match="none of its 2 sources matches"):
+        scanned(where="shard = 9")
+
+
+def test_videos_and_their_subtitles_are_read_from_a_shard(mtk, cosmos_checkpoint):
+    clip = write_video("loose/a.mp4", numbered(8)).read_bytes()
+    tar("in/a.tar", {"a.mp4": clip, "a.en.vtt": "WEBVTT\n\n00:00.100 --> 00:00.200\nHello\n", "a.jpg": "thumbnail"})
+    put("in/banner.png", "not a clip")
+
+    for name in ("loose", "in"):
+        assert mtk("cosmos", "tokenize", name, "--out", f"{name}.out", "--checkpoint", cosmos_checkpoint).code == 0
+
+    assert ids_by_source(read_table("in.out"))["a.tar/a.mp4"] == ids_by_source(read_table("loose.out"))["a.mp4"]
+    assert read_sources("in.out").cues[0] == [{"start": 0.1, "end": 0.2, "text": "Hello"}]
