@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mtk_assets.dataset.spelling import Stream
     from mtk_assets.tables.table import Table
 
+TEXT_FILES = r"(?is).*\.(txt|srt|vtt|csv|tsv|json|jsonl)(\.gz)?"  # all that may hold a text or a column
 DESCRIPTIONS = {
     "energon": "WebDataset shards for Megatron-Energon",
     "megatron": "The .bin and .idx files that Megatron's pretrain_gpt.py reads",
@@ -24,8 +25,8 @@ DESCRIPTIONS = {
 
 
 def training_inputs(settings: TrainingSettings, tables: list[TokenTable], watch: Watch) -> dict[str, object]:
-    roots = sorted({tokens.root for tokens in tables}) if settings.text else []
-    texts = [watch.matching(root, r".*\.(txt|TXT)|metadata\.(csv|jsonl)") for root in roots]
+    roots = sorted({tokens.root for tokens in tables})
+    texts = [watch.matching(root, TEXT_FILES) for root in roots]
     return {f"{format}_dataset": [settings.model_dump(mode="json"), texts] for format in _formats(settings)}
 
 

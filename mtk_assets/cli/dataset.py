@@ -33,8 +33,14 @@ def register(commands: Any) -> None:
     export.add_argument("--tokenizer", metavar="NAME", help="for megatron: a Hugging Face tokenizer's folder or repo")
     export.add_argument("--template", metavar="TEXT", help="a sample's order and framing (default: {text}{media})")
     export.add_argument("--val-share", type=float, metavar="SHARE", help="of the sources (default: 0.02)")
+    export.add_argument("--where", metavar="EXPR", help="keep the sources whose columns meet this SQL condition")
+    export.add_argument("--split-column", metavar="COLUMN", help="take the corpus's own train, val and test splits")
+    export.add_argument("--group-by", metavar="COLUMN", help="keep equal values, such as a speaker, in one split")
+    export.add_argument(
+        "--pair", action=argparse.BooleanOptionalAction, help="join audio files to videos (default: on)"
+    )
     export.add_argument("--max-tokens", type=int, metavar="N", help="in a sample, without its text (default: 1920)")
-    export.add_argument("--text", action=argparse.BooleanOptionalAction, help="read .txt and metadata (default: on)")
+    export.add_argument("--text", action=argparse.BooleanOptionalAction, help="include the texts (default: on)")
     export.add_argument("--text-column", metavar="NAME", help="the metadata's column of text")
     export.add_argument("--media", action=argparse.BooleanOptionalAction, help="store the sources too (default: off)")
     export.set_defaults(run=_export)

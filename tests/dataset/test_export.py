@@ -21,6 +21,7 @@ from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.tables.table import Table, read_table
 from tests.support.corpora import files, put, stored, stored_windows, tokenize
+from tests.support.weights import GOLDENS
 
 STOCK = """
 import json, sys
@@ -230,31 +231,29 @@ def test_bad_input_gets_one_message(mtk, flags, cause):
 
 
 @pytest.mark.parametrize("mount_point_stays", [False, True])
-def test_text_is_not_lost_in_silence_when_the_media_folder_is_gone(mtk, mount_point_stays):
+def test_text_comes_from_the_table_once_the_media_are_gone(mtk, mount_point_stays):
     put("media/a.wav", speech=3)
+    Path("media/a.txt").write_text("kept")
     tokenize("media", ["speech"])
+    Path("media/a.txt").write_text("edited")
+    command = ["dataset", "export", "--speech", "media-speech", "--out", "out", "--val-share", 0]
+    mtk(*command)
+    assert stored_windows("out")[0].text == "edited"
     shutil.rmtree("media")
     if mount_point_stays:
         os.mkdir("media")
-    command = ["dataset", "export", "--speech", "media-speech", "--out", "out"]
+
+    assert mtk(*command).code == 0
+    assert stored_windows("out")[0].text == "kept"
+    assert "a.wav: is gone" in mtk(*command, "--media").err
+
+
+def test_a_table_that_kept_no_text_does_not_lose_it_in_silence(mtk):
+    shutil.copytree(GOLDENS / "format-1/speech", "speech", symlinks=True)
+    command = ["dataset", "export", "--speech", "speech", "--out", "out", "--val-share", 0]
 
     assert "Is it mounted?" in mtk(*command).err
-    assert re.search("a.wav: is gone|media: no such folder", mtk(*command, "--no-text", "--media").err)
     assert mtk(*command, "--no-text").code == 0
-
-
-def test_sources_that_are_gone_with_their_text_are_counted(caplog):
-    for name in ("a", "b", "sub/c"):
-        put(f"media/{name}.wav", speech=3)
-    Path("media/a.txt").write_text("kept")
-    tables = tokenize("media", ["speech"])
-    os.remove("media/a.wav")
-    shutil.rmtree("media/sub")
-
-    made = export(tables, "out", TrainingSettings(val_share=0))
-
-    assert (made.summary["with_text"], made.summary["sources_missing"]) == (1, 1)
-    assert "sub/c.wav" in caplog.text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse names that are not UTF-8")

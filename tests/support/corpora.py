@@ -45,9 +45,12 @@ class Planned:
 
         return RowProducer(self.recipe, self.kind, self.columns, DEFAULT_LIMITS, fill)
 
+    def plan(self, source):
+        return json.loads(source.paths[0].read_text())
+
     def make(self, sources):
         for source in sources:
-            rows = self.rows(json.loads(source.paths[0].read_text()))
+            rows = self.rows(self.plan(source))
             yield Outcome(source.digest, "ok" if rows else "skipped"), rows
 
     def rows(self, plan):

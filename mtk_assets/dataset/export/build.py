@@ -31,6 +31,9 @@ log = logging.getLogger(__name__)
 
 WRITERS: dict[Format, type[Writer]] = {"energon": EnergonWriter, "megatron": MegatronWriter, "parquet": ParquetWriter}
 NOTICES = {
+    "paired_across_folders": "are videos that took an audio file of their name from another folder. If the two are "
+    "unrelated, pass --no-pair or set training.pair = false",
+    "sources_without_group": "have no value for group_by, so each is a group of its own",
     "texts_in_conflict": "have copies with different texts. Each has the text of its first name",
     "transcripts_left_out": "exceed one sample, so their transcripts are left out. To keep them, raise max_tokens",
     "texts_like_tokens": "have text that looks like a media token. It is kept as their text, but not spelled out",
@@ -102,7 +105,11 @@ def _warn(info: Info, settings: TrainingSettings) -> None:
     for name, notice in NOTICES.items():
         if count := info.counts.get(name):
             log.warning("%d of %d sources %s.", count, info.counts["sources"], notice)
-    if settings.val_share and not info.samples["val"]:
+    if settings.text and not info.counts["with_text"]:
+        log.warning("No sample has a text. docs/training.md says where texts are found, and --no-text silences this.")
+    if not info.samples["train"]:
+        log.warning("No source falls in train, so that split is empty.")
+    if settings.val_share and not settings.split_column and not info.samples["val"]:
         log.warning("No source falls in val, so that split is empty. Raise val_share or add sources.")
     if info.stand_in:
         log.warning(STAND_IN_NOTICE)

@@ -1,21 +1,23 @@
-"""Decide what goes into a dataset: which video belongs with which audio, with what text, in which split."""
+"""All that goes into a dataset but the ids: its clips, each with its text, its columns and its split."""
 
-import hashlib
-import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
+import pyarrow as pa
+
+from mtk_assets.dataset.export.choosing import kept, splits
+from mtk_assets.dataset.export.pairing import Pairing, pair
 from mtk_assets.dataset.export.template import DEFAULT, Template
 from mtk_assets.dataset.export.tokens import TableRef, Tokens, Track
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import FIRST_PATTERNS, Spelling, Stream, in_order
 from mtk_assets.errors import InputError
-from mtk_assets.sources.listing import Source
-from mtk_assets.sources.metadata import NO_TEXT
-from mtk_assets.sources.texts import Texts, without_suffix
-
-log = logging.getLogger(__name__)
+from mtk_assets.sources.columns import as_table
+from mtk_assets.sources.source import Cue, Record
+from mtk_assets.tables.records import TableSources
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,12 @@ class Clip:
 
     digests: dict[Stream, str]  # the video streams come first
     names: dict[Stream, str]
+    separate_audio: Stream | None  # a stream of the audio file that joined a video by its name
     text: str
+    cues: tuple[Cue, ...]  # if there are any, they take the text's place
+    columns: dict[str, Any]  # those that reach its samples
     split: str
+    media_key: str | None  # the sample that holds its file
 
     @property
     def lead(self) -> Stream:
@@ -35,18 +41,12 @@ class Clip:
     def digest(self) -> str:
         return self.digests[self.lead]
 
-    @property
-    def separate_audio(self) -> Stream | None:
-        """A stream of the audio file that was paired with a video, if one was."""
-        return next((stream for stream, digest in self.digests.items() if digest != self.digest), None)
-
     def key(self, window: int) -> str:
-        return f"{self.digest[:32]}-{window:05d}"
+        return sample_key(self.digest, window)
 
 
-def hashed(purpose: str, name: str) -> int:
-    """A number below 2**64 that depends on nothing else, so no other file can move it."""
-    return int.from_bytes(hashlib.sha256(f"{purpose} {name}".encode()).digest()[:8])
+def sample_key(digest: str, window: int) -> str:
+    return f"{digest[:32]}-{window:05d}"
 
 
 class Corpus:
@@ -54,7 +54,7 @@ class Corpus:
         self.settings = settings
         if not tables:
             raise InputError("dataset export", "needs at least one --table TABLE.")
-        opened = [Tokens(ref) for ref in tables]
+        opened = [Tokens(ref, settings) for ref in tables]
         self.tokens: dict[str, Tokens] = {}  # by the names that mtk.json gives them
         for stream in in_order(tokens.stream for tokens in opened):
             for number, tokens in enumerate((each for each in opened if each.stream == stream), 1):
@@ -65,16 +65,20 @@ class Corpus:
         for tokens in sorted(self.tokens.values(), key=lambda tokens: not tokens.is_video):
             for digest in tokens.lengths:
                 self.holders[digest].setdefault(tokens.stream, []).append(tokens)
-        audio = [tokens.stream for tokens in opened if not tokens.is_video]
-        self.template = Template(settings.template or DEFAULT, self.spelling, audio, ())
-        self.counts: Counter[str] = Counter()
-        texts = self._texts() if settings.text else {}
-        self.clips = [self._clip(digests, texts) for digests in self._pairs()]
-        if not self.clips:
+        if not self.holders:
             raise InputError(" and ".join(tokens.location for tokens in opened), "no ids to export.")
-        if all(clip.split == "val" for clip in self.clips):
-            cause = f"puts all {len(self.clips)} sources in val, so train would be empty. Lower it."
-            raise InputError("val_share", cause)
+        self.counts: Counter[str] = Counter()
+
+        pairings = pair(self.holders, settings.pair)
+        records = [self._record(each) for each in pairings]
+        rows = as_table({str(place): record for place, record in enumerate(records)})
+        rows = rows.set_column(0, "source", pa.array([next(iter(self._names(each).values())) for each in pairings]))
+        self.columns = rows.drop_columns(["source", "text"]).schema
+        audio = [tokens.stream for tokens in opened if not tokens.is_video]
+        self.template = Template(settings.template or DEFAULT, self.spelling, audio, self.columns.names)
+        keep = kept(rows, settings.where)
+        self.clips = self._clips(list(compress(pairings, keep)), list(compress(records, keep)), rows.filter(keep))
+        self._count(list(compress(pairings, keep)), left_out=keep.count(False))
 
     @property
     def format_version(self) -> int:
@@ -93,14 +97,11 @@ class Corpus:
         for tokens, digests in wanted.items():
             yield from ((tokens.stream, digest, track) for digest, track in tokens.tracks(digests))
 
-    def media(self, clip: Clip) -> Iterator[tuple[str, Source, str]]:
-        """Each source to store: its part's name, the source, and the digest that it must have."""
+    def media(self, clip: Clip) -> Iterator[tuple[str, TableSources, str]]:
+        """Each file that this clip stores: its part's name, where it is found, and its name there."""
         streams = {"media": clip.lead} | ({"sound": clip.separate_audio} if clip.separate_audio else {})
-        for part, stream in streams.items() if self.settings.media else ():
-            tokens, name = self.owner(stream, clip.digests[stream]), clip.names[stream]
-            if name not in tokens.sources:
-                raise InputError(f"{tokens.root}/{name}", "is gone. Tokenize again, then export.")
-            yield part, tokens.sources[name], clip.digests[stream]
+        for part, stream in streams.items() if clip.media_key == clip.key(0) else ():
+            yield part, self.owner(stream, clip.digests[stream]).sources, clip.names[stream]
 
     def _spelling(self) -> Spelling:
         spelling = Spelling.of(self.settings)
@@ -121,65 +122,48 @@ class Corpus:
             spelling = spelling.with_stream(tokens.stream, tokens.size * codebooks, codebooks, pattern, markers)
         return spelling
 
-    def _split(self, digest: str) -> str:
-        return "val" if hashed("split", digest) < self.settings.val_share * 2**64 else "train"
+    def _names(self, pairing: Pairing) -> dict[Stream, str]:
+        return {stream: self.owner(stream, digest).names[digest][0] for stream, digest in pairing.digests.items()}
 
-    def _texts(self) -> dict[str, str]:
-        """By each source's place."""
-        texts = Texts(self.settings.text_column)
-        found: dict[str, str] = {}
-        missing: set[str] = set()
-        for tokens in self.tokens.values():
-            own = texts.find(tokens.root, [name for names in tokens.names.values() for name in names])
-            gone = [name for name, text in own.items() if text is None]
-            if gone and len(gone) == len(own):  # a mount point with nothing mounted is still a folder
-                cause = f"no longer holds the sources of {tokens.location}. Is it mounted? {NO_TEXT}"
-                raise InputError(tokens.root, cause)
-            found |= {tokens.place(name): text for name, text in own.items() if text}
-            missing |= {f"{tokens.root}/{name}" for name in gone}
-        for count, names, notice in (
-            ("sources_missing", missing, "sources are gone since they were tokenized, and have no text"),
-            ("metadata_rows_unused", texts.unused(), "metadata rows name a file that has no tokens"),
-        ):
-            self.counts[count] = len(names)
-            if names:
-                log.warning("%d %s, such as %s.", len(names), notice, min(names))
-        return found
+    def _copies(self, pairing: Pairing) -> list[tuple[Tokens, str]]:
+        """Every name that a clip's sources have, in every table."""
+        tables = [(t, digest) for stream, digest in pairing.digests.items() for t in self.holders[digest][stream]]
+        return [(tokens, name) for tokens, digest in tables for name in tokens.names[digest]]
 
-    def _clip(self, digests: dict[Stream, str], texts: Mapping[str, str]) -> Clip:
-        names = {stream: self.owner(stream, digest).names[digest] for stream, digest in digests.items()}
-        holders = [(tokens, digest) for stream, digest in digests.items() for tokens in self.holders[digest][stream]]
-        places = [tokens.place(name) for tokens, digest in holders for name in tokens.names[digest]]
-        found = [text for place in places if (text := texts.get(place))]
-        self.counts["duplicates"] += len(set(places)) - len(set(digests.values()))
-        self.counts["texts_in_conflict"] += len(set(found)) > 1
-        return Clip(
-            digests,
-            {stream: names[stream][0] for stream in names},
-            found[0] if found else "",
-            self._split(next(iter(digests.values()))),
-        )
+    def _record(self, pairing: Pairing) -> Record:
+        """The first text, and the first value of each column, among a clip's copies."""
+        records = [tokens.records[name] for tokens, name in self._copies(pairing)]
+        first, columns = next((record for record in records if record.text), Record()), dict[str, Any]()
+        for record in records:
+            columns |= {name: value for name, value in record.columns.items() if columns.get(name) is None}
+        return Record(first.text, first.cues, columns)
 
-    def _pairs(self) -> Iterator[dict[Stream, str]]:
-        """A video takes its own audio track, or else an audio file of its name. Each digest is used once."""
-        videos = {digest for tokens in self.tokens.values() if tokens.is_video for digest in tokens.lengths}
-        free = set(self.holders) - videos
-        by_stem = defaultdict(list)
-        for digest in sorted(free) if videos else ():
-            for stem in self._stems(digest):
-                by_stem[stem].append(digest)
-        for digest in sorted(videos):
-            digests = dict.fromkeys(self.holders[digest], digest)
-            if all(self.tokens[stream].is_video for stream in digests):
-                named = (audio for stem in self._stems(digest) for audio in by_stem.get(stem, ()) if audio in free)
-                if audio := next(named, None):
-                    free.remove(audio)
-                    digests |= dict.fromkeys(self.holders[audio], audio)
-            yield digests
-        for digest in sorted(free):
-            yield dict.fromkeys(self.holders[digest], digest)
+    def _clips(self, pairings: list[Pairing], records: list[Record], rows: pa.Table) -> list[Clip]:
+        settings = self.settings
+        found = splits(rows, [each.media for each in pairings], settings, self.counts)
+        needed = [name for name in self.columns.names if settings.format == "parquet" or name in self.template.fields]
+        values = {name: rows[name].to_pylist() for name in needed}
+        clips, stored = [], dict[str, str]()
+        for place, (each, record) in enumerate(zip(pairings, records, strict=True)):
+            names, (lead, digest) = self._names(each), next(iter(each.digests.items()))
+            text, cues = (record.text, record.cues) if settings.text else ("", ())
+            media_key = sample_key(digest, 0) if settings.media else None
+            if media_key and (tokens := self.owner(lead, digest)).is_part(names[lead]):
+                # A file is stored once, however many segments and channels it has.
+                media_key = stored.setdefault(tokens.place(tokens.file_of(names[lead])), media_key)
+            columns = {name: column[place] for name, column in values.items()}
+            clips.append(Clip(each.digests, names, each.separate_audio, text, cues, columns, found[place], media_key))
+        return clips
 
-    def _stems(self, digest: str) -> list[str]:
-        """Side by side on the disk, or at the same place under each table's own folder."""
-        named = [(t, name) for tables in self.holders[digest].values() for t in tables for name in t.names[digest]]
-        return [without_suffix(name) for name in (*(t.place(name) for t, name in named), *(name for _, name in named))]
+    def _count(self, pairings: list[Pairing], left_out: int) -> None:
+        for each in pairings:
+            copies = self._copies(each)
+            places, texts = {t.place(name) for t, name in copies}, {t.records[name].text for t, name in copies} - {""}
+            self.counts["duplicates"] += max(len(places) - len(set(each.digests.values())), 0)
+            self.counts["texts_in_conflict"] += self.settings.text and len(texts) > 1
+        rare = {"paired_across_folders": sum(each.across_folders for each in pairings), "left_out": left_out}
+        self.counts.update({name: count for name, count in rare.items() if count})
+        if self.settings.text:
+            sources = [tokens.sources for tokens in self.tokens.values()]
+            gone = sum(each.counts["sources_missing"] for each in sources)
+            self.counts.update(sources_missing=gone, metadata_rows_unused=TableSources.warn_unused(sources))

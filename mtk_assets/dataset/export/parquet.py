@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.core.digests import digest_of
 from mtk_assets.dataset.export.corpus import Corpus
 from mtk_assets.dataset.export.writer import Numbers, Sample, Writer
 from mtk_assets.dataset.format import Info
@@ -25,7 +26,14 @@ class ParquetWriter(Writer):
         own = dict.fromkeys(["key", "source", "text", "spelled"], pa.string())
         own |= dict.fromkeys(["start", "end"], pa.float64())
         own |= {f"{stream}_ids": pa.list_(pa.int32()) for stream in corpus.spelling.streams}
+        self.renamed: dict[str, str] = {}  # the corpus's columns, which give way to these
+        for column in corpus.columns:
+            name = column.name
+            while name in own or (name != column.name and name in corpus.columns.names):
+                name = f"corpus_{name}"
+            self.renamed[column.name], own[name] = name, column.type
         self.schema = pa.schema(own)
+        self.identity = {"schema": digest_of([f"{name} {kind}" for name, kind in own.items()])}
 
     def write(self, shard: Path, samples: Iterable[Sample]) -> None:
         rows = map(self._row, samples)
@@ -37,6 +45,7 @@ class ParquetWriter(Writer):
         window, spelling = sample.window, self.corpus.spelling
         row = {name: getattr(window, name) for name in ("source", "text", "start", "end")}
         row |= {f"{stream}_ids": np.array(window.ids.get(stream, ()), np.int32).ravel() for stream in spelling.streams}
+        row |= {self.renamed[name]: value for name, value in sample.clip.columns.items()}
         return row | {"key": sample.key, "spelled": window.spelled(spelling)}
 
     def finish(self, folder: Path, info: Info, reused: Mapping[str, Path]) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from mtk_assets.core.digests import digest_of
-from mtk_assets.dataset.export.corpus import Clip, Corpus, hashed
+from mtk_assets.dataset.export.choosing import hashed
+from mtk_assets.dataset.export.corpus import Clip, Corpus
 from mtk_assets.dataset.export.windows import windows
 from mtk_assets.dataset.export.writer import Sample, Writer
 from mtk_assets.dataset.settings import CODE_VERSION
@@ -20,16 +21,16 @@ SHARD_SOURCES, EARLY_SHARDS = 1024, 64
 
 def assign(corpus: Corpus, writer: Writer) -> dict[str, list[Clip]]:
     """A split's number of shards is a power of two, so until it doubles a new source changes one shard."""
-    sizes, sources = Counter[str](), Counter[str]()
+    sizes, clips = Counter[str](), Counter[str]()
     for clip in corpus.clips:
         ids = sum(corpus.owner(stream, digest).lengths[digest] for stream, digest in clip.digests.items())
         samples = 1 + ids // corpus.settings.max_tokens
         sizes[clip.split] += BYTES_PER_ID * ids + samples * (BYTES_PER_SAMPLE + 2 * len(clip.text))
-        sizes[clip.split] += sum(source.size for _, source, _ in corpus.media(clip))
-        sources[clip.split] += 1
+        sizes[clip.split] += sum(sources.source(name).size for _, sources, name in corpus.media(clip))
+        clips[clip.split] += 1
     assigned = defaultdict(list)
     for clip in sorted(corpus.clips, key=lambda clip: hashed("order", clip.digest)):
-        early = min(sources[clip.split] // SHARD_SOURCES, EARLY_SHARDS - 1)
+        early = min(clips[clip.split] // SHARD_SOURCES, EARLY_SHARDS - 1)
         count = 1 << max(sizes[clip.split] // SHARD_BYTES, early).bit_length()
         number = f"-{hashed('shard', clip.digest) % count:05d}" if writer.sharded else ""
         assigned[clip.split + number + writer.suffix].append(clip)

@@ -32,13 +32,14 @@ class Template:
             raise InputError("template", f"holds the media token {token[0]}. Each block gets its markers by itself.")
 
         names = [name for _, name in self.parts if name]
+        self.fields = set(names)
         self.streams = groups | {"media": set(spelling.streams).difference(*(groups.get(n, ()) for n in names))}
         for stream in spelling.streams:
             if (count := sum(stream in self.streams.get(name, ()) for name in names)) != 1:
                 cause = f"has {count} places for the {stream} ids, and needs one: {{{stream}}} or {{media}}."
                 raise InputError("template", cause)
 
-    def sequence(self, blocks: list[tuple[Stream, int]], text: str, columns: Mapping[str, Any]) -> list[Span]:
+    def sequence(self, blocks: list[Span], text: str, columns: Mapping[str, Any]) -> list[Span]:
         spans: list[Span] = []
         for framing, name in self.parts:
             spans.append((FRAMING, framing))

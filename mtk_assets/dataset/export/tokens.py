@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtk_assets.core.files import is_url
 from mtk_assets.dataset.format import TableVersion
+from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Stream
 from mtk_assets.dataset.versions import table_location
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import TOKENIZERS, spec_named
-from mtk_assets.sources.listing import Source, list_sources
+from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
 
 
@@ -65,9 +67,9 @@ class Track:
 
 
 class Tokens:
-    def __init__(self, ref: TableRef) -> None:
+    def __init__(self, ref: TableRef, settings: TrainingSettings) -> None:
         self.table, self.manifest, self.location = ref.table, ref.table.manifest(ref.version), ref.table.store.location
-        self.recipe, self.root = self.manifest.recipe, self.manifest.source_root
+        self.recipe = self.manifest.recipe
         self.spec = spec_named(self.recipe.name, self.location)
         self.stream, self.is_video = self.spec.section, self.spec.modality == "video"
         if ref.stream not in (None, self.stream):
@@ -82,11 +84,8 @@ class Tokens:
             if row["ids"]:
                 self.names[row["digest"]].append(row["source"])
                 self.lengths[row["digest"]] = row["ids"]
-
-    @cached_property
-    def sources(self) -> dict[str, Source]:
-        """As they are now, by name."""
-        return {source.name: source for source in list_sources(self.root, self.spec.modality)}
+        self.sources = TableSources(self.table, self.manifest, self.spec.modality, settings.text_column)
+        self.records = self.sources.records(need_text=settings.text)
 
     @property
     def version(self) -> TableVersion:
@@ -95,7 +94,14 @@ class Tokens:
 
     def place(self, name: str) -> str:
         """A source's name in a form that is the same in every table that has it."""
-        return os.path.normpath(f"{self.root}/{name}")
+        return os.path.normpath(name if is_url(name) else os.path.join(self.sources.base, name))
+
+    def file_of(self, name: str) -> str:
+        """A source's name without its span and channel."""
+        return re.sub("#(t=[0-9.,]+(&channel=[0-9]+)?|channel=[0-9]+)$", "", name)
+
+    def is_part(self, name: str) -> bool:
+        return self.file_of(name) != name
 
     def tracks(self, digests: set[str]) -> Iterator[tuple[str, Track]]:
         """The track of each of these digests, holding one part of the table at a time."""

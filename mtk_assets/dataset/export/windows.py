@@ -1,6 +1,7 @@
 """Interleave a clip's streams by time, and cut the result into samples."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from mtk_assets.dataset.format import Window
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
+from mtk_assets.sources.source import Cue
 
 MARKERS = 2  # round each block
 # Times are fractions stored as floats. This is far above their rounding, and far below a tick of any container's clock.
 SAME_INSTANT = 1e-9
+ROUNDED = 1e-6  # a window's times are stored in microseconds
 
 # Whether it opens with a video chunk, and the frames that follow. A frame is given as the number of its stream.
 Step = tuple[bool, np.ndarray]
@@ -71,7 +74,7 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
             cause = f"one {'chunk' if track.is_video else 'frame'} is {needed} tokens, but max_tokens is {max_tokens}"
             raise InputError(clip.names[stream], f"{cause}. Raise it.")
         # A separate audio file has a clock of its own, and begins with the first frame.
-        shift = 0.0 if clip.digests[stream] == clip.digest else lead.starts[0] - track.starts[0]
+        shift = lead.starts[0] - track.starts[0] if clip.separate_audio and not track.is_video else 0.0
         times[stream] = np.append(track.starts, track.end) + shift
 
     others = [stream for stream in tracks if stream != clip.lead or not lead.is_video]
@@ -95,8 +98,6 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
         for stream, count in blocks:
             taken[stream] += count
         held = {stream: slice(first[stream], taken[stream]) for stream in tracks if first[stream] < taken[stream]}
-        # A caption is true of every window. A transcript is true only of the whole recording.
-        text = clip.text if lead.is_video or len(cuts) == 1 else ""
         made.append(
             Window(
                 source=clip.names[clip.lead],
@@ -105,10 +106,25 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
                 start=round(float(min(times[stream][part.start] for stream, part in held.items())), 6),
                 end=round(float(max(times[stream][part.stop] for stream, part in held.items())), 6),
                 chunk_starts=lead.starts[held.get(clip.lead, slice(0))].round(6).tolist() if lead.is_video else [],
-                sequence=template.sequence(blocks, text, {}),
-                text=text,
-                media_key=clip.key(0) if settings.media else None,
+                sequence=list(blocks),
+                text="",
+                media_key=clip.media_key,
                 ids={stream: tracks[stream].ids[part] for stream, part in held.items()},
             )
         )
-    return made
+    # A caption is true of every window. A transcript is true only of the whole recording.
+    texts = [clip.text if lead.is_video or len(made) == 1 else ""] * len(made)
+    if clip.cues:
+        texts = cue_texts(clip.cues, np.array([window.start for window in made]) - lead.starts[0])
+    return [
+        replace(window, text=text, sequence=template.sequence(window.sequence, text, clip.columns))
+        for window, text in zip(made, texts, strict=True)
+    ]
+
+
+def cue_texts(cues: tuple[Cue, ...], starts: np.ndarray) -> list[str]:
+    """For each window, the cues that start in it. Those before the first window or after the last go to that one."""
+    texts: list[list[str]] = [[] for _ in starts]
+    for cue in cues:
+        texts[max(int(np.searchsorted(starts, cue.start + ROUNDED, side="right")) - 1, 0)].append(cue.text)
+    return [" ".join(text) for text in texts]

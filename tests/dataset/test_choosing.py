@@ -1,0 +1,121 @@
+"""What the corpus's texts and columns decide: the sources, their splits, their partners and their cues."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import mtk_assets
+from mtk_assets.dataset import AVLMDataModule
+from mtk_assets.samples import SAMPLES
+from tests.support.corpora import Planned, put, stored, stored_windows, tokenize
+from tests.support.layouts import GOLDEN, UTTERANCES, write_layout
+
+
+def talks(count):
+    splits = ["train-clean-100", "dev.other", "Test"]
+    rows = [
+        {"file_name": f"{n}.wav", "text": f"t{n}", "speaker": n % 10, "split": splits[n % 3], "key": n}
+        for n in range(count)
+    ]
+    for row in rows:
+        put(f"media/{row['file_name']}", speech=4)
+    Path("media/metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    tokenize("media", ["speech"])
+
+
+def by_split(column, **settings):
+    mtk_assets.export("media-speech", "out", format="parquet", **settings)
+    return {f.name.split("-")[0]: set(pq.read_table(f)[column].to_pylist()) for f in Path("out").glob("*.parquet")}
+
+
+def test_a_speaker_stays_in_one_split_as_the_corpus_grows():
+    talks(20)
+    before = by_split("speaker", group_by="speaker", val_share=0.4)
+    talks(50)
+
+    assert by_split("speaker", group_by="speaker", val_share=0.4) == before
+    assert sorted([*before["train"], *before["val"]]) == list(range(10))
+    assert set.intersection(*by_split("speaker", val_share=0.4).values())
+
+
+def test_a_filter_and_the_corpus_own_splits():
+    talks(9)
+    choice = {"where": "speaker < 7 AND text != 't0'", "split_column": "split"}
+
+    assert by_split("corpus_key", **choice) == {"train": {3, 6}, "val": {1, 4}, "test": {2, 5}}
+    assert mtk_assets.export("media-speech", "shards", template="{speaker}:{audio}", **choice)["left_out"] == 3
+    batches = AVLMDataModule("shards", num_workers=0).read_split("test")
+    assert sorted(bytes(batch["tokens"][0, :2].tolist()) for batch in batches) == [b"2:", b"5:"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--where accent='x'", "The columns are source, text, speaker"),
+        ("--where speaker>99", "keeps none of the 12 sources"),
+        ("--group-by accent", "accent is no column"),
+        ("--split-column speaker", "0.wav: has the speaker 0, but needs one of train"),
+        ("--split-column split --group-by speaker", "puts the speaker '0' in both train and val"),
+    ],
+)
+def test_a_bad_choice_gets_one_message(mtk, flags, cause):
+    talks(12)
+
+    result = mtk("dataset", "export", "--table", "media-speech", "--out", "out", *flags.split())
+
+    assert (result.code, result.err.count("\n")) == (2, 1)
+    assert cause in result.err
+
+
+def test_each_cue_is_in_the_sample_that_it_starts_in():
+    put("media/a.mp4", chunks=9, video_start=5.0)  # three samples of 0.8 s
+    cues = {"00,000": "one", "00,799": "two", "01,600": "three", "59,000": "late"}
+    Path("media/a.srt").write_text("".join(f"1\n00:00:{t} --> 00:01:00,000\n{text}\n\n" for t, text in cues.items()))
+
+    mtk_assets.export(tokenize("media", ["video"])["video"].store.location, "out", val_share=0, max_tokens=30)
+
+    assert [window.text for window in stored_windows("out")] == ["one two", "", "three late"]
+
+
+@pytest.mark.parametrize(
+    ("film", "pair", "partner"),
+    [
+        ("city_480x270_25fps", True, "1.wav"),
+        ("city_480x270_25fps", False, None),
+        ("bunny_640x360_25fps_audio", True, None),
+    ],
+)
+def test_only_a_video_with_no_audio_takes_a_file_of_its_name(monkeypatch, caplog, film, pair, partner):
+    put("tts/1.wav", speech=4)
+    tokenize("tts", ["speech"])
+    Path("films").mkdir()
+    shutil.copy(SAMPLES / f"video/{film}.mp4", "films/1.mp4")
+    monkeypatch.setattr(Planned, "plan", lambda *_: {"chunks": 1, "video_start": 0.0, "seed": [0]})
+    tokenize("films", ["video"])
+
+    summary = mtk_assets.export(["films-video", "tts-speech"], "out", val_share=0, pair=pair)
+
+    assert {window.source: window.sound for window in stored_windows("out")}["1.mp4"] == partner
+    assert (summary["sources"], summary.get("paired_across_folders")) == ((1, 1) if partner else (2, None))
+    assert ("--no-pair" in caplog.text, "No sample has a text" in caplog.text) == (bool(partner), True)
+
+
+@pytest.mark.parametrize("layout", ["WebDataset", "NeMo segments"])
+def test_members_and_segments_have_their_texts_and_each_file_is_stored_once(monkeypatch, layout):
+    monkeypatch.setattr(Planned, "plan", lambda *_: {"speech": 4, "speech_start": 0.0, "seed": [0]})
+    table = tokenize(write_layout(layout), ["speech"])["speech"].store.location
+
+    mtk_assets.export(table, "out", val_share=0, media=True)
+
+    samples = stored("out")
+    media = {key: parts["media.flac"] for key, parts in samples.items() if "media.flac" in parts}
+    expected = [u.flac for u in UTTERANCES] if layout == "WebDataset" else [(GOLDEN / "long.flac").read_bytes()]
+    assert sorted(media.values()) == sorted(expected)
+    assert {window.media_key for window in stored_windows("out")} == set(media)
+    shutil.move(table, "table")
+    shutil.rmtree("in")
+    mtk_assets.export("table", "later", val_share=0)
+    assert sorted(window.text for window in stored_windows("later")) == sorted(u.text for u in UTTERANCES)
