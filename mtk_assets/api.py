@@ -34,9 +34,11 @@ from mtk_assets.tables.update import update_table
 if TYPE_CHECKING:
     import pandas as pd
 
+File = str | PathLike[str]
+
 
 def tokenize(
-    sources: "str | PathLike[str] | pd.DataFrame", out: str | Path, tokenizer: str = "mimi", **settings: Any
+    sources: "File | pd.DataFrame", out: str | Path, tokenizer: str = "mimi", **settings: Any
 ) -> dict[str, Any]:
     """Bring the table `out` up to date, with the cache and the check, and return what `mtk ... tokenize` prints.
 

@@ -20,7 +20,7 @@ from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
     from mtk_assets.pipeline.model import Model
-    from mtk_assets.sources.listing import Source
+    from mtk_assets.sources.source import Source
     from mtk_assets.tables.format import Manifest
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.update import Update

@@ -194,5 +194,7 @@ def _samples(frame: av.AudioFrame) -> np.ndarray:
         (frame,) = av.AudioResampler(format=frame.format.packed).resample(frame)
     kind, zero, full_scale = SAMPLE_FORMATS[frame.format.packed.name]
     each = 1 if frame.format.is_planar else frame.layout.nb_channels
-    planes = [np.frombuffer(bytes(plane), kind, frame.samples * each).reshape(-1, each) for plane in frame.planes]
+    planes: list[np.ndarray] = [
+        np.frombuffer(bytes(plane), kind, frame.samples * each).reshape(-1, each) for plane in frame.planes
+    ]
     return (np.concatenate(planes, axis=1).astype(np.float32) - zero) / np.float32(full_scale)

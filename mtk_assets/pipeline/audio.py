@@ -14,7 +14,7 @@ from mtk_assets.pipeline.encoded import checked_ids
 from mtk_assets.pipeline.model import Item, Model
 from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, column
 
 WINDOW_SECONDS = 30

@@ -15,7 +15,7 @@ from mtk_assets.pipeline.prefetch import usable_cpus
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.ray_cluster import ray_slots
 from mtk_assets.pipeline.workers import LocalWorker, Slot, dispatch
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.cache import Cache
 
 

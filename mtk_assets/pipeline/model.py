@@ -17,7 +17,7 @@ from mtk_assets.core.settings import CodePath, GpuSettings, Precision
 from mtk_assets.errors import WORKAROUND, Mismatch, MtkError, OutOfMemory, brief
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.spec import TokenizerSpec
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Gate
 from mtk_assets.tables.format import Recipe
 from mtk_assets.tables.producer import UpstreamCheck

@@ -5,7 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 
 log = logging.getLogger(__name__)
 

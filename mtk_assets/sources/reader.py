@@ -20,7 +20,7 @@ def units(sources: Iterable[Source]) -> list[list[Source]]:
     """The sources of each file, shard or folder of frames, in the order of their bytes."""
     by_file: dict[File | str, list[Source]] = defaultdict(list)
     for source in sources:
-        by_file[source.files[0] if source.member else source.location].append(source)
+        by_file[source.files[0] if source.member else source.location or source.name].append(source)
     return [sorted(unit, key=_place) for unit in by_file.values()]
 
 

@@ -123,8 +123,13 @@ class TableSources:
         except InputError:
             return None, {}
         folders = {folder for name in {name.rpartition("/")[0] for name in self.digests} for folder in _parents(name)}
-        shards = corpus.in_shards(name for name in corpus.shards if name in folders)
-        return corpus, {source.name: source for source in without_repeats([*corpus.loose(), *shards])}
+        corpus.manifests = [(file, base) for file, base in corpus.manifests if file.version is not None]
+        try:
+            sources = [*corpus.loose(), *corpus.in_shards(name for name in corpus.shards if name in folders)]
+        except InputError as error:
+            corpus.findings.faults.append(error)
+            sources = []
+        return corpus, {source.name: source for source in without_repeats(sources)}
 
     @cached_property
     def _places(self) -> set[str]:

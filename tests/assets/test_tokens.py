@@ -105,10 +105,11 @@ def test_a_mismatch_under_another_asset_fails_the_tables_own_check(materialize, 
 
 def test_one_run_lists_each_tables_sources_once_and_hashes_a_file_once(materialize, cosmos_checkpoint, monkeypatch):
     write_video("in/clip.mkv", noise(8), rate=25, sound=tone(0.3, 48000))
-    calls, scan, read = Counter(), update.scan, digests._read_digest
+    calls, scan, read = Counter(), update.scan, digests.read_digest
     monkeypatch.setattr(digests, "SETTLED_NS", 0)
     monkeypatch.setattr(update, "scan", lambda *args, **how: calls.update(["listing"]) or scan(*args, **how))
-    monkeypatch.setattr(digests, "_read_digest", lambda file: calls.update([file.name]) or read(file))
+    monkeypatch.setattr(digests, "read_digest", lambda file: calls.update([file.name]) or read(file))
+    monkeypatch.setattr("mtk_assets.sources.memos.read_digest", digests.read_digest)
     keys = ["video_sources", "frame_sets", "audio_sources", TOKENS, "whispervq_reference_ids"]
 
     assert materialize(*keys, video={"sources": "in", "checkpoint": cosmos_checkpoint}).success

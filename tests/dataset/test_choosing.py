@@ -11,7 +11,7 @@ import mtk_assets
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.samples import SAMPLES
 from tests.support.corpora import Planned, put, stored, stored_windows, tokenize
-from tests.support.layouts import GOLDEN, UTTERANCES, write_layout
+from tests.support.layouts import UTTERANCES, write_layout
 
 
 def talks(count):
@@ -112,7 +112,7 @@ def test_members_and_segments_have_their_texts_and_each_file_is_stored_once(monk
 
     samples = stored("out")
     media = {key: parts["media.flac"] for key, parts in samples.items() if "media.flac" in parts}
-    expected = [u.flac for u in UTTERANCES] if layout == "WebDataset" else [(GOLDEN / "long.flac").read_bytes()]
+    expected = [u.flac for u in UTTERANCES] if layout == "WebDataset" else [Path("in/long.flac").read_bytes()]
     assert sorted(media.values()) == sorted(expected)
     assert {window.media_key for window in stored_windows("out")} == set(media)
     shutil.move(table, "table")

@@ -15,7 +15,7 @@ from mtk_assets import CheckFailed, MtkError, read_rejects
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import OutOfMemory
 from mtk_assets.pipeline import workers
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.heartbeat import running
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import Share, fill_share

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from mtk_assets import InputError, read_rejects, read_sources, read_table
+from mtk_assets import InputError, export, read_rejects, read_sources, read_table
 from mtk_assets.core.store import Store
 from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
@@ -18,6 +18,12 @@ from tests.support.tokenizers import ids_by_source
 def ids_by_text(table):
     ids = ids_by_source(read_table(table))
     return {row.text: ids[row.source] for row in read_sources(table).itertuples()}
+
+
+def exported(table):
+    export(table, f"{table}.dataset", format="parquet", val_share=0)
+    rows = pd.concat(map(pd.read_parquet, Path(f"{table}.dataset").glob("*.parquet")))
+    return sorted(zip(rows.text, rows.speech_ids.map(list), strict=True))
 
 
 @pytest.fixture
@@ -35,10 +41,12 @@ def causes(table="out"):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_layout_gives_the_ids_and_texts_of_loose_files(run, loose, layout, caplog):
+    caplog.set_level("WARNING", "mtk_assets")
     summary = run(source := write_layout(layout), **OPTIONS.get(layout, {}))
 
     assert (summary["encoded"], summary["rejected"], caplog.messages) == (3, 0, [])
     assert ids_by_text("out") == loose
+    assert exported("out") == exported("loose")
     again = run(source, **OPTIONS.get(layout, {}))
     assert (again["reused"], again["version"]) == (3, 1)
 

@@ -86,7 +86,7 @@ def test_an_object_that_is_replaced_while_it_is_read_is_tried_again(bucket, upda
 def test_a_missing_folder_is_named(bucket, mtk):
     assert mtk("whispervq", "tokenize", f"{bucket}/none", "--out", "out")[::2] == (
         2,
-        f"mtk: {bucket}/none: no such folder.\n",
+        f"mtk: {bucket}/none: no such folder or file.\n",
     )
 
 

@@ -231,7 +231,7 @@ def test_what_cannot_be_read_as_a_table_is_explained(update):
         read_table("out", version=2)
 
     manifest = Path("out/manifests/000001.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade mtk"):
         read_table("out")
 

@@ -12,7 +12,7 @@ from mtk_assets.models.cosmos.chunks import chunk_pixels, preprocessing
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.pipeline.model import Encoder, Item, Model
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Gate
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, column
 

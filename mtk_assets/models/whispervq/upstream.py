@@ -17,7 +17,7 @@ from mtk_assets.models.whispervq.settings import MODEL_CODE
 from mtk_assets.pipeline.executors import Executor
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
 
 CHILD = Path(__file__).with_name("upstream_child.py")

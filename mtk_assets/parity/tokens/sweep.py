@@ -18,7 +18,7 @@ from mtk_assets.parity.tokens.differences import Difference, compare_rows
 from mtk_assets.parity.tokens.ids import Row, TableIds
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
-from mtk_assets.sources.listing import Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
 
 log = logging.getLogger(__name__)
