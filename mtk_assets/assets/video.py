@@ -49,7 +49,7 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
                 scanner=scanner,
             )
             metadata = table_metadata(table, run)
-            if sheet := contact_sheet(table, run.manifest, settings):
+            if sheet := contact_sheet(table, run.manifest, settings, run.sources):
                 metadata["contact_sheet"] = dg.MetadataValue.md(sheet)
         return dg.MaterializeResult(data_version=dg.DataVersion(run.manifest.digest), metadata=metadata)
 

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -20,6 +20,7 @@ from mtk_assets.models.cosmos.chunks import chunk_pixels
 from mtk_assets.models.cosmos.settings import VideoSettings
 from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
 from mtk_assets.sources.isolated import decode
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import Manifest
 from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
@@ -29,9 +30,10 @@ WIDTH = 960  # pixels. Dagster stores several copies of a picture with each run,
 REMEMBERED = "cache/reconstruction.json"
 
 
-def contact_sheet(table: Table, manifest: Manifest, settings: VideoSettings) -> str | None:
+def contact_sheet(table: Table, manifest: Manifest, settings: VideoSettings, sources: list[Source]) -> str | None:
     """The first chunk of the first few sources, a row each."""
-    rows = [pixels for _, pixels in islice(_first_chunks(table, manifest, settings), SHEET_SOURCES)]
+    chunks = _first_chunks(table, manifest, settings, {source.name: source for source in sources}.__getitem__)
+    rows = [pixels for _, pixels in islice(chunks, SHEET_SOURCES)]
     return _markdown("The first chunk of the first sources", rows) if rows else None
 
 
@@ -44,7 +46,7 @@ def reconstruction(
         stored_key, picture, psnr = json.loads(table.store.read(REMEMBERED))
         if stored_key == key:
             return picture, psnr
-    for row, pixels in _first_chunks(table, manifest, settings):
+    for row, pixels in _first_chunks(table, manifest, settings, TableSources(table, manifest, "video").source):
         from mtk_assets.models.cosmos.decoder import Decoder
 
         ids, gpu = np.reshape(row["ids"], row["grid"]), GpuSettings(device=device)
@@ -60,15 +62,14 @@ def reconstruction(
 
 
 def _first_chunks(
-    table: Table, manifest: Manifest, settings: VideoSettings
+    table: Table, manifest: Manifest, settings: VideoSettings, find: Callable[[str], Source]
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-    sources = TableSources(table, manifest, "video")
     for part in table.parts(manifest):
         for row in part.filter(pc.field("index") == 0).slice(0, SHEET_SOURCES).to_pylist():
             try:
-                source = sources.source(row["source"])
+                source = find(row["source"])
                 ((pixels, _, _),) = decode(chunk_pixels, source, settings.limits, settings.convention, 1)
-            except (InputError, OSError):  # it has changed since, and another will do
+            except (InputError, OSError, LookupError):  # it has changed since, and another will do
                 continue
             yield row, pixels
 
