@@ -54,6 +54,20 @@ def test_harm_to_any_file_is_found_and_repaired(mtk, format, harm):
     assert run(format=format)["reused"]
 
 
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 600)])
+def test_one_shard_of_several_is_repaired_and_a_users_files_stay(monkeypatch, harm):
+    monkeypatch.setattr(shards, "SHARD_SOURCES", 4)
+    add(*range(10))
+    run()
+    Path("out/.nv-meta/mine.yaml").write_text("my own split")
+    before = files("out")
+
+    harm("out/train-00001.tar")
+
+    assert not run()["reused"]
+    assert files("out") == before
+
+
 def test_verify_finds_the_projects_dataset_and_takes_one_of_the_first_release(mtk):
     shutil.copytree(GOLDENS / "format-1", ".", symlinks=True, dirs_exist_ok=True)
     Path("mtk.toml").write_text('[training]\nout = "dataset"')

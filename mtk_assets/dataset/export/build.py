@@ -90,6 +90,7 @@ def export(
             if not (reused := _is_whole(folder)):
                 try:
                     write_draft(writer, shards, inputs, draft, link.resolve(), stop_if_interrupted)
+                    _carry_over(folder, draft)
                     shutil.rmtree(folder, ignore_errors=True)
                     draft.rename(folder)
                 finally:
@@ -126,6 +127,14 @@ def usable_link(out: str | Path) -> Path:
     if not free:
         raise InputError(link, "is in use, and export would replace it with a link. Give a new name.")
     return link
+
+
+def _carry_over(damaged: Path, draft: Path) -> None:
+    """A repair makes all of mtk's files again, so any other is a user's, such as a split of their own."""
+    for path in [path for path in damaged.rglob("*") if path.is_symlink() or path.is_file()]:
+        if not os.path.lexists(target := draft / path.relative_to(damaged)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(path, target, follow_symlinks=False)
 
 
 def _is_whole(folder: Path) -> bool:

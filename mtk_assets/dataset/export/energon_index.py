@@ -19,7 +19,8 @@ from megatron.energon.bracecollapse import collapse
 from megatron.energon.epathlib import EPath
 from megatron.energon.flavors.webdataset.indexing import SqliteIndexWriter
 
-from mtk_assets.dataset.format import SPLITS, Info, read_info, split_of
+from mtk_assets.dataset.format import SPLITS, Info, split_of
+from mtk_assets.dataset.verify import read_record
 from mtk_assets.dataset.versions import META
 from mtk_assets.errors import MtkError, brief
 
@@ -32,7 +33,7 @@ Rows = dict[str, list[tuple]]  # by table
 
 
 def write_index(folder: Path, info: Info, reused: Mapping[str, Path]) -> None:
-    old_shards = {old: list(read_info(old).shards) for old in set(reused.values())}
+    old_shards = {old: list(record.shards) for old in set(reused.values()) if (record := read_record(old))}
     try:
         with SqliteIndexWriter(EPath(folder / DATABASE)) as index:
             for number, name in enumerate(info.shards):

@@ -10,6 +10,7 @@ from mtk_assets.dataset.export.choosing import hashed
 from mtk_assets.dataset.export.corpus import Clip, Corpus
 from mtk_assets.dataset.export.windows import windows
 from mtk_assets.dataset.export.writer import Sample, Writer
+from mtk_assets.dataset.format import TEXT
 from mtk_assets.dataset.settings import CODE_VERSION
 
 SHARD_BYTES = 256 * 2**20  # the most that a shard holds on average
@@ -67,14 +68,16 @@ class Spool:
                 tracks[stream] = pickle.load(self.file)
             made = windows(clip, tracks, settings, self.corpus.template)
             texts = {window.text for window in made} - {""}
+            # A template may put other columns beside the text.
+            spans = texts | {str(value) for window in made for kind, value in window.sequence if kind == TEXT}
             counts.update({f"{stream}_ids": track.ids.size for stream, track in tracks.items()})
             counts.update(
                 samples=len(made),
                 sources=1,
                 with_text=int(bool(texts)),
                 transcripts_left_out=int(bool(clip.text) and not texts),
-                texts_like_tokens=int(any(map(lookalike.search, texts))),
+                texts_like_tokens=int(any(map(lookalike.search, spans))),
             )
-            if any(len(text.encode()) > settings.max_tokens for text in texts):
+            if any(len(text.encode()) > settings.max_tokens for text in spans):
                 counts["texts_too_long"] += 1
             yield from (Sample(clip.key(number), clip, window) for number, window in enumerate(made))
