@@ -40,7 +40,7 @@ def matching(rows: pa.Table, expression: str) -> list[bool]:
             kinds, values = [str(kind) for kind in result.types], result.fetchall()
         except duckdb.Error as error:
             hint = (
-                f"The columns are {', '.join(rows.column_names)}. It is SQL, as in: language = 'en' AND duration < 20"
+                f"The columns are {', '.join(rows.column_names)}. It is SQL, as in: language = 'en' AND dnsmos > 3"
             )
             raise InputError("--where", f"{brief(error).rstrip('!')}. {hint}") from None
     if kinds != ["BOOLEAN"] or len(values) != len(rows):

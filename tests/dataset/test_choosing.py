@@ -70,6 +70,15 @@ def test_a_bad_choice_gets_one_message(mtk, flags, cause):
     assert cause in result.err
 
 
+def test_copies_in_two_splits_get_a_warning(caplog):
+    talks(2)
+    shutil.copy("media/0.wav", "media/1.wav")
+    tokenize("media", ["speech"])
+
+    assert mtk_assets.export("media-speech", "out", format="parquet", split_column="split")["columns_in_conflict"] == 1
+    assert "a test source may be in train" in caplog.text
+
+
 def test_each_cue_is_in_the_sample_that_it_starts_in():
     put("media/a.mp4", chunks=9, video_start=5.0)  # three samples of 0.8 s
     cues = {"00,000": "one", "00,799": "two", "01,600": "three", "59,000": "late"}

@@ -33,6 +33,8 @@ WRITERS: dict[Format, type[Writer]] = {"energon": EnergonWriter, "megatron": Meg
 NOTICES = {
     "paired_across_folders": "are videos that took an audio file of their name from another folder. If the two are "
     "unrelated, pass --no-pair or set training.pair = false",
+    "columns_in_conflict": "have copies that differ in a column of where, split_column or group_by. The first name "
+    "decides, so a test source may be in train",
     "sources_without_group": "have no value for group_by, so each is a group of its own",
     "texts_in_conflict": "have copies with different texts. Each has the text of its first name",
     "transcripts_left_out": "exceed one sample, so their transcripts are left out. To keep them, raise max_tokens",

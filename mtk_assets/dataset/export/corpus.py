@@ -1,5 +1,6 @@
 """All that goes into a dataset but the ids: its clips, each with its text, its columns and its split."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -64,12 +65,17 @@ class Corpus:
         self.holders: dict[str, dict[Stream, list[Tokens]]] = defaultdict(dict)
         for tokens in sorted(self.tokens.values(), key=lambda tokens: not tokens.is_video):
             for digest in tokens.lengths:
-                self.holders[digest].setdefault(tokens.stream, []).append(tokens)
+                (holding := self.holders[digest].setdefault(tokens.stream, [])).append(tokens)
+                if holding[0].recipe != tokens.recipe:
+                    cause = f"has {tokens.names[digest][0]} with another recipe than {holding[0].location} has"
+                    raise InputError(tokens.location, f"{cause}, and a dataset holds a source once. Export them apart.")
         if not self.holders:
             raise InputError(" and ".join(tokens.location for tokens in opened), "no ids to export.")
         self.counts: Counter[str] = Counter()
 
         pairings = pair(self.holders, settings.pair)
+        if differing := sum(map(self._copies_differ, pairings)):
+            self.counts["columns_in_conflict"] = differing
         records = [self._record(each) for each in pairings]
         rows = as_table({str(place): record for place, record in enumerate(records)})
         rows = rows.set_column(0, "source", pa.array([next(iter(self._names(each).values())) for each in pairings]))
@@ -129,6 +135,13 @@ class Corpus:
         """Every name that a clip's sources have, in every table."""
         tables = [(t, digest) for stream, digest in pairing.digests.items() for t in self.holders[digest][stream]]
         return [(tokens, name) for tokens, digest in tables for name in tokens.names[digest]]
+
+    def _copies_differ(self, pairing: Pairing) -> bool:
+        """In a column that decides whether the clip is kept, or its split."""
+        settings = self.settings
+        deciding = {settings.split_column, settings.group_by, *re.findall(r"\w+", settings.where or "")}
+        copies = [tokens.records[name].columns for tokens, name in self._copies(pairing)]
+        return any(len({str(c[name]) for c in copies if c.get(name) is not None}) > 1 for name in deciding if name)
 
     def _record(self, pairing: Pairing) -> Record:
         """The first text, and the first value of each column, among a clip's copies."""

@@ -37,8 +37,8 @@ def pair(holders: Holders, by_name: bool) -> list[Pairing]:
     taken = set()
     for video in sorted(silent, key=_lead):
         stems = _stems(holders, _lead(video))
-        stem, audio = next(((s, d) for s in stems for d in by_stem.get(s, ()) if d not in taken), (None, ""))
-        if stem and not _has_audio(holders, _lead(video)):
+        stem, audio = next(((s, d) for s in stems for d in by_stem.get(s, ()) if d not in taken), ((False, ""), ""))
+        if audio and not _has_audio(holders, _lead(video), if_unknown=not stem[0]):
             taken.add(audio)
             video.digests |= free[audio].digests
             video.separate_audio, video.across_folders = next(iter(free[audio].digests)), not stem[0]
@@ -78,11 +78,11 @@ def _stems(holders: Holders, digest: str) -> list[tuple[bool, str]]:
     return [(True, without_suffix(t.place(n))) for t, n in whole] + [(False, without_suffix(n)) for _, n in whole]
 
 
-def _has_audio(holders: Holders, digest: str) -> bool:
-    """False also for a video that can no longer be opened, since then its name is all that is known."""
+def _has_audio(holders: Holders, digest: str, if_unknown: bool) -> bool:
+    """It is unknown for a video that can no longer be opened."""
     tokens = _first_table(holders, digest)
     try:
         with tokens.sources.open(tokens.names[digest][0]) as paths, open_container(paths[0]) as container:
             return bool(container.streams.audio)
     except InputError:
-        return False
+        return if_unknown
