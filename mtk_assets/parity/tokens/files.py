@@ -22,6 +22,7 @@ class IdFile(NamedTuple):
     parts: list[np.ndarray]  # int64, in the file's own shapes. There are several only if the file marks them.
     tokenizer: str | None = None  # whose spelling it has
     checkpoint: str | None = None  # the digest of the weights that made it, if it says
+    wrong_grid: str | None = None  # the grid that it states, if its ids do not fill that
 
 
 def read_ids(file: Path) -> IdFile:
@@ -45,7 +46,9 @@ def read_ids(file: Path) -> IdFile:
 
 def as_frames(file: Path, read: IdFile, codebooks: int | None) -> np.ndarray:
     """A file's ids as (frames, codebooks). `codebooks` is for a flat list that has no grid."""
-    parts, spelled, _ = read
+    parts, spelled = read.parts, read.tokenizer
+    if read.wrong_grid:
+        raise InputError(file, f"says that its grid is {read.wrong_grid}, but holds {sum(p.size for p in parts)} ids.")
     if len({part.shape[1:] for part in parts}) > 1 or (parts[1:] and parts[0].ndim == 1 and not spelled):
         raise InputError(file, "has frames of unequal length.")
     ids = np.concatenate(parts)
@@ -83,7 +86,7 @@ def _from_json(file: Path, text: str) -> IdFile:
         raise InputError(file, f"is not valid JSON: {brief(error)}.") from None
     fields = value if isinstance(value, dict) else {"ids": value}
     keys = [key for key in KEYS if isinstance(fields.get(key), list)]
-    if len(keys) > 1:
+    if len(keys) > 1 and keys[0] != "ids":
         raise InputError(file, f'has both "{keys[0]}" and "{keys[1]}". Keep the one to compare.')
     if not keys or not (listed := fields[keys[0]]):
         raise InputError(file, 'holds no ids. It should read {"ids": [...]} or {"tokens": [...]}, or be a list.')
@@ -92,13 +95,14 @@ def _from_json(file: Path, text: str) -> IdFile:
     size = sum(part.size for part in parts)
     if fields.get("count", size) != size:
         raise InputError(file, f"says that its count is {json.dumps(fields['count'])[:40]}, but holds {size} ids.")
+    wrong_grid = None
     match fields.get("grid"):
         case [int(frames), int(codebooks)] if frames > 0 and frames * codebooks == size and not ragged:
             parts = [parts[0].reshape(frames, codebooks)]
         case [_, _] as grid:
-            raise InputError(file, f"says that its grid is {json.dumps(grid)[:40]}, but holds {size} ids.")
+            wrong_grid = json.dumps(grid)[:40]
     named = fields.get("checkpoint")
-    return IdFile(parts, checkpoint=named if re.fullmatch("[0-9a-f]{64}", str(named)) else None)
+    return IdFile(parts, checkpoint=named if re.fullmatch("[0-9a-f]{64}", str(named)) else None, wrong_grid=wrong_grid)
 
 
 def _from_lists(file: Path, values: list[Any]) -> np.ndarray:
@@ -142,7 +146,9 @@ def _by_codebook(file: Path, numbers: np.ndarray, size: int) -> np.ndarray:
 
 def _from_numbers(file: Path, text: str) -> np.ndarray:
     """Between commas, semicolons or spaces, as np.savetxt writes them. Lines of one length are the first axis."""
-    lines = [words for line in text.splitlines() if (words := re.findall(r"[^\s,;]+", line.partition("#")[0]))]
+    numbered = {n: kept for n, line in enumerate(text.splitlines(), 1) if (kept := line.partition("#")[0].strip())}
+    _refuse_empty_cells(file, numbered)
+    lines = [words for line in numbered.values() if (words := re.findall(r"[^\s,;]+", line))]
     values = []
     for word in (word for words in lines for word in words):
         try:
@@ -152,6 +158,19 @@ def _from_numbers(file: Path, text: str) -> np.ndarray:
             raise InputError(file, f"has {word[:30]!r}, which is neither a number nor one of {spellings}.") from None
     table = len(lines) > 1 and len(lines[0]) > 1 and len(set(map(len, lines))) == 1
     return _as_ids(file, np.reshape(values, (len(lines), -1) if table else -1))
+
+
+def _refuse_empty_cells(file: Path, lines: dict[int, str]) -> None:
+    """Skipping one would shift the ids after it. A line may end in a comma, unless it is a row of a table."""
+    table = len({line.count(",") + line.count(";") for line in lines.values()}) == 1
+    table = table and any(line[-1] not in ",;" for line in lines.values())
+    empty = None
+    for number, line in lines.items():
+        for column, cell in enumerate(re.split("[,;]", line[:-1] if line[-1] in ",;" and not table else line), 1):
+            if not cell.strip():
+                empty = empty or f"line {number}, column {column}"
+            elif empty:
+                raise InputError(file, f"has an empty cell at {empty}, where an id should be.")
 
 
 def _as_ids(file: Path, values: np.ndarray) -> np.ndarray:

@@ -28,15 +28,21 @@ class IdFolder:
 
 
 def reference_recipe(path: Path) -> Recipe | None:
-    """The recipe of the reference-ids folder that `path` is, or lies in."""
+    """The recipe of the reference-ids folder that `path` is, or lies in. A port may have an index of its own."""
     path = path.absolute()
     for index in (
         folder / INDEX for folder in (path, *(above.parent for above in (path, *path.parents) if above.name == "ids"))
     ):
         if index.is_file() and index.with_name("ids").is_dir():
             try:
-                return Recipe.model_validate(json.loads(index.read_bytes())["recipe"])
-            except (ValueError, LookupError, TypeError) as error:
+                fields = json.loads(index.read_bytes())
+            except (ValueError, RecursionError):
+                continue
+            if not (isinstance(fields, dict) and fields.keys() >= {"recipe", "sources", "digest"}):
+                continue
+            try:
+                return Recipe.model_validate(fields["recipe"])
+            except ValueError as error:
                 raise InputError(index, f"is not the index of a folder of reference ids ({brief(error)}).") from None
     return None
 

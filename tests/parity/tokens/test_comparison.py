@@ -97,13 +97,16 @@ def test_two_versions_of_one_table(tokens, table):
         f"100 cosmos tokens:\r\n{COMMAS}\r\nSaved: out.txt\r\n",
         f"{to_text(TWO[:50])}\n{to_text(TWO[50:])}",
         json.dumps({"tokens": [TWO.tolist()]}),
+        json.dumps({"ids": TWO.tolist(), "tokens": [f"<|audio_{one}|>" for one in TWO]}),
+        json.dumps({"ids": TWO.tolist(), "grid": [5, 5]}),
+        ",\n".join(",".join(map(str, part)) for part in np.array_split(TWO, 7)) + ",,\n,,\n",
         json.dumps([TWO[:70].tolist(), TWO[70:].tolist()]),
         json.dumps(TWO.reshape(1, 2, 5, 10).tolist()),
         "".join(f"<|audio_{one}|>" for one in TWO),
         "<|begin_of_audio|> " + " ".join(f"<|audio_{one}|>" for one in TWO) + " <|end_of_audio|>\n",
         "<mimi>" + "".join(f"<mimi_{one + 2048 * (n % 4)}>" for n, one in enumerate(TWO)) + "</mimi>",
     ],
-    ids="json windows list commas stdout chunks tokens ragged nested speech marked mimi".split(),
+    ids="json windows list commas stdout chunks tokens both grid wrapped ragged nested speech marked mimi".split(),
 )
 def test_a_file_of_ids_against_a_source(tokens, table, text):
     Path("ids").write_bytes(text.encode())
@@ -123,6 +126,14 @@ def test_a_file_of_ids_against_a_source(tokens, table, text):
 def test_what_numpy_saves(tokens, table, save):
     save("ids.npy")
     assert tokens("ids.npy", table, "--source", "two.wav")[0] == 0
+
+
+@pytest.mark.parametrize("index", ['{"files": []}', '{"recipe": "fast"}', "[]", "a.json"])
+def test_a_ports_own_index_is_ignored(tokens, table, index):
+    Path("port/ids").mkdir(parents=True)
+    Path("port/index.json").write_text(index)
+    Path("port/ids/a.json").write_text(str(TWO.tolist()))
+    assert tokens("port/ids/a.json", table, "--source", "two.wav")[0] == 0
 
 
 def test_a_row_is_picked_from_a_file_of_the_whole(tokens, table):
@@ -160,7 +171,10 @@ def test_a_file_that_stops_after_one_row(tokens, table):
         (b"\xff1", "not UTF-8"),
         (b"1.5e0", "1.5 at position 0"),
         (b"1 nan", "nan at position 1"),
-        (b'{"ids": [1], "tokens": [2]}', 'both "ids" and "tokens"'),
+        (b'{"codes": [1], "tokens": [2]}', 'both "tokens" and "codes"'),
+        (b"1, ,2", "empty cell at line 1, column 2"),
+        (b"# ids\n1;2\n;4", "empty cell at line 3, column 1"),
+        (b"1,2\r\n3,\r\n5,6", "empty cell at line 2, column 2"),
         (b"[[1, 2], 3]", "a list at position 0"),
         (b"<|audio_1|><|audio_x|>", "'<|audio_x|>', which is not a token like <|audio_N|>"),
         (b"<|begin_of_audio|><|audio_1|>", "is cut off"),
