@@ -47,7 +47,7 @@ lint: $(READY)
 	$(IN_VENV) ruff check . && ruff format --check . && mypy && lint-imports
 
 bench: $(READY)
-	$(IN_VENV) for topic in tokenizers mimi codec dataset engine_search scale versions; do python -m benchmarks.$$topic || exit; done
+	$(IN_VENV) for topic in tokenizers mimi codec dataset engine_search engine_cpu scale versions; do python -m benchmarks.$$topic || exit; done
 
 # torch chooses its own GPU libraries, which differ by platform.
 pin:
