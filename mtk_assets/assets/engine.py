@@ -2,7 +2,7 @@
 
 import base64
 import glob
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field
 
+from mtk_assets.assets.launchpad import run_of
 from mtk_assets.assets.reporting import reported
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from mtk_assets.engine.profile import Profile
 
 RESOURCES = {"storage", "hub", "tensorrt", "deepstream", "onnx_runtime"}
+MEASURED = {"fps", "fps_per_stream", "images_per_second", "latency_p50_ms", "latency_p99_ms", "memory_mib"}
 COMMON: dict[str, Any] = {"group_name": "engine", "code_version": "1", "required_resource_keys": RESOURCES}
 
 FITS = dg.AssetCheckSpec(
@@ -100,8 +102,6 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
     if not settings.model:
         return []
     heavy = {**COMMON, "pool": "gpu", "kinds": {"onnx"} if settings.backend == "cpu" else {"onnx", "tensorrt"}}
-    # The demo runs on whatever machine is at hand, however busy.
-    missed_rate = dg.AssetCheckSeverity.WARN if settings.model == STAND_IN else dg.AssetCheckSeverity.ERROR
 
     @dg.asset(**COMMON, kinds={"onnx"})
     def onnx_model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
@@ -124,51 +124,31 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
     def dynamic_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         """An engine that takes any batch up to its largest, so that the search need not build one for each."""
         with _chain(context, settings) as chain:
-            engine = chain.dynamic_engine()
-        # bs_opt may widen an engine that mtk built, which is no reason to measure again.
-        digest = engine.digest if engine.supplied else digest_of(chain.dynamic.recipe)
-        return dg.MaterializeResult(data_version=dg.DataVersion(digest), metadata=_engine_metadata(chain, engine))
+            return _dynamic_engine_result(chain)
 
     @dg.asset(**heavy, deps=[dynamic_engine], check_specs=[FITS])
-    def bs_opt(context: dg.AssetExecutionContext, config: Measuring) -> dg.MaterializeResult:
+    def bs_opt(context: dg.AssetExecutionContext, config: Measuring) -> Any:
         """The most streams, batched one frame from each, at which every stream holds the target frame rate."""
         with _chain(context, settings) as chain:
-            saved = None if config.again else chain.saved_profile()
-            profile = saved if saved and saved.fits else chain.measure_profile()  # a miss gets another chance
-            image = base64.b64encode((chain.root / PLOT).read_bytes()).decode()
-        verdict = " ".join([profile.verdict, *profile.notes])
-        context.log.info("%s", verdict + f" Reused from {profile.measured_at:%F %R} UTC." * (profile is saved))
-        return dg.MaterializeResult(
-            data_version=dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on])),
-            metadata={
-                **_figures(_measurements(profile), reused=profile is saved),
-                "backend": profile.backend,
-                "model": chain.backend.model.label,
-                "verdict": verdict,
-                "stopped_by": profile.stopped_by,
-                "bottleneck": profile.stage,
-                "steady": not profile.unsteady,
-                "measured_at": f"{profile.measured_at:%F %T} UTC",
-                "plot": dg.MetadataValue.md(f"![The probes and pipeline runs](data:image/png;base64,{image})"),
-                "details": dg.MetadataValue.json(profile.model_dump(mode="json")),
-                "reused": profile is saved,
-                "profile": dg.MetadataValue.path(chain.root / PROFILE),
-                "plot_file": dg.MetadataValue.path(chain.root / PLOT),
-            },
-            check_results=[dg.AssetCheckResult(passed=profile.fits, severity=missed_rate, description=profile.verdict)],
-        )
+            # A miss gets another chance.
+            profile, reused = yield from _profile(context, chain, accept=lambda saved: saved.fits and not config.again)
+            result = _bs_opt_result(context, chain, profile, reused)
+        yield result
 
     @dg.asset(**heavy, deps=[bs_opt], check_specs=[FRAME_RATE, OUTPUTS])
-    def production_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+    def production_engine(context: dg.AssetExecutionContext) -> Any:
         """The engine to deploy, with its batch fixed at bs_opt."""
         with _chain(context, settings) as chain:
-            production = chain.production(chain.saved_profile() or chain.measure_profile(), reuse=True)
+            profile, reused = yield from _profile(context, chain, accept=lambda saved: True)
+            if not reused:
+                yield from _recorded(context, "bs_opt", _bs_opt_result(context, chain, profile, reused))
+            production = chain.production(profile, reuse=True)
         metadata = _engine_metadata(chain, production.engine) | {"report": dg.MetadataValue.path(chain.root / REPORT)}
         checks: list[tuple[dg.AssetCheckSpec, Any, dg.AssetCheckSeverity]] = [
-            (FRAME_RATE, production.frame_rate, missed_rate),
+            (FRAME_RATE, production.frame_rate, _missed_rate(settings)),
             (OUTPUTS, production.outputs, dg.AssetCheckSeverity.ERROR),
         ]
-        return dg.MaterializeResult(
+        yield dg.MaterializeResult(
             data_version=dg.DataVersion(production.engine.digest),
             metadata=metadata,
             check_results=[
@@ -202,16 +182,87 @@ def _chain(context: dg.AssetExecutionContext, settings: EngineSettings) -> Itera
             yield chain
 
 
-def _measurements(profile: "Profile") -> dict[str, float | None]:
-    figures = profile.model_dump(include={"bs_opt", "fps_per_stream", "images_per_second"})
+def _profile(
+    context: dg.AssetExecutionContext, chain: "Chain", accept: Callable[["Profile"], bool]
+) -> Generator[Any, None, tuple["Profile", bool]]:
+    """A profile, and whether it is the saved one. A dynamic engine built for it is recorded, even on a failure."""
+    try:
+        saved = chain.saved_profile()
+        return (saved, True) if saved and accept(saved) else (chain.measure_profile(), False)
+    finally:
+        if chain.dynamic.has_built:
+            yield from _recorded(context, "dynamic_engine", _dynamic_engine_result(chain))
+
+
+def _recorded(context: dg.AssetExecutionContext, name: str, result: dg.MaterializeResult) -> Iterator[Any]:
+    """What this step made for an upstream asset, as that asset's own materialization and checks."""
+    assert result.data_version
+    key = dg.AssetKey([*context.asset_key.path[:-1], name])
+    yield dg.AssetMaterialization(
+        key, metadata=result.metadata, tags={"dagster/data_version": result.data_version.value}
+    )
+    for check in result.check_results:
+        yield dg.AssetCheckEvaluation(
+            key, str(check.check_name), check.passed, severity=check.severity, description=check.description
+        )
+    if run_of(context):  # Dagster noted that asset's data version before the step, and would call this one stale
+        context.get_step_execution_context().wipe_input_asset_version_info(key)
+
+
+def _dynamic_engine_result(chain: "Chain") -> dg.MaterializeResult:
+    engine = chain.dynamic_engine()
+    # bs_opt may widen an engine that mtk built, which is no reason to measure again.
+    digest = engine.digest if engine.supplied else digest_of(chain.dynamic.recipe)
+    return dg.MaterializeResult(data_version=dg.DataVersion(digest), metadata=_engine_metadata(chain, engine))
+
+
+def _bs_opt_result(
+    context: dg.AssetExecutionContext, chain: "Chain", profile: "Profile", reused: bool
+) -> dg.MaterializeResult:
+    """Also logs the answer, with its reason."""
+    verdict = " ".join([profile.verdict, *profile.notes])
+    context.log.info("%s", verdict + f" Reused from {profile.measured_at:%F %R} UTC." * reused)
+    image = base64.b64encode((chain.root / PLOT).read_bytes()).decode()
+    figures = profile.model_dump(include=MEASURED)
     if profile.bottleneck:
-        figures |= profile.bottleneck.model_dump(include={"latency_p50_ms", "latency_p99_ms", "memory_mib"})
-    return {name: value and round(value, 2) for name, value in figures.items()}
+        figures |= profile.bottleneck.model_dump(include=MEASURED)
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on])),
+        metadata={
+            "bs_opt": profile.bs_opt,
+            **_figures({name: value and round(value, 2) for name, value in figures.items()}, reused),
+            "backend": profile.backend,
+            "model": chain.backend.model.label,
+            "verdict": verdict,
+            "stopped_by": profile.stopped_by,
+            "bottleneck": profile.stage,
+            "steady": not profile.unsteady,
+            "measured_at": f"{profile.measured_at:%F %T} UTC",
+            "plot": dg.MetadataValue.md(f"![The probes and pipeline runs](data:image/png;base64,{image})"),
+            "details": dg.MetadataValue.json(profile.model_dump(mode="json")),
+            "reused": reused,
+            "profile": dg.MetadataValue.path(chain.root / PROFILE),
+            "plot_file": dg.MetadataValue.path(chain.root / PLOT),
+        },
+        check_results=[
+            dg.AssetCheckResult(
+                check_name=FITS.name,
+                passed=profile.fits,
+                severity=_missed_rate(chain.settings),
+                description=profile.verdict,
+            )
+        ],
+    )
+
+
+def _missed_rate(settings: EngineSettings) -> dg.AssetCheckSeverity:
+    """The demo runs on whatever machine is at hand, however busy."""
+    return dg.AssetCheckSeverity.WARN if settings.model == STAND_IN else dg.AssetCheckSeverity.ERROR
 
 
 def _figures(figures: dict[str, float | None], reused: bool) -> dict[str, Any]:
-    """The UI plots each number over time. So one that this run did not measure is given as text."""
-    return {name: f"{value:g}" if reused and value is not None else value for name, value in figures.items()}
+    """The UI plots each number over time. So a rate or cost that this run did not measure is given as text."""
+    return {name: f"{value:g}" if reused and value and name in MEASURED else value for name, value in figures.items()}
 
 
 def _engine_metadata(chain: "Chain", engine: "Engine") -> dict[str, Any]:

@@ -34,6 +34,7 @@ class Engines:
 
     def __init__(self, backend: Backend, folder: Path, caches: Path) -> None:
         self.backend, self.folder, self.caches = backend, folder, caches
+        self.has_built = False
         model = backend.model
         self.recipe = {"model": model.digest, "size": [model.height, model.width], **backend.builder}
         self.prefix = f"{'stand-in' if model.stand_in else 'model'}-{digest_of(self.recipe)[:12]}"
@@ -88,3 +89,4 @@ class Engines:
             note = {"format_version": 1, "digest": file_digest(draft), "recipe": self.recipe}
             Store(self.folder).write(note_of(path).name, json.dumps(note, indent=2).encode())
             draft.replace(path)
+        self.has_built = True

@@ -21,19 +21,29 @@ KEYS = ["onnx_model", "dynamic_engine", "bs_opt", "production_engine"]
 
 @pytest.fixture
 def materialize(model, clip):
-    def run(*keys, root="data", run_config=None, **changes):
+    def run(*keys, root="data", run_config=None, instance=None, **changes):
         settings = load_config({"engine": {"model": model, "video": clip, **changes}}).engine
         resources = {"storage": Storage(root=root), "hub": Hub(), **engine_resources(settings)}
         return dg.materialize(
-            engine_assets(settings), resources=resources, selection=keys, run_config=run_config, raise_on_error=False
+            engine_assets(settings),
+            resources=resources,
+            selection=keys,
+            run_config=run_config,
+            instance=instance,
+            raise_on_error=False,
         )
 
     return run
 
 
+def recorded(result):
+    """The last materialization of each asset, whichever step made it."""
+    events = [event.materialization for event in result.get_asset_materialization_events()]
+    return {event.asset_key.path[0]: event for event in events}
+
+
 def metadata(result, key):
-    (event,) = result.asset_materializations_for_node(key)
-    return {name: entry.value for name, entry in event.metadata.items()}
+    return {name: entry.value for name, entry in recorded(result)[key].metadata.items()}
 
 
 def checks(result):
@@ -42,7 +52,7 @@ def checks(result):
 
 
 def versions(result):
-    return [result.asset_materializations_for_node(key)[0].tags["dagster/data_version"] for key in KEYS]
+    return [recorded(result)[key].tags["dagster/data_version"] for key in KEYS]
 
 
 def test_the_group_is_left_out_until_it_has_a_model(clip):
@@ -63,6 +73,32 @@ def test_each_asset_works_with_nothing_materialized(materialize, key):
     assert all(passed is True for passed in checks(result).values())
 
 
+def test_what_an_asset_makes_for_one_upstream_is_recorded_as_that_ones(materialize, nvidia):
+    with dg.DagsterInstance.ephemeral() as instance:
+        alone, again = (materialize("production_engine", max_streams=1, instance=instance) for _ in range(2))
+
+    made = recorded(alone)
+    assert (list(made), list(recorded(again))) == (KEYS[1:], ["production_engine"])
+    assert (metadata(alone, "bs_opt")["bs_opt"], checks(alone)["bs_opt", "holds_frame_rate"]) == (1, True)
+    own = {
+        key: event.tags["dagster/data_version"] for key, event in recorded(materialize(*KEYS, max_streams=1)).items()
+    }
+    assert all(event.tags["dagster/data_version"] == own[key] for key, event in made.items())
+    assert made["production_engine"].tags["dagster/input_data_version/bs_opt"] == own["bs_opt"]  # or it shows as stale
+
+
+@pytest.mark.slow
+def test_it_is_recorded_though_the_asset_then_fails(materialize, nvidia):
+    nvidia.act(system="cannot-hold-one")
+    missed = materialize("production_engine")
+    nvidia.install("gst-launch-1.0", "exit 1")
+    crashed = materialize("bs_opt", root="other")
+
+    assert (missed.success, list(recorded(missed))) == (False, ["dynamic_engine", "bs_opt"])
+    assert checks(missed) == {("bs_opt", "holds_frame_rate"): "ERROR"}
+    assert (crashed.success, list(recorded(crashed))) == (False, ["dynamic_engine"])
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("drawing")
 def test_a_second_run_measures_and_builds_nothing_even_after_widening(materialize, nvidia):
@@ -76,8 +112,9 @@ def test_a_second_run_measures_and_builds_nothing_even_after_widening(materializ
     assert (nvidia.builds(), nvidia.pipelines()) == work
     assert versions(second) == versions(first)
     assert list(checks(second).values()) == [True] * 3
+    assert metadata(first, "dynamic_engine")["max_batch"] == 64
     shown = metadata(second, "bs_opt")
-    assert (shown["bs_opt"], shown["backend"], shown["reused"]) == ("41", "nvidia", True)
+    assert (shown["bs_opt"], shown["backend"], shown["reused"]) == (41, "nvidia", True)
     assert base64.b64decode(shown["plot"].partition("base64,")[2][:-1]) == Path(shown["plot_file"]).read_bytes()
     assert len(shown["plot"]) < 200_000
 
@@ -121,15 +158,15 @@ def numbers(entries):
     return {name for name, entry in entries.items() if isinstance(entry, dg.IntMetadataValue | dg.FloatMetadataValue)}
 
 
-def test_only_what_a_run_measured_is_plotted(materialize, nvidia):
+def test_only_rates_that_a_run_measured_are_plotted(materialize, nvidia):
     def plotted(result):
-        (event,) = result.asset_materializations_for_node("bs_opt")
+        event = recorded(result)["bs_opt"]
         return numbers(event.metadata).union(*(numbers(c.metadata) for c in result.get_asset_check_evaluations()))
 
     first, second = (materialize("bs_opt", "production_engine", max_streams=1) for _ in range(2))
 
     assert plotted(first) >= {"bs_opt", "fps_per_stream", "latency_p99_ms", "memory_mib", "fps", "error"}
-    assert plotted(second) == set()
+    assert plotted(second) == {"bs_opt", "needed_fps", "tolerance", "error", "spread"}
     assert metadata(second, "bs_opt")["measured_at"] == metadata(first, "bs_opt")["measured_at"]
 
 
@@ -179,7 +216,7 @@ def test_0_is_recorded_fails_its_check_and_is_measured_again(materialize, nvidia
 @pytest.mark.slow
 def test_a_failed_check_is_an_error_and_is_run_again(materialize, nvidia):
     nvidia.act(static_speed=0.5, outputs="nan")
-    assert list(checks(materialize("production_engine")).values()) == ["ERROR"] * 2
+    assert list(checks(materialize("production_engine")).values()) == [True, "ERROR", "ERROR"]
 
     nvidia.act(static_speed=1, outputs=None)
     assert list(checks(materialize("production_engine")).values()) == [True] * 2
