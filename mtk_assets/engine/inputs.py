@@ -110,9 +110,18 @@ def read_constants(
             raise InputError(path, f"{subject} needs a value: --constant {name}=1,2, or engine.constants in mtk.toml.")
         if len(values) not in (1, *sizes[-1:]):
             raise InputError(path, f"{subject} cannot take {len(values)} values. Give one, or a whole last axis.")
-        kind = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-        constants.append(Constant(name, kind, tuple(sizes), tuple(map(float, values))))
+        kind = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        if unfit := [number for number in values if not _holds(kind, number)]:
+            raise InputError(path, f"{subject} is {kind.name}, which cannot hold {unfit[0]:g}.")
+        constants.append(Constant(name, kind.name, tuple(sizes), tuple(map(float, values))))
     return tuple(constants)
+
+
+def _holds(kind: np.dtype, number: float) -> bool:
+    """A float may be rounded, but not overflow. Any other type must keep the number as it is."""
+    with np.errstate(all="ignore"):
+        stored = np.float64(number).astype(kind)
+    return bool(np.isfinite(stored) if kind.kind == "f" else stored == number)
 
 
 def _sizes(value: ValueInfoProto) -> list[int | None]:

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from mtk_assets.engine.backends.base import Backend
 from mtk_assets.engine.backends.tools import OnnxRuntime
 from mtk_assets.engine.model import Tensors
-from mtk_assets.engine.reference import Reference, UnknownOperator
+from mtk_assets.engine.reference import MAX_DISTINCT, Reference, UnknownOperator
 
-_TRY_FP32 = "FP16 overflows above 65,504, so try FP32: --precision fp32, or for TensorRT 11 an FP32 model."
+_TRY_FP32 = "If it uses FP16, which overflows above 65,504, try FP32: --precision fp32, or on TensorRT 11 an FP32 file."
 
 
 class OutputCheck(BaseModel):
@@ -28,8 +28,12 @@ def check_outputs(backend: Backend, engine: Path, streams: int, runtime: OnnxRun
         reference = Reference(backend.model, runtime)
     except UnknownOperator as error:
         return OutputCheck(passed=False, summary=f"The outputs were not compared. {error}", tolerance=tolerance)
-    images, alone = reference.sample(backend.clip, backend.model.batch_for(streams))
-    return compare(backend.infer(engine, backend.model.inputs(images)), alone, tolerance)
+    batch = backend.model.batch_for(streams)
+    images, alone = reference.sample(backend.clip, max(batch, MAX_DISTINCT))
+    # A detector may find nothing in the clip's opening, so a small batch takes the images in which it finds most.
+    found = np.array([sum(output.size for output in outputs.values()) for outputs in alone])
+    rows = np.sort(np.argsort(-found, stable=True)[:batch])
+    return compare(backend.infer(engine, backend.model.inputs(images[rows])), [alone[row] for row in rows], tolerance)
 
 
 def compare(outputs: Tensors, alone: list[Tensors], tolerance: float) -> OutputCheck:
@@ -67,7 +71,7 @@ def compare(outputs: Tensors, alone: list[Tensors], tolerance: float) -> OutputC
         errors.append((float(by_row.max()), name, int(by_row.argmax())))
         spread = max(spread, float((np.ptp(wanted, axis=0) / scale).max()))
     if not errors:
-        return failed("The outputs were not compared: the model finds nothing in this clip. Use one in which it does.")
+        return failed("The outputs were not compared: the model finds nothing in the frames tried. Use a busier clip.")
 
     error, name, row = max(errors)
     passed = error <= tolerance

@@ -95,13 +95,14 @@ class Profile(BaseModel):
         return " ".join(sentences)
 
     def _answer(self) -> str:
-        last, above = {run.streams: run for run in self.runs}, self.bs_opt + 1
+        above = self.bs_opt + 1
+        missed = [run for run in self.runs if (run.streams, run.engine_max_batch) == (above, self.engine.max_batch)]
         where = f"on the {self.backend} back end{', with a stand-in model' * self.model.stand_in}"
         needed = f"{self.needed_fps:g} fps" + f" (the target with {100 * self.headroom:g}% headroom)" * (
             self.headroom > 0
         )
         if self.stopped_by == "nothing_holds":
-            reason = f"one stream ran at {last[1].fps:.1f} fps, and needs {needed}"
+            reason = f"one stream ran at {median(run.fps for run in missed):.1f} fps, and needs {needed}"
         else:
             reason = f"each stream ran at {self.fps_per_stream:.1f} fps, {self.margin:.1%} above the target"
             if self.streams and self.fits:
@@ -109,7 +110,7 @@ class Profile(BaseModel):
             if self.stopped_by == "frame_rate":
                 reason += f", and {above} streams did not hold {needed}"
             elif self.stopped_by == "crash":
-                reason += f", and {above} streams crashed ({last[above].fault})"
+                reason += f", and {above} streams crashed ({next(run.fault for run in missed if run.fault)})"
             else:
                 limit = "max_streams" if self.stopped_by == "max_streams" else "the engine's largest batch"
                 reason += f", and {limit} capped the search, so this is a lower bound"

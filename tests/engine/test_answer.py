@@ -14,6 +14,7 @@ from mtk_assets.engine.bottleneck import limiting_stage
 from mtk_assets.engine.clip import open_clip
 from mtk_assets.engine.model import Model, read_model
 from mtk_assets.engine.profile import Profile
+from mtk_assets.engine.search import Measurement
 from mtk_assets.engine.settings import EngineSettings
 from tests.support.engine_builders import EASY, saved, summary, write_clip, write_model
 from tests.support.engine_systems import GOLDENS, SYSTEMS, engine_ms
@@ -110,6 +111,13 @@ def test_runs_that_contradict_each_other_are_reported(profile, nvidia):
 
     assert (summary(result)["bs_opt"], summary(result)["steady"]) == (32, False)
     assert "The answer is unsteady: 32 streams held the rate, but 27 ran at only 17.9 fps" in result.err
+
+
+def test_an_answer_of_0_gives_the_rate_that_decided_it_and_not_the_last_one(profile, monkeypatch):
+    rates = iter([28.5, 31, 500])  # two runs of the pipeline, and decoding alone
+    monkeypatch.setattr(cpu.CpuBackend, "run", lambda self, engine, streams, folders: Measurement(streams, next(rates)))
+
+    assert "one stream ran at 29.8 fps, and needs 30 fps" in profile("--max-streams", 1).err
 
 
 def test_headroom_is_the_least_margin(profile, nvidia):

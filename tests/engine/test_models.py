@@ -12,13 +12,14 @@ from onnx import TensorProto, helper
 
 from mtk_assets.config import load_config
 from mtk_assets.engine.backends import cpu
+from mtk_assets.engine.clip import Clip
 from mtk_assets.engine.model import read_model
 from mtk_assets.engine.settings import EngineSettings, parse_size
+from mtk_assets.errors import InputError
 from mtk_assets.samples import SAMPLES
 from tests.support.engine_builders import (
     EASY,
     detections,
-    hub_file,
     mixing_rows,
     option,
     quantized,
@@ -27,6 +28,7 @@ from tests.support.engine_builders import (
     with_sizes,
     write_model,
 )
+from tests.support.hub import published
 
 KINDS = {
     "batch of 1": {"shape": (1, 3, 16, 16)},
@@ -58,6 +60,17 @@ def test_each_kind_is_sized_on_the_cpu_and_passes_its_output_check(profile, kind
     report = saved("production_engine/report.json")
     assert report["outputs"]["error"] < 1e-5
     assert report["engine"]["precision"] == ("int8" if kind == "int8" else "fp32")
+
+
+def test_a_detector_with_a_batch_of_1_is_checked_though_it_finds_nothing_in_the_first_frame(profile, monkeypatch):
+    images = Clip.different_images
+
+    def opening_with_black(*args):
+        return np.concat([0 * images(*args)[:1], images(*args)[1:]])
+
+    monkeypatch.setattr(Clip, "different_images", opening_with_black)
+
+    assert summary(profile(*EASY, onnx=write_model("a.onnx", **KINDS["detections, batch of 1"])))["passed"]
 
 
 def test_a_fixed_batch_that_mixes_rows_fails_the_output_check(profile):
@@ -122,6 +135,20 @@ def test_what_an_extra_input_is_fed(given, fed):
     inputs = read_model(path, EngineSettings(constants=given)).inputs(np.zeros((3, 24, 40, 3), np.uint8))
 
     assert (inputs["orig_target_sizes"].tolist(), inputs["orig_target_sizes"].dtype) == ([fed] * 3, np.int64)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fits", "unfit"),
+    [("INT64", -3, 0.25), ("UINT8", 255, 300), ("BOOL", 1, 2), ("FLOAT16", 0.1, 1e5)],
+)
+def test_a_constant_that_its_input_cannot_hold_is_refused(kind, fits, unfit):
+    path = write_model("a.onnx", extra={"gain": (getattr(TensorProto, kind), ("n", 1))})
+
+    (constant,) = read_model(path, EngineSettings(constants={"gain": fits})).constants
+
+    assert float(constant.tensor(1)[0, 0]) == pytest.approx(fits, rel=1e-3)
+    with pytest.raises(InputError, match=f"is {kind.lower()}, which cannot hold {unfit:g}"):
+        read_model(path, EngineSettings(constants={"gain": unfit}))
 
 
 def test_a_mask_takes_the_images_size(profile):
@@ -231,7 +258,7 @@ def test_a_trained_resnet_is_sized_and_passes_its_output_check(profile):
     from torchvision.models import resnet18
 
     network = resnet18().eval()  # timm's has the same layers, under the same names
-    network.load_state_dict(load_file(hub_file("timm/resnet18.a1_in1k", "model.safetensors")))
+    network.load_state_dict(load_file(published("timm/resnet18.a1_in1k", ["model.safetensors"]) / "model.safetensors"))
     axes = {"images": {0: "batch"}, "logits": {0: "batch"}}
     names = {"input_names": ["images"], "output_names": ["logits"], "dynamic_axes": axes}
     torch.onnx.export(network, (torch.zeros(2, 3, 224, 224),), "resnet18.onnx", dynamo=False, **names)

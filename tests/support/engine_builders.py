@@ -1,17 +1,14 @@
 """Small models and clips, and a machine with fake NVIDIA tools."""
 
 import json
-import os
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
 import av
 import numpy as np
 import onnx
-import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.support.engine_systems import SYSTEMS
@@ -50,17 +47,6 @@ def write_model(path, shape=("n", 3, 16, 16), name="images", seed=0, last=None, 
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("trt.plugins", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
     return Path(path).absolute()
-
-
-def hub_file(repo, name):
-    """Fetched in a process that can reach the user's hub and its cache, as the tests themselves cannot."""
-    script = "import sys, huggingface_hub; print(huggingface_hub.hf_hub_download(*sys.argv[1:]))"
-    variables = os.environ | json.loads(os.environ["USER_HUB_VARIABLES"])
-    environment = {key: value for key, value in variables.items() if value is not None}
-    done = subprocess.run([sys.executable, "-c", script, repo, name], env=environment, capture_output=True, text=True)
-    if done.returncode:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{repo}: {done.stderr.splitlines()[-1]}")
-    return done.stdout.splitlines()[-1]
 
 
 def reshape_to(*shape):

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
 from huggingface_hub import constants
 
 from mtk_assets.checkpoints.hub import HubClient
@@ -19,6 +23,19 @@ COMMIT = "c0ffee" * 6 + "c0ff"
 COSMOS = "nvidia/Cosmos-0.1-Tokenizer-DV8x16x16"
 GLM_TTS = "zai-org/GLM-TTS"
 QWEN = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
+
+
+def published(repo, files, revision=None):
+    """A folder with these real files, fetched in a process that can reach the user's hub and its cache."""
+    call = f"snapshot_download({repo!r}, revision={revision!r}, allow_patterns={list(files)})"
+    command = [sys.executable, "-c", f"from huggingface_hub import snapshot_download; print({call})"]
+    variables = os.environ | json.loads(os.environ["USER_HUB_VARIABLES"])
+    environment = {name: value for name, value in variables.items() if value is not None}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"{repo} could not be fetched: {done.stderr.strip().splitlines()[-1]}")
+    return Path(done.stdout.splitlines()[-1])
 
 
 def snapshot(repo):

@@ -1,11 +1,6 @@
 """Mimi for tests: the published checkpoint, and speech to give it or the small one."""
 
 import functools
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +9,7 @@ import torch
 from mtk_assets.media.audio import AudioBlock, read_audio
 from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.pipeline.encoded import Encoded
+from tests.support.hub import published
 from tests.support.tokenizers import open_model
 from tests.support.weights import GOLDENS
 
@@ -26,16 +22,7 @@ mimi_model = functools.partial(open_model, MIMI)
 
 @functools.cache
 def published_mimi():
-    """The folder of the published weights, fetched in a process that can reach the user's hub and its cache."""
-    call = f"snapshot_download('kyutai/mimi', revision={COMMIT!r}, allow_patterns={list(MIMI.layout.files)})"
-    command = [sys.executable, "-c", f"from huggingface_hub import snapshot_download; print({call})"]
-    variables = os.environ | json.loads(os.environ["USER_HUB_VARIABLES"])
-    environment = {name: value for name, value in variables.items() if value is not None}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"kyutai/mimi could not be fetched: {done.stderr.strip().splitlines()[-1]}")
-    return Path(done.stdout.splitlines()[-1])
+    return published("kyutai/mimi", MIMI.layout.files, COMMIT)
 
 
 @functools.cache
