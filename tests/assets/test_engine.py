@@ -73,6 +73,7 @@ def test_each_asset_works_with_nothing_materialized(materialize, key):
     assert all(passed is True for passed in checks(result).values())
 
 
+@pytest.mark.slow
 def test_what_an_asset_makes_for_one_upstream_is_recorded_as_that_ones(materialize, nvidia):
     with dg.DagsterInstance.ephemeral() as instance:
         alone, again = (materialize("production_engine", max_streams=1, instance=instance) for _ in range(2))
