@@ -53,7 +53,7 @@ def test_the_ui_shows_the_demo_and_launches_a_run(mtk, monkeypatch):
         page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1800, "height": 1400})
 
         page.goto("/asset-groups")
-        for group in ("video", "speech", "parity", "training", "engine"):
+        for group in ("video", "speech", "mimi", "parity", "training", "engine"):
             expect(page.get_by_text(group, exact=True).first).to_be_visible()
 
         page.goto("/assets/cosmos_tokens")

@@ -122,8 +122,8 @@ def _from_container(media: Media, limits: Limits, known_damaged: bool) -> Iterat
     with open_container(media, limits) as container:
         if not container.streams.audio:
             if not container.streams.video:
-                raise InputError(describe(media), "holds no video or sound.")
-            raise Unsuitable(describe(media), "has no sound track.")
+                raise InputError(describe(media), "holds no video or audio.")
+            raise Unsuitable(describe(media), "has no audio track.")
         # A bare MP3 stream has no clock: its first frame's time is only the encoder's delay, which is cut away.
         timed = container.format.name != "mp3"
         damage = Damage(describe(media), limits)
@@ -138,7 +138,7 @@ def _from_container(media: Media, limits: Limits, known_damaged: bool) -> Iterat
             # A recording with dropouts has no packets for them. Closing up would put all later ids at the wrong time.
             gap = lost * frame.samples if time is None else round((time - start - earlier) * rate) - count
             if gap > LONGEST_GAP * rate:
-                raise InputError(describe(media), f"has no sound for {gap // rate} s. Remux it with ffmpeg.")
+                raise InputError(describe(media), f"has no audio for {gap // rate} s. Remux it with ffmpeg.")
             samples = _samples(frame)
             if gap > (frame.samples // 2 if damage.count else SHORTEST_GAP * rate):
                 for done in range(0, gap, step := BLOCK // samples.shape[1]):

@@ -1,4 +1,4 @@
-"""Decode pictures. They always go through Pillow, since another JPEG decoder gives other pixels."""
+"""Decode images. They always go through Pillow, since another JPEG decoder gives other pixels."""
 
 import io
 import logging
@@ -41,7 +41,7 @@ def read_image_as_stored(media: Media, limits: Limits = DEFAULT_LIMITS) -> Image
 
 
 def read_frames(paths: Sequence[Path], rate: int, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame]:
-    """Pictures as a clip. All take the size of the first."""
+    """Images as a clip. All take the size of the first."""
 
     def read(index: int) -> Image.Image:
         try:
@@ -92,10 +92,10 @@ def _pillow_errors(media: Media) -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError:
-        raise InputError(describe(media), "is not a picture in a known format.") from None
+        raise InputError(describe(media), "is not an image in a known format.") from None
     except Image.DecompressionBombError:
         raise InputError(describe(media), "has too many pixels for Pillow, whatever max_pixels allows.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         if getattr(error, "errno", None) in TRANSIENT:
             raise
-        raise InputError(describe(media), f"is not a whole picture: {brief(error)}.") from None
+        raise InputError(describe(media), f"is not a whole image: {brief(error)}.") from None

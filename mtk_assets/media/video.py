@@ -60,7 +60,7 @@ def read_video(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame]
 
 
 def probe_video(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[Frame]:
-    """The times of `read_video`'s frames, from the packets. The first frame's picture stands for all."""
+    """The times of `read_video`'s frames, from the packets. The first frame's image stands for all."""
     first = next(read_video(media, limits))
     with open_container(media, limits) as container:
         stream = _video_stream(media, container)
@@ -108,7 +108,7 @@ def _video_stream(media: Media, container: InputContainer) -> VideoStream:
         if not stream.disposition & Disposition.attached_pic:
             return stream
     if not container.streams.audio:
-        raise InputError(describe(media), "holds no video or sound.")
+        raise InputError(describe(media), "holds no video or audio.")
     raise Unsuitable(describe(media), "has no video track.")
 
 

@@ -39,9 +39,7 @@ def matching(rows: pa.Table, expression: str) -> list[bool]:
             result = database.from_arrow(rows).select(duckdb.SQLExpression(expression))
             kinds, values = [str(kind) for kind in result.types], result.fetchall()
         except duckdb.Error as error:
-            hint = (
-                f"The columns are {', '.join(rows.column_names)}. It is SQL, as in: language = 'en' AND dnsmos > 3"
-            )
+            hint = f"The columns are {', '.join(rows.column_names)}. It is SQL, as in: language = 'en' AND dnsmos > 3"
             raise InputError("--where", f"{brief(error).rstrip('!')}. {hint}") from None
     if kinds != ["BOOLEAN"] or len(values) != len(rows):
         raise InputError("--where", f"{expression!r} is not true or false for each source.")

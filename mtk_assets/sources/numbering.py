@@ -24,7 +24,7 @@ def in_order(frames: list[str]) -> tuple[list[str], bool]:
             raise Unordered(pair, "are the same frame number. Remove one.")
         if len(a) == len(b) == 1:  # neither has a number
             continue
-        # In one series, neighbours first differ in a number. A cover picture, or a mask beside each frame, does not.
+        # In one series, neighbours first differ in a number. A cover image, or a mask beside each frame, does not.
         at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), 0)
         if at % 2 == 0:
             raise Unordered(

@@ -84,7 +84,7 @@ def test_too_many_rejects_exit_1_and_the_good_rows_are_still_published(cosmos):
     assert "67% of the sources were rejected" in result.err
     assert read_table("out").source.tolist() == ["good"]
     broken, seven = read_rejects("out").cause
-    assert broken.startswith("frame 9 of 9 is not a whole picture")
+    assert broken.startswith("frame 9 of 9 is not a whole image")
     assert seven.startswith("has 7 frames, but a chunk needs 8")
     assert cosmos("tokenize", "in", "--out", "out", "--max-rejected-share", 0.7).code == 0
 

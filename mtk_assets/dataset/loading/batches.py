@@ -81,7 +81,7 @@ def collate(rows: list[Row], pad: int, packed: bool, length: int = 0) -> dict[st
         "images": torch.cat(images) if tiled else images or None,
         "num_image_tiles": torch.tensor([len(image) if tiled else 1 for image in images]) if images else None,
         "image_sizes": torch.tensor([size for piece in pieces for size in piece.image_sizes]) if images else None,
-        # A video's frames are among the images, and its sound among the audios.
+        # A video's frames are among the images, and its audio among the audios.
         "videos": None,
         "video_lengths": None,
         "num_video_tiles": None,

@@ -27,7 +27,7 @@ class Item(NamedTuple):
 
 
 def decode(item: Item, sample_rate: int, frame_rate: int | None, order: str) -> Iterator[np.ndarray]:
-    """An item's pictures, as uint8 (height, width, 3), and its sound, as float32 (samples,)."""
+    """An item's images, as uint8 (height, width, 3), and its audio, as float32 (samples,)."""
     try:
         if item.kind == "image":
             yield np.asarray(read_image(item.data))

@@ -51,7 +51,7 @@ class ImageEncoderConfig(EncoderConfig):
 
 
 class AVLMSampleConfig(Section):
-    """How raw media become placeholders. With no encoder config, an image or a sound gets one."""
+    """How raw media become placeholders. With no encoder config, an image or an audio clip gets one."""
 
     audio_encoder_config: AudioEncoderConfig | None = None
     image_encoder_config: ImageEncoderConfig | None = None
@@ -90,7 +90,7 @@ class RawEncoder:
         return piece
 
     def _add(self, piece: Piece, item: Item) -> Iterator[list[int]]:
-        """Put an item's sound and pictures in `piece`, and yield the placeholders of each."""
+        """Put an item's audio and images in `piece`, and yield the placeholders of each."""
         config = self.config
         order = config.audio_video_tokens_concatenate_pattern
         for media in decode(item, config.audio_sample_rate, config.video_frame_rate, order):

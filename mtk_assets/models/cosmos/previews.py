@@ -1,4 +1,4 @@
-"""Pictures for the UI, as Markdown: what goes into the tokenizer, and what comes back out."""
+"""Images for the UI, as Markdown: what goes into the tokenizer, and what comes back out."""
 
 import base64
 import contextlib
@@ -26,7 +26,7 @@ from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
 
 SHEET_SOURCES = 5
-WIDTH = 960  # pixels. Dagster stores several copies of a picture with each run, so they stay near 100 kB.
+WIDTH = 960  # pixels. Dagster stores several copies of an image with each run, so they stay near 100 kB.
 REMEMBERED = "cache/reconstruction.json"
 
 
@@ -43,9 +43,9 @@ def reconstruction(
     """One chunk above the decode of its ids, and the PSNR. It is remembered, so a rerun loads no decoder."""
     key = [manifest.digest, checkpoint.digest]
     with contextlib.suppress(OSError, ValueError):
-        stored_key, picture, psnr = json.loads(table.store.read(REMEMBERED))
+        stored_key, markdown, psnr = json.loads(table.store.read(REMEMBERED))
         if stored_key == key:
-            return picture, psnr
+            return markdown, psnr
     for row, pixels in _first_chunks(table, manifest, settings, TableSources(table, manifest, "video").source):
         from mtk_assets.models.cosmos.decoder import Decoder
 
@@ -53,11 +53,11 @@ def reconstruction(
         with device_lock(device):
             decoded = Decoder(checkpoint, gpu, settings.path).decode(ids)[:CHUNK_FRAMES]
         psnr = float(10 * np.log10(255**2 / max(np.mean((decoded - pixels.astype(float)) ** 2), 1e-5)))
-        picture = _markdown("A chunk above the decode of its ids", [pixels, decoded])
+        markdown = _markdown("A chunk above the decode of its ids", [pixels, decoded])
         if checkpoint.stand_in:
-            picture += "\n\nDecoded with stand-in weights, which were fitted to the demo's sample clips."
-        table.store.write(REMEMBERED, json.dumps([key, picture, psnr]).encode())
-        return picture, psnr
+            markdown += "\n\nDecoded with stand-in weights, which were fitted to the demo's sample clips."
+        table.store.write(REMEMBERED, json.dumps([key, markdown, psnr]).encode())
+        return markdown, psnr
     return None
 
 
