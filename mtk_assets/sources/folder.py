@@ -1,6 +1,7 @@
 """Give a folder's loose media their texts and columns, from the files beside them and from metadata."""
 
 import contextlib
+import os
 import posixpath
 import re
 import zlib
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from mtk_assets.core.digests import Fault
-from mtk_assets.core.files import File, open_file, read_head
+from mtk_assets.core.files import File, is_url, open_file, read_head
 from mtk_assets.errors import InputError
 from mtk_assets.sources.layouts.fields import locations
 from mtk_assets.sources.layouts.manifest import read_manifest
@@ -34,7 +35,12 @@ METADATA = re.compile(r"metadata\.(csv|tsv|jsonl)", re.IGNORECASE)
 _MANIFEST_HEAD = re.compile(
     rb'"audio_filepath"|"supervisions"|\A(\xef\xbb\xbf)?client_id\t'
 )  # NeMo, Lhotse, Common Voice
+_SPAN_COLUMNS = re.compile(rb"\b(offset|end|end_time)\b", re.IGNORECASE)
 MOST_JSON_MANIFESTS = 20  # in one folder. More such files are about single sources, and are not opened.
+
+
+class _NoSegments(InputError):
+    """Unlike another fault in metadata, it stops the tokenizing: whole files would take the segments' place."""
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Findings:
     faults: list[InputError] = field(default_factory=list)  # they stop an export, and not the tokenizing
     warnings: list[str] = field(default_factory=list)
     named: set[str] = field(default_factory=set)  # the place of each file that some metadata names
+    missing: list[str] = field(default_factory=list)  # each row of metadata whose file is not there
 
     def about(self, sources: list[Source], text_column: str | None) -> list[str]:
         """The warnings, and one for a text column that gave these sources nothing."""
@@ -51,6 +58,8 @@ class Findings:
             s.cues or text_columns(tuple(s.columns or ()), text_column) for s in sources
         )
         unused = [f"The text column {text_column} is not used: no source has it."] if is_unused and sources else []
+        if text_column and not unused and (bare := [s.name for s in sources if not (s.text or s.error)]):
+            unused = [f"{len(bare)} of {len(sources)} sources have no text under {text_column}, such as {bare[0]}."]
         return list(dict.fromkeys(self.warnings + unused))
 
 
@@ -72,6 +81,8 @@ def with_metadata(folder: Folder, modality: Modality, options: ReadOptions, find
                 source = next(filter(None, map(by_place.get, places)), None)
                 if is_metadata and places:
                     findings.named.add(place_of(source.location) if source else places[0])
+                if is_metadata and places and not source and not is_url(own) and not os.path.lexists(places[0]):
+                    findings.missing.append(f"{origin} names {row.paths[0]}")
                 if is_metadata and row.fault and source:
                     bad = Source(f"{name}:{row.name.split()[-1]}", file.location, origin=origin)
                     made[source.name][bad.name] = replace(bad, error=InputError(file.location, row.fault))
@@ -133,6 +144,10 @@ def _rows(file: File, is_metadata: bool, modality: Modality, options: ReadOption
         rows = read_manifest(file, modality, options.media_column)
     except PermissionError as error:  # any other fault may pass, and must not turn segments into whole files
         raise InputError(file.location, f"cannot be read: {error.strerror}.") from None
+    except InputError as error:
+        if is_metadata and file.version and _SPAN_COLUMNS.search(read_head(file.location, 4096).partition(b"\n")[0]):
+            raise _NoSegments(error.subject, f"{error.cause} Its segments cannot be read without it.") from None
+        raise
     columns = tuple(dict.fromkeys(name for row in rows for name in row.columns))
     found = text_columns(columns, options.text_column)
     if is_metadata and any(not row.fault for row in rows) and len({name.casefold() for name in found}) != 1:
@@ -159,6 +174,8 @@ def _collecting(findings: Findings, is_metadata: bool, file: str = "", line: str
     """Nobody asked for a manifest that was merely found, so its faults are only warnings."""
     try:
         yield
+    except _NoSegments:
+        raise
     except InputError as error:
         fault = InputError(file, f"{line} {error.cause}") if line else error
         findings.faults.append(fault) if is_metadata else findings.warnings.append(str(fault))

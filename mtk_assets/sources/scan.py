@@ -2,7 +2,7 @@
 
 import logging
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from mtk_assets.core.files import File
@@ -30,10 +30,13 @@ def scan_corpus(corpus: Corpus, share: Share = WHOLE) -> list[Source]:
         raise InputError(root, _nothing_found(corpus))
     listed, shards = list(corpus.loose(share)), list(corpus.shards)[share.number :: share.of]
     sources = _chosen(listed, options) if options.limit or not shards else []
+    total = len(shards)
     while shards and len(sources) < (options.limit or math.inf):  # a trial reads no more shards than it needs
-        count = 1 if options.limit else len(shards)
+        count = max(1, (total - len(shards)) // 4) if options.limit else len(shards)  # so its cost stays linear
         listed += corpus.in_shards(shards[:count])
-        sources, shards = _chosen(listed, options), shards[count:]
+        shards = shards[count:]
+        with suppress(InputError) if shards else nullcontext():  # a later shard may have the filter's column
+            sources = _chosen(listed, options)
     if not sources and share == WHOLE:
         kept_none = f"none of its {len(listed)} sources matches --where {options.where}."
         raise InputError(root, kept_none if listed else f"lists no {modality} sources.")
@@ -100,6 +103,12 @@ def _log_findings(root: str, corpus: Corpus, sources: list[Source]) -> None:
             log.info("%s: not read as media: %s.", root, kinds)
     for warning in corpus.findings.about(sources, corpus.options.text_column):
         log.warning("%s", warning)
+    if missing := corpus.findings.missing:
+        log.warning("%d metadata rows name a file that is not there: %s.", len(missing), missing[0])
+    if (corpus.shards or corpus.manifests) and sources and not any(source.text for source in sources):
+        columns = ", ".join(sources[0].columns or ())
+        advice = f"If one of {columns} has it, name it with --text-column." if columns else "Only ids are kept."
+        log.warning("%s: no source has a text. %s", root, advice)
     if faults := [*corpus.findings.faults, *(source.text_fault for source in sources if source.text_fault)]:
         more = f" There are {len(faults) - 1} more such faults." if len(faults) > 1 else ""
         log.warning("Some text is not kept with the table. %s%s", faults[0], more)

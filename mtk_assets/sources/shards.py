@@ -22,7 +22,7 @@ def index_shard(modality: Modality, media_column: str | None, file: File) -> str
         file.require_unchanged()
     except OSError as error:
         return error
-    return json.dumps([[getattr(row, name) for name in Row.__slots__] for row in rows], default=str)
+    return json.dumps([[getattr(row, name) for name in Row.__slots__] for row in rows])
 
 
 def shard_rows(index: str) -> Iterator[Row]:

@@ -141,10 +141,10 @@ def choose_text(columns: Iterable[str]) -> str:
 
 
 def _chosen_cues(row: Row, language: str | None, source: Source) -> list[Cue]:
-    if language in row.subtitles or "" in row.subtitles or len(row.subtitles) == 1:
+    if language in row.subtitles or "" in row.subtitles or (len(row.subtitles) == 1 and not language):
         cues = row.subtitles.get(language or "") or row.subtitles.get("") or next(iter(row.subtitles.values()))
         return cues_within(cues, source.span) if source.span else cues
-    if source.text:
+    if source.text or language:
         return []
     raise InputError(source.location, f"has subtitles in several languages. {choose_text(sorted(row.subtitles))}")
 

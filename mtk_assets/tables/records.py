@@ -147,7 +147,13 @@ class TableSources:
         if record.text and self.text_column == self.options.text_column:
             return record
         columns = {name.replace("corpus_text", "text"): value for name, value in record.columns.items()}
-        return replace(record, text=text_in(columns, self.text_column, name) or record.text)
+        text = text_in(columns, self.text_column, name)
+        if self.text_column == self.options.text_column or text:
+            return replace(record, text=text)
+        cause = f"is gone, and {self.table.store.location} kept no {self.text_column} for it. Leave --text-column out."
+        if record.text:
+            raise InputError(name, cause)
+        return record
 
 
 def _parents(folder: str) -> Iterator[str]:

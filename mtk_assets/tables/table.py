@@ -1,6 +1,7 @@
 """Read the published versions of a table."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ from mtk_assets.tables.layout import TableStore
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger(__name__)
 
 
 def manifest_name(version: int) -> str:
@@ -145,6 +148,7 @@ def read_sources(location: str | Path, version: int | None = None) -> "pd.DataFr
     """
     table = Table(location)
     if not (records := table.records(manifest := table.manifest(version))):
+        log.warning("%s: keeps no texts. If its sources have any, tokenize again: nothing is encoded.", location)
         records = dict.fromkeys(table.sources(manifest).filter(pc.field("rows") > 0)["source"].to_pylist(), Record())
     frame = as_table(records).to_pandas()
     if any(record.cues for record in records.values()):

@@ -216,3 +216,25 @@ def test_a_manifest_named_for_a_split_gives_that_column(run):
     run("in/{train,test,validated}.tsv")
 
     assert read_sources("out").split.tolist() == ["train", "train", "test"]
+
+
+def test_dates_are_kept_as_text_and_an_unknown_text_column_is_warned_of(run, caplog):
+    run(pd.DataFrame({"path": [GOLDEN / "long.flac"], "made": [pd.Timestamp("2021-03-04")], "words": ["a"]}))
+
+    assert read_sources("out").made.tolist() == ["2021-03-04 00:00:00"]
+    assert "no source has a text. If one of made, words has it" in caplog.text
+
+
+def test_broken_metadata_does_not_turn_segments_into_whole_files(run, caplog):
+    put("in/a.flac", UTTERANCES[1].flac)
+    put("in/metadata.csv", "file_name,start_time,end_time,text\na.flac,0,0.2,x\ngone.flac,0,1,y\n")
+    run("in")
+    assert read_sources("out").source.tolist() == ["a.flac#t=0,0.2"]
+    assert "metadata.csv line 3 names gone.flac" in caplog.text
+
+    put("in/metadata.csv", "file_name,start,end,text\na.flac,0,0.2,x, y\n")
+    with pytest.raises(InputError, match="line 2 has more cells"):
+        run("in")
+
+    put("in/metadata.csv", "file_name,start,duration,text\na.flac,2021-03-04,0.5,x\n")
+    assert (run("in")["rejected"], read_sources("out").source.tolist()) == (0, ["a.flac"])

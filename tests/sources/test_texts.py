@@ -207,3 +207,11 @@ def test_subtitles_go_by_language_and_to_the_segments_that_they_start_in():
     put("metadata.csv", "file_name,start,end\na.wav,0,4\na.wav,4,9\n")
     sources = Corpus(".", "audio", ReadOptions(text_column="en"), Memos()).loose()
     assert [source.cues for source in sources] == [(Cue(1, 2, "en1"),), (Cue(1, 2, "en5"),)]
+
+
+def test_no_other_language_stands_in_for_the_chosen_one():
+    for name in ("a.en", "b.en", "b.de"):
+        put(f"{name}.srt", f"0:0:1 --> 0:0:2\n{name}\n")
+
+    assert texts_of("a.wav", "b.wav", column="de") == {"a.wav": "", "b.wav": "b.de"}
+    assert listed(column="de")[1] == ["1 of 2 sources have no text under de, such as a.wav."]

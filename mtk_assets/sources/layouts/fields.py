@@ -101,6 +101,10 @@ def seconds(name: str, value: Any) -> float | None:
 
 def _span(values: Mapping[str, Any], column: str) -> Span | None:
     """A duration alone only describes a file, except to NeMo, which reads no further."""
+    if "end_time" in values and not {"offset", "start", "end"} & values.keys():
+        values = {"start": values.get("start_time", values.get("begin_time")), "end": values["end_time"]}
+    if re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", str(values.get("start"))):  # when it was recorded
+        return None
     first = "offset" if "offset" in values else "start" if "end" in values or "duration" in values else ""
     if (offset := seconds(first, values.get(first))) is None and column != "audio_filepath" and "end" not in values:
         return None

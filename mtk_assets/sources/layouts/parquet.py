@@ -1,6 +1,7 @@
 """Read a Parquet file in place, as Hugging Face's datasets writes it. A column holds the media's bytes, or paths."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -117,6 +118,7 @@ def _row(number: int, values: dict[str, Any], column: str) -> Row:
     # A WebDataset that was converted has a column for each part of a sample.
     text = values.pop("txt") if isinstance(values.get("txt"), str) else ""
     values = (values.pop("json") if isinstance(values.get("json"), dict) else {}) | values
+    values = json.loads(json.dumps(values, default=str))  # dates and decimals become text
     if not isinstance(data, bytes):
         row = path_row(f"row {number}", {**values, column: path}, column)
     elif len(data) > MAX_MEMBER_BYTES:
