@@ -21,14 +21,16 @@ class Frame:
 def at_rate(frames: Iterable[Frame], rate: int) -> Iterator[Frame]:
     """For each tick from the first frame's time on, the nearest frame, and the earlier on a tie.
 
-    Nearest, not latest, because containers round times: Matroska stores 2/30 s as 0.067.
+    Nearest, not latest, because containers round times: Matroska stores 2/30 s as 0.067. But never one that
+    starts over half a tick later, since a screen recording holds a frame for seconds.
     """
     frames = iter(frames)
     if (held := next(frames, None)) is None:
         return
     start, tick, step = held.time, 0, Fraction(0)
     for frame in frames:
-        while start + Fraction(tick, rate) <= (held.time + frame.time) / 2:
+        middle, earliest = (held.time + frame.time) / 2, frame.time - Fraction(1, 2 * rate)
+        while (time := start + Fraction(tick, rate)) <= middle or time < earliest:
             yield held
             tick += 1
         held, step = frame, frame.time - held.time

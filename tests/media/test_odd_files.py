@@ -127,6 +127,13 @@ def test_a_bad_frame_is_concealed_only_when_asked():
     assert np.array_equal(pixels[:40], chunks(source_at(ODD, "twins/one_bad_frame.mp4"))[0][:40])
 
 
+def test_a_held_frame_stays_until_the_next_one_starts():
+    pixels, seconds, _ = chunks(source_at(ODD, "held_frame.mp4"))
+
+    assert np.array_equal(pixels, chunks(source_at(ODD, "twins/held_frame.mkv"))[0])
+    assert (seconds, [red > blue for red, _, blue in pixels[:, 80, 80]].index(False)) == (1.867, 48)
+
+
 def test_a_lost_last_frame_is_noted_too():
     data = write_video(
         "a.mov", numbered(17), codec="png", prepare=lambda s: setattr(s, "pix_fmt", "rgb24")

@@ -43,19 +43,20 @@ def test_other_rates_take_the_nearest_frame(rate, expected):
 def test_a_variable_rate_goes_by_each_frames_time():
     path = write_video("clip.mkv", numbered(4), times=[500, 533, 700, 733])
 
-    assert numbers_at_30(path) == [0, 1, 1, 1, 2, 2, 2, 3]
+    assert numbers_at_30(path) == [0, 1, 1, 1, 1, 1, 2, 3]
     assert next(read_video(path)).time == Fraction(1, 2)
 
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=30), st.integers(-500, 500))
-def test_every_tick_gets_its_nearest_frame(gaps, offset):
+def test_every_tick_gets_the_nearest_frame_that_starts_within_half_a_tick(gaps, offset):
     times = [Fraction(offset + sum(gaps[:i]), 1000) for i in range(len(gaps))]
     frames = [Frame(time, Fraction(gap, 1000), (1, 1), None) for time, gap in zip(times, gaps, strict=True)]
 
     chosen = [frame.time for frame in at_rate(frames, 30)]
 
     ticks = [times[0] + Fraction(k, 30) for k in range(len(chosen))]
-    assert chosen == [min(times, key=lambda time: abs(time - tick)) for tick in ticks]
+    started = {tick: [time for time in times if time <= tick + Fraction(1, 60)] for tick in ticks}
+    assert chosen == [min(started[tick], key=lambda time: abs(time - tick)) for tick in ticks]
     assert abs(len(chosen) - 30 * sum(gaps) / 1000) <= 1
 
 

@@ -39,5 +39,5 @@ def frame_set_producer(settings: VideoSettings, decoders: int | None = None) -> 
         with closing(prefetch(*(plans(reader) for _ in range(count)))) as results:
             ShardWriter(cache, run).write(results)
 
-    recipe = Recipe(name="frame_sets", code_version=1, preprocessing=preprocessing(settings.convention))
+    recipe = Recipe(name="frame_sets", code_version=2, preprocessing=preprocessing(settings.convention))
     return RowProducer(recipe, "video", COLUMNS, settings.limits, fill, options=settings.read_options)
