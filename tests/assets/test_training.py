@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from mtk_assets.samples import SAMPLES
 from mtk_assets.tables.table import read_table
 from tests.support.clips import write_wav
 from tests.support.corpora import stored_windows
+from tests.support.mimi import published_mimi
 
 KEY = dg.AssetKey("energon_dataset")
 
@@ -61,11 +63,25 @@ def test_it_runs_alone_guards_itself_and_feeds_the_example(monkeypatch):
     assert not failed.success
     assert read_info("mtk-data/energon_dataset") == info
 
+    assert loss_falls("mtk-data/energon_dataset")
+
+
+def loss_falls(dataset):
     example = Path(__file__).parents[2] / "examples/train.py"
-    command = [sys.executable, example, "mtk-data/energon_dataset", "--steps", "20", "--seq-length", "512"]
+    command = [sys.executable, example, dataset, "--steps", "20", "--seq-length", "512"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     losses = [float(loss) for loss in re.findall(r"step \d+: loss (.*)", printed)]
-    assert losses[-1] < losses[0] - 1
+    return losses[-1] < losses[0] - 1
+
+
+@pytest.mark.slow
+def test_the_example_learns_from_the_published_mimis_tokens_with_their_transcripts(mtk):
+    assert mtk("mimi", "tokenize", SAMPLES / "speech", "--out", "tokens", "--checkpoint", published_mimi()).code == 0
+
+    summary = json.loads(mtk("dataset", "export", "--table", "tokens", "--out", "data", "--val-share", 0).out)
+
+    assert (summary["stand_in"], summary["with_text"]) == (False, summary["sources"])
+    assert loss_falls("data")
 
 
 def test_another_format_adds_its_asset():
