@@ -167,9 +167,9 @@ def _tokens(args: argparse.Namespace) -> None:
 
     share = load_config(parity={"min_equal_share": args.min_equal_share}).parity.min_equal_share
     sides = Sides(args.a, args.b, args.source, args.row)
-    if args.audio or args.frames:
+    if args.audio or args.frames:  # the setting also serves the sweep, so only the flag may let faults pass
         with device_lock_for(args):
-            report = report_tokens(sides, share, _source_check(args, sides))
+            report = report_tokens(sides, args.min_equal_share, _source_check(args, sides))
     elif args.dump:
         raise InputError("--dump", "needs --audio or --frames, the source to encode.")
     else:

@@ -1,7 +1,7 @@
 """Say why B's ids are not A's. As for audio, a cause is named only if undoing it explains differences."""
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import permutations, product
 from typing import Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 NEAR_SHIFTS = 64
 SHIFT_WINDOW, EVIDENCE = 2000, 8  # the most and the fewest ids by which a cause is judged
+LOCAL_WINDOW, MOST_SHIFTS = 48, 8  # for a shift that another soon follows
 MOST_CODEBOOKS = 32
 
 
@@ -22,12 +23,14 @@ class Cause(BaseModel, frozen=True):
 def find_causes(a: np.ndarray, b: np.ndarray, row_ids: int) -> list[Cause]:
     """Of flat ids, in rows of `row_ids`. Each cause is undone before the next is looked for."""
     a, b, causes = a.astype(np.int64), b.astype(np.int64), []
-    for undo in (_offset, _padding, _axes, _shift):
+    for undo in (_offset, _padding, _overwritten_end, _axes, *[_shift] * MOST_SHIFTS):
         if len(a) == len(b) and (a == b).all():
             break
         if undone := undo(a, b, row_ids):
             cause, a, b = undone
             causes.append(cause)
+        elif undo is _shift:
+            break
     shared, surplus = min(len(a), len(b)), len(b) - len(a)
     unequal = np.flatnonzero(a[:shared] != b[:shared])
     if surplus and len(unequal) < shared / 2:
@@ -68,23 +71,37 @@ def _offset(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
     pairs += [(np.sort(a), np.sort(b))] if len(a) == len(b) else []  # sorted ids know no axes
     for ours, theirs in pairs:
         gaps = theirs[: len(ours)] - ours[: len(theirs)]
-        if len(gaps) >= 3 and (size := int(np.median(gaps))) and (gaps == size).mean() >= 0.75:
+        size = int(np.median(gaps))
+        if size and (gaps == size).mean() >= 0.75 and _distinct(ours, gaps == size) >= 3:
             return Cause(cause="offset", detail=f"B's ids are A's {size:+}.", size=size), a, b - size
-    gaps = (b[: len(a)] - a[: len(b)])[:SHIFT_WINDOW]
-    for count in range(2, min(MOST_CODEBOOKS, len(gaps) // 3) + 1):
+    shared = min(len(a), len(b), SHIFT_WINDOW)
+    for count, transposed in product(range(2, min(MOST_CODEBOOKS, shared // 3) + 1), (False, True)):
+        if transposed and (len(a) != len(b) or len(b) % count):
+            continue
+        gaps = (b.reshape(count, -1).T.flat[:shared] if transposed else b[:shared]) - a[:shared]
         first, step = int(np.median(gaps[::count])), int(np.median(gaps[1::count]) - np.median(gaps[::count]))
-        offsets = first + step * (np.arange(len(b)) % count) if step else None
-        if offsets is not None and (gaps == offsets[: len(gaps)]).mean() >= 0.98:
+        fits = gaps == first + step * (np.arange(shared) % count)
+        if step and fits.mean() >= 0.98 and _distinct(a, fits) > count + 1:
+            books = np.arange(len(b)) // (len(b) // count) if transposed else np.arange(len(b)) % count
             detail = f"B's ids are A's {first:+}, and {step:+} more for each of {count} codebooks."
-            return Cause(cause="offset", detail=detail, size=step), a, b - offsets
+            return Cause(cause="offset", detail=detail, size=step), a, b - first - step * books
     return None
+
+
+def _distinct(ids: np.ndarray, fits: np.ndarray) -> int:
+    """How many different ids bear a cause out. A run of one id, as in silence, fits any offset and any shift."""
+    return len(np.unique(ids[: len(fits)][fits]))
+
+
+def _run_length(ids: np.ndarray) -> int:
+    return int(np.append(ids != ids[0], True).argmax())
 
 
 def _padding(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
     """The longer side has a run of one id at an end or at both, such as padding or a begin and an end token."""
     short, long = sorted((a, b), key=len)
     surplus = len(long) - len(short)
-    lead, tail = (min(int(np.append(ids != ids[0], True).argmax()), surplus) for ids in (long, long[::-1]))
+    lead, tail = (min(_run_length(ids), surplus) for ids in (long, long[::-1]))
     starts = [start for start in (0, lead, surplus - tail) if start <= lead and surplus - start <= tail]
     start = max(starts, key=lambda start: (long[start:][: len(short)] == short).sum(), default=None)
     if not surplus or start is None or ((kept := long[start:][: len(short)]) == short).mean() < 0.5:
@@ -93,11 +110,25 @@ def _padding(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
     # One id at one end is padding only if it is not a usual id. Else the other side may simply lack it.
     if surplus == 1 and short.min() <= (long[0] if start else long[-1]) <= short.max():
         return None
+    # If B has some of A's run, that is silence which B cut short.
+    if long is a and ((start and a[0] == b[0]) or (len(ends["end"]) and a[-1] == b[-1])):
+        return None
     runs = " and ".join(f"{len(ids)} at the {end}" for end, ids in ends.items() if len(ids))
     cause = Cause(
         cause="padding", detail=f"{'B' if long is b else 'A'} is padded with repeats of one id: {runs}.", size=surplus
     )
     return (cause, a, kept) if long is b else (cause, kept, b)
+
+
+def _overwritten_end(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
+    """B has the right length, but stops early and is filled up with one id."""
+    size = _run_length(b[::-1])
+    if len(a) != len(b) or not EVIDENCE <= size < len(b) or (a[:-size] == b[:-size]).mean() < 0.5:
+        return None
+    if _distinct(a[-size:], a[-size:] != b[-1]) < EVIDENCE:
+        return None
+    detail = f"B's last {size} ids are repeats of {b[-1]}, in place of A's."
+    return Cause(cause="padding", detail=detail, size=size, position=len(a) - size), a[:-size], b[:-size]
 
 
 def _axes(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
@@ -135,10 +166,18 @@ def _shift(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
     unequal = a[:shared] != b[:shared]
     # A stray difference may come before the shift, which starts where most of the rest is unequal.
     start = int(np.cumsum(np.where(unequal, 1, -1)[::-1])[::-1].argmax())
-    if not (shift := find_shift(a[start:], b[start:], row_ids)[0]):
+    if not (shift := _local_shift(a[start:], b[start:]) or find_shift(a[start:], b[start:], row_ids)[0]):
         return None
     detail = f"From position {start}, B is {abs(shift)} {'late' if shift > 0 else 'early'}."
     moved = np.concatenate([b[:start], a[start : start + max(-shift, 0)], b[start + max(shift, 0) :]])
     if len(a) == len(b):  # what was shifted in at one end pushed as much out at the other
         a, moved = a[: len(moved)], moved[: len(a)]
     return Cause(cause="shift", detail=detail, size=shift, position=start), a, moved
+
+
+def _local_shift(a: np.ndarray, b: np.ndarray) -> int | None:
+    """The shift that holds for the next few ids, whatever follows them."""
+    if shift := find_shift(a[:LOCAL_WINDOW], b[:LOCAL_WINDOW], row_ids=0)[0]:
+        ours, theirs = a[max(-shift, 0) : LOCAL_WINDOW], b[max(shift, 0) : LOCAL_WINDOW]
+        return shift if _distinct(ours, ours[: len(theirs)] == theirs[: len(ours)]) >= EVIDENCE else None
+    return None

@@ -45,8 +45,9 @@ def report_tokens(sides: "Sides", min_equal_share: float | None, check: SourceCh
         judged = {
             side: check.judge(np.concatenate([row.ids for row in rows])) for side, rows in zip("ab", both, strict=True)
         }
-        if min_equal_share is None:
-            faults += [f"Faults in {side.upper()}: {found.faults}." for side, found in judged.items() if found.faults]
+        for side, found in judged.items():
+            if (found.ids - found.faults) / found.ids < (1 if min_equal_share is None else min_equal_share):
+                faults.append(f"Faults in {side.upper()}: {found.faults}.")
     return TokensReport(
         passed=not faults,
         stand_in=any(recipe.stand_in for recipe in sides.recipes) or bool(check and check.model.checkpoint.stand_in),
@@ -140,14 +141,15 @@ class Sides:
             return rows
         if isinstance(own, IdFile):
             ids = np.concatenate([row.ids for row in rows])
-            if isinstance(other, list):  # the file stands for the table's row, unless it is nearer the whole in length
-                sizes = [len(row.ids) for row in other]
+            sizes = [len(row.ids) for row in other] if isinstance(other, list) else [part.size for part in other.parts]
+            if isinstance(other, list) or len(sizes) > len(rows) == 1:
+                # The file stands for the other side's row, unless it is nearer the whole in length.
                 if self.row >= len(sizes) or abs(len(ids) - sizes[self.row]) <= abs(len(ids) - sum(sizes)):
                     return rows
                 rows = [Row(n, None, part) for n, part in enumerate(np.split(ids, np.cumsum(sizes[:-1]))) if len(part)]
             elif len(rows) == 1:
                 size = self._row_ids(own.parts[0], other.parts[0])
-                if len(ids) <= size < sum(part.size for part in other.parts):  # it holds that row alone
+                if _is_one_row(ids, sizes[0], self.row, size):
                     return rows
                 rows = [Row(n, None, part) for n, part in enumerate(np.split(ids, range(size, len(ids), size)))]
         if self.row >= len(rows):
@@ -162,6 +164,19 @@ class Sides:
             return frames * recipe.codebooks
         codebooks = next(filter(None, map(_codebooks, both)), None)
         return ROW_FRAMES * codebooks if codebooks else ROW_IDS
+
+
+def _is_one_row(ids: np.ndarray, other: int, row: int, size: int) -> bool:
+    """Whether a file holds `row` alone and not the whole source. The other file has `other` ids, and a row `size`."""
+
+    def in_row(whole: int) -> int:
+        return min(max(whole - row * size, 0), size)
+
+    if (ids[size:] < 0).all():  # it has nothing past one row, or only padding
+        return True
+    if len(ids) < other:
+        return abs(len(ids) - in_row(other)) <= other - len(ids)
+    return other <= size and len(ids) - other < abs(in_row(len(ids)) - other) and row > 0
 
 
 def _open(name: str) -> Side:

@@ -34,10 +34,23 @@ def causes(b, a=IDS):
         (IDS.reshape(75, 8).T.ravel() + 7, [("offset", 7), ("swapped_axes", None)]),
         (IDS + 7 + (np.arange(600) % 50 == 0), [("offset", 7), ("unexplained", 12)]),
         (np.delete(IDS + (np.arange(600) == 20), 300), [("shift", -1), ("unexplained", 1)]),
+        ([*IDS[:-40], *[0] * 40], [("padding", 40)]),
+        (np.delete(IDS, [200, 400]), [("shift", -1), ("shift", -1)]),
+        (np.insert(np.delete(IDS, 100), 300, [1, 2, 3]), [("shift", -1), ("shift", 3)]),
+        ((IDS.reshape(75, 8) + 2048 * np.arange(8)).T.ravel(), [("offset", 2048), ("swapped_axes", None)]),
     ],
 )
 def test_each_cause_is_named_and_undone(b, expected):
     assert causes(b) == expected
+
+
+def test_silence_is_not_taken_for_padding_or_an_offset():
+    ends_silent, mostly_silent = np.append(IDS, [77] * 10), np.append(IDS[:20], [77] * 200)
+    assert causes(ends_silent[:-5], ends_silent) == [("truncated", 5)]
+    assert causes(ends_silent[::-1][5:], ends_silent[::-1]) == [("shift", -5)]
+    assert causes(np.append(IDS, [78] * 10), ends_silent) == [("unexplained", 10)]
+    assert [cause for cause, _ in causes(0 * mostly_silent, mostly_silent)] == ["unexplained"]
+    assert causes([0] * 60, np.array([5, 9] * 30)) == [("unexplained", 60)]
 
 
 @given(seed=st.integers(1, 999), length=st.integers(8, 700), share=st.floats(0.01, 1))

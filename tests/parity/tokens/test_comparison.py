@@ -149,6 +149,17 @@ def test_a_row_is_picked_from_a_file_of_the_whole(tokens, table):
     assert (code, [cause["cause"] for cause in found["first"]["causes"]]) == (1, ["padding"])
 
 
+@pytest.mark.parametrize(("row", "padding"), [(0, []), (1, []), (0, [-1] * 9), (1, [-1] * 9), (1, [5000]), (2, [5000])])
+@pytest.mark.parametrize("other", ["whole.npy", "row.npy"])
+def test_a_file_of_one_row_stands_for_it_even_if_it_is_padded(tokens, other, row, padding):
+    whole = draw_ids(2300)
+    ids = whole[750 * row :][:750]
+    for name, values in {"whole": whole, "row": ids, "port": [*ids, *padding]}.items():
+        np.save(name, values)
+    code, found = tokens(other, "port.npy", "--row", row)
+    assert (code, found["equal"], found["ids"]) == (bool(padding), 750, 750 + len(padding))
+
+
 def test_a_file_that_stops_after_one_row(tokens, table):
     Path("ids").write_text(str(ONE[:100].tolist()))
     code, found = tokens("ids", table, "--source", "one.wav")
@@ -198,7 +209,7 @@ def test_a_bad_file_is_named(tokens, data, words):
         (["a", "ids", "--source", "one"], "nearest name is one.wav"),
         (["a", "ids", "--source", "one.wav", "--row", 3], "Its last is 2"),
         (["ids", "ids", "--source", "x"], "both sides are files"),
-        (["ids", "ids", "--row", 1], "has no row 1"),
+        (["whole", "whole", "--row", 2], "has no row 2"),
         (["ids", "ids", "--dump", "x"], "needs --audio or --frames"),
         (["a", "a", "--min-equal-share", 99], "min_equal_share cannot be 99"),
         (["a", "other"], "Compare tables of one tokenizer"),
@@ -206,6 +217,7 @@ def test_a_bad_file_is_named(tokens, data, words):
 )
 def test_bad_usage(tokens, table, args, words):
     Path("ids").write_text("1,2")
+    Path("whole").write_text("1," * 800)
     other = Rounding()
     other.spec = replace(other.spec, name="other")
     make_table("other", {"one.wav": ONE}, other)

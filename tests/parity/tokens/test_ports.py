@@ -102,6 +102,17 @@ def test_a_near_tie_passes_and_a_fault_does_not(judged, monkeypatch):
     assert (code, found["faults"], found["near_ties"]) == (0, 0, 1)
 
 
+def test_only_the_flag_lets_faults_pass_and_only_so_many(judged, tokens, whispervq_checkpoint):
+    ids = np.load("right.npy")
+    ids[3] = (ids[3] + 1) % 100
+    Path("mtk.toml").write_text("[parity]\nmin_equal_share = 0.9\n")
+    assert tokens("right.npy", "right.npy")[0] == 0
+    assert judged(ids)[0] == 1
+    assert tokens("right.npy", "port.npy")[0] == judged(ids, "--min-equal-share", 0.9)[0] == 0
+    source = "--audio", "talk.wav", "--checkpoint", whispervq_checkpoint
+    assert tokens("port.npy", "port.npy", *source, "--min-equal-share", 0.99)[0] == 1  # equal, and both wrong
+
+
 def test_the_dump_holds_each_stage_of_the_reference(judged):
     assert judged(np.load("right.npy"), "--dump", "dump", "--out", "out")[0] == 0
     samples, mel, latents, ids = (np.load(f"dump/0.{name}.npy") for name in ("samples", "mel", "latents", "ids"))
