@@ -200,6 +200,8 @@ def draw_case(seed, clips):
         audio, planted = clip.audio, {}
         for kind, half in zip(chosen, ranges, strict=False):
             low, high = half if halves else (length // 3 if kind in AT_THE_END else 2 * hop, length - 2 * hop)
+            if chosen == ["different_codes"] and rng.integers(2):  # from frame 0, it would hide a second fault
+                low, high = 0, 7 * hop
             seed = rng.integers(2**32)
             alone, planter = (Planter(np.random.default_rng(seed), clip, others, low, high) for _ in range(2))
             single = getattr(alone, kind)(clip.audio)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from mtk_assets.models.qwen3_codec.checkpoint import Codec
-from mtk_assets.parity.audio.align import overlap
+from mtk_assets.parity.audio.align import aligned_snr, overlap
 from mtk_assets.parity.audio.captures import BadFile, Capture, Wav, read_seams, read_wav
 from mtk_assets.parity.audio.diagnose import diagnose
 from mtk_assets.parity.audio.faults import Diagnosis, Judge, by_severity
@@ -17,6 +17,7 @@ from mtk_assets.parity.audio.sides import Clips, Side, clips_of, fault_frames
 from mtk_assets.parity.settings import ParitySettings
 
 COMPARISONS = {"client": "exact_vs_client_chunked", "server": "full_server_vs_exact"}
+LIKE_CHUNKING = ("seams", "unexplained", "different_codes")  # what another chunking than the reference's may be named
 
 
 class Stream(BaseModel, frozen=True):
@@ -102,17 +103,26 @@ def compare_stream(
 def _judge_side(
     judge: Judge, references: References, file: Path, wav: Wav, seams: list[int], stated: Chunking | None, reverse: bool
 ) -> Side:
-    """The exact decode always passes. Other audio is held against the stated chunking, if there is one."""
+    """The exact decode always passes. Other audio is held against a stated chunking, if that leaves less."""
     ref, audio, notes = references.exact, references.without_lead(wav.mono), wav.notes
-    if stated and not (len(audio) == len(ref) and judge.close(ref, audio)):
-        ref = references.chunked(stated)
-        notes.append(f"It was held against {stated}, not the exact decode.")
     faults = diagnose(judge, ref, audio, wav.rate, seams)
-    if any(found.fault in ("seams", "unexplained", "different_codes") for found in faults):
+    if stated and faults:
+        chunked = references.chunked(stated)
+        others = diagnose(judge, chunked, audio, wav.rate, seams)
+        if _left_over(others, chunked, audio) <= _left_over(faults, ref, audio):
+            ref, faults = chunked, others
+            notes.append(f"It was held against {stated}, not the exact decode.")
+    if any(found.fault in LIKE_CHUNKING for found in faults):
         faults = _with_chunking_undone(judge, references, audio, wav.rate, seams, stated, faults)
     if references.frames == references.codes.shape[1] and faults and faults[0].fault == "different_codes":
         notes.append("The codes are square, and were read with a frame in each row.")
     return Side.measured(file, faults, judge, ref, audio, notes, reverse)
+
+
+def _left_over(faults: list[Diagnosis], ref: np.ndarray, audio: np.ndarray) -> tuple[float, int, float]:
+    """Orders references: the nearer one explains the audio for longer, or else with fewer faults or less error."""
+    explained = min((found.frame or 0 for found in faults if found.fault in LIKE_CHUNKING), default=np.inf)
+    return -explained, len(faults), -(aligned_snr(ref, audio).snr_db or 0)
 
 
 def _with_chunking_undone(

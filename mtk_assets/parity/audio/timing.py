@@ -7,6 +7,8 @@ import numpy as np
 from mtk_assets.parity.audio.faults import Diagnosis, Judge, Span
 from mtk_assets.parity.audio.track import Run
 
+DELAY_LINE = 20  # blocks. A lag of up to 0.2 s may cost as much audio at one end, with no fault of its own.
+
 
 class Timing:
     """The runs of a lag track, grown to the sample at which each gives way to the next."""
@@ -46,7 +48,8 @@ class Timing:
                 present[max(edge - guard, 0) : edge + guard] = False
         return audio, present
 
-    def faults(self) -> list[Diagnosis]:
+    def faults(self, fraction: float = 0.0) -> list[Diagnosis]:
+        """`fraction` is the part of a sample by which the reference was already delayed."""
         judge, lag = self.judge, self.lag
         steps, reached = [], self.in_order[0].stop - self.in_order[0].lag
         neighbours = set(pairwise(self.runs))
@@ -61,14 +64,17 @@ class Timing:
         if found:
             self.slack = max(self.slack, 2)
             steps, self.inserted = ([span for span in spans if abs(span[1]) > 1] for spans in (steps, self.inserted))
+        if lag < 0 and self._is_a_loss(0, first := self.in_order[0].start - self.in_order[0].lag):
+            steps.insert(0, (0, -first))
         found += judge.fault_at("dropped", [s for s in steps if s[1] < 0], "it loses {size} at {place}.")
         found += judge.fault_at("repeated", [s for s in steps if s[1] > 0], "it plays {size} again at {place}.")
         found += judge.fault_at("inserted", self.inserted, "it has {size} at {place} that the reference lacks.")
         found += judge.fault_at(
             "reordered", self._moved_back(self.runs), "the {size} from {place} come after later audio."
         )
-        if abs(lag) > self.slack / 3:
-            detail = f"it is {judge.length(lag)} {'late' if lag > 0 else 'early'}."
+        if fraction or abs(lag) > self.slack / 3:
+            amount = f"{abs(lag + fraction):.2f} samples" if fraction else judge.length(lag)
+            detail = f"it is {amount} {'late' if lag + fraction > 0 else 'early'}."
             found.append(Diagnosis(fault="lag", detail=detail, samples=lag))
         return found
 
@@ -76,7 +82,8 @@ class Timing:
         reached = max(run.stop - run.lag for run in self.runs)
         surplus = len(self.test) - self.runs[-1].stop - (len(self.ref) - reached)
         # A delay line of fixed length loses at one end what it gains at the other.
-        if min(abs(surplus), abs(surplus + self.lag)) <= self.slack:
+        delayed = abs(surplus + self.lag) <= self.slack and not self._is_a_loss(reached, len(self.ref))
+        if delayed or abs(surplus) <= self.slack:
             return []
         way = "long" if surplus > 0 else "short"
         detail = f"it is {self.judge.length(surplus)} too {way}, from {self.judge.place(reached)}."
@@ -86,6 +93,14 @@ class Timing:
                 fault="extra_tail" if surplus > 0 else "truncated", detail=detail, frame=frame, samples=abs(surplus)
             )
         ]
+
+    def _is_a_loss(self, start: int, stop: int) -> bool:
+        """Whether this part of the reference is too long for a delay line, and not silent."""
+        if stop - start <= DELAY_LINE * self.judge.block:
+            return False
+        silenced = self.ref.copy()
+        silenced[start:stop] = silenced[start:stop].mean()
+        return not self.judge.close(self.ref, silenced)
 
     def _join(self, before: Run, after: Run, earliest: int) -> tuple[int, int]:
         """Where one run stops and the next starts. What lies between was inserted."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mtk_assets.parity.audio import diagnose as rule
 from mtk_assets.parity.audio.faults import Diagnosis, Judge
 from mtk_assets.samples import SAMPLES
-from tests.support.planted import resampled, to_16_bits
+from tests.support.planted import read_speech, resampled, to_16_bits
 
 HOP, FRAMES = 1920, 40
 JUDGE = Judge(24000, HOP, min_snr_db=40, min_frame_snr_db=30)
@@ -53,10 +53,42 @@ def test_rounding_passes_however_quiet_the_stream(exact, level):
 
 
 @some
-@given(lag=st.integers(-12_000, 12_000).filter(bool))
+@given(lag=st.integers(-4800, 12_000).filter(bool))
 def test_lag(exact, lag):
     found = diagnose(exact, np.append(np.zeros(lag), exact) if lag > 0 else exact[-lag:])
     assert (found.fault, found.samples) == ("lag", lag)
+
+
+def test_a_long_lag_does_not_hide_the_audio_that_it_lost(exact):
+    def found(ref, wav):
+        return [(one.fault, one.frame, one.samples) for one in faults_of(ref, wav)]
+
+    delayed = np.append(np.zeros(12_000), exact)
+    assert found(exact, delayed[:-12_000]) == [("truncated", 33, 12_000), ("lag", None, 12_000)]
+    assert found(exact, exact[10 * HOP :]) == [("dropped", 0, 10 * HOP), ("lag", None, -10 * HOP)]
+    assert found(np.roll(delayed, -12_000), delayed) == [("lag", None, 12_000)]  # only silence is lost
+    assert found(delayed, exact) == [("lag", None, -12_000)]
+
+
+@pytest.mark.parametrize(("delay", "words"), [(0.5, "0.50 samples late"), (-37.2, "37.20 samples early")])
+def test_a_lag_between_two_samples(exact, delay, words):
+    turns = np.fft.rfftfreq(len(exact)) * delay
+    found = diagnose(exact, np.fft.irfft(np.fft.rfft(exact) * np.exp(-2j * np.pi * turns)))
+    assert (found.fault, found.detail) == ("lag", f"it is {words}.")
+
+
+@pytest.mark.parametrize("taps", [[0.5, 0.5], 0.5 ** np.arange(1, 30), 0.2 * 0.8 ** np.arange(60)])
+@pytest.mark.parametrize("clip", [1, 3])
+def test_a_filters_delay_is_no_lost_sample_and_no_drift(clip, taps):
+    speech = resampled(read_speech()[clip].audio[:46_080], 1.5)
+    found = faults_of(speech, np.convolve(speech, taps)[: len(speech)])
+    assert [one.fault for one in found] == ["unexplained", "lag"]
+
+
+def test_other_audio_has_no_gain_or_offset():
+    first, second, third, _ = (clip.audio[:40_000] for clip in read_speech())
+    for ref, wav in ((third, first), (first, third), (second, second[::-1])):
+        assert diagnose(resampled(ref, 1.5), resampled(wav, 1.5)).fault == "different_codes"
 
 
 @some

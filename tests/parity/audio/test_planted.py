@@ -24,6 +24,7 @@ def assert_16_bits_pass(clips):
                 assert diagnose(clip.judge, audio, stored, clip.rate) == []
 
 
+@pytest.mark.slow
 def test_faults_in_read_speech_are_named():
     assert_faults_are_named(read_speech(), 30)
 

@@ -55,10 +55,8 @@ def test_a_voice_clone_passes_with_its_reference_codes(judge, codec, lead, total
     assert judge(CODES[lead:total], audio)["fault"] == "ok"
 
 
-@pytest.mark.parametrize(
-    ("frames", "chunk", "context"),
-    [pytest.param(40, 12, 18, marks=pytest.mark.slow), (30, 6, 0), pytest.param(330, 300, 25, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("frames", "chunk", "context"), [(40, 12, 18), (30, 6, 0), (330, 300, 25)])
 def test_a_chunking_is_recovered_and_passes_once_it_is_stated(judge, codec, frames, chunk, context):
     codes, starts = CODES[:frames], range(0, frames, chunk)
     audio = stateless(codec, codes, starts, context)
@@ -75,6 +73,15 @@ def test_undoing_the_chunking_shows_what_it_hid(judge, codec):
     audio[20 * HOP + 500] += 0.2
     found = judge(CODES[:30], np.append(np.zeros(37), audio))["faults"]
     assert [(one["fault"], one.get("frame")) for one in found] == [("seams", 6), ("click", 20), ("lag", None)]
+
+
+@pytest.mark.parametrize("starts", [[0], [0, 6, 12]], ids=["exact", "chunked"])
+def test_a_stated_chunking_adds_no_fault_to_either_kind_of_port(judge, codec, starts):
+    audio = stateless(codec, CODES[:18], starts, 2)
+    audio[14 * HOP + 500] += 0.2
+    found = judge(CODES[:18], np.append(np.zeros(37), audio), "--chunk", 6, "--context", 2)
+    assert [one["fault"] for one in found["faults"]] == ["click", "lag"]
+    assert ("note" in found) == (len(starts) > 1)
 
 
 def test_a_client_whose_chunks_grow_is_judged_by_its_log(judge, codec):
