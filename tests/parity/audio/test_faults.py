@@ -71,6 +71,7 @@ def test_a_long_lag_does_not_hide_the_audio_that_it_lost(exact):
 
 
 @pytest.mark.parametrize(("delay", "words"), [(0.5, "0.50 samples late"), (-37.2, "37.20 samples early")])
+@pytest.mark.parametrize("exact", ["speech"], indirect=True)  # random weights give audio as bright as white noise
 def test_a_lag_between_two_samples(exact, delay, words):
     turns = np.fft.rfftfreq(len(exact)) * delay
     found = diagnose(exact, np.fft.irfft(np.fft.rfft(exact) * np.exp(-2j * np.pi * turns)))
