@@ -42,9 +42,9 @@ def chosen_range(args: argparse.Namespace, start: float, rate: int, count: int) 
 
 def table_rows(args: argparse.Namespace, spec: TokenizerSpec) -> "tuple[Manifest, list[dict[str, Any]]] | None":
     """None if the ids are in a file."""
-    from mtk_assets.dataset.export import TableRef
+    from mtk_assets.tables.table import table_and_version
 
-    table, version, _ = TableRef.parse(args.ids)
+    table, version = table_and_version(args.ids)
     if Path(args.ids).is_file() or not (is_url(args.ids) or Path(table.store.location).is_dir()):
         if not Path(args.ids).exists():
             raise InputError(args.ids, "no such file or table.")

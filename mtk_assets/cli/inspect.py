@@ -25,8 +25,8 @@ def register(commands: Any) -> None:
 
 def _inspect(args: argparse.Namespace) -> None:
     from mtk_assets.core.store import Store
-    from mtk_assets.dataset.export import TableRef
     from mtk_assets.inspection.page import inspect_page
+    from mtk_assets.tables.table import table_and_version
 
     if not 0 <= args.samples <= MOST_SAMPLES:
         raise InputError("--samples", f"must be from 0 to {MOST_SAMPLES}, since the page holds their media.")
@@ -34,7 +34,7 @@ def _inspect(args: argparse.Namespace) -> None:
     if not name or (not is_url(args.out) and Path(args.out).is_dir()):
         raise InputError(args.out, "is a folder. Give the page's name, as in --out inspect.html.")
     store = Store(folder or slash or ".")
-    table, version, _ = TableRef.parse(args.table)
+    table, version = table_and_version(args.table)
     manifest = table.manifest(version)
     spec = spec_named(manifest.recipe.name, args.table)
     limits = settings_for(args, spec.section).section_of(spec).limits

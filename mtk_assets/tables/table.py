@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -100,6 +101,14 @@ class Table:
         except (OSError, pa.ArrowException, ValueError) as error:
             cause = f"cannot be read ({brief(error)}). To repair it, run `mtk status --verify` and tokenize again."
             raise InputError(self.store.where(name), cause) from None
+
+
+def table_and_version(given: str | Path) -> tuple[Table, int | None]:
+    """From TABLE or TABLE@VERSION. A table whose own name ends like a version is taken as it is."""
+    match = re.fullmatch(r"(.+)@([0-9]{1,18})", str(given))
+    if match and not Table(given).versions():
+        return Table(match[1]), int(match[2])
+    return Table(given), None
 
 
 def read_table(

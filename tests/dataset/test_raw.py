@@ -190,7 +190,7 @@ def test_a_users_encoder_gets_the_media_as_bytes(load):
         ({"offset": "json[start]"}, {}, "looks for offset"),
         ({"picture": "png"}, {}, "field_map has picture"),
         ({"image": "png,txt", "text": "txt"}, {}, "sample film: image: must be the bytes of a file"),
-        ({"image": "png,mp4"}, {}, "sample film: image: is not a picture"),
+        ({"image": "png,mp4"}, {}, "sample film: image: is not an image"),
         ({"offset": "txt"}, {}, "offset: must be a number of seconds"),
         ({"text": "txt"}, {"seq_length": 9}, "sample film: seq_length: is 9, and this sample is longer"),
     ],

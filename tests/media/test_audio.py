@@ -132,7 +132,7 @@ def test_a_sound_track_starts_on_the_containers_clock():
     path = write_video("clip.ts", numbered(30), sound=tone(1, 48000))
 
     assert Fraction(1, 100) < next(read_audio(path)).start < 2
-    with pytest.raises(Unsuitable, match="no sound track"):
+    with pytest.raises(Unsuitable, match="no audio track"):
         samples_of(write_video("silent.mp4", numbered(3)))
 
 

@@ -21,7 +21,7 @@ from mtk_assets.dataset.versions import table_location
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import TOKENIZERS, spec_named
 from mtk_assets.tables.records import TableSources
-from mtk_assets.tables.table import Table
+from mtk_assets.tables.table import Table, table_and_version
 
 
 class TableRef(NamedTuple):
@@ -31,11 +31,7 @@ class TableRef(NamedTuple):
 
     @classmethod
     def parse(cls, given: str | Path, stream: Stream | None = None) -> "TableRef":
-        """TABLE or TABLE@VERSION. A table whose own name ends like a version is taken as it is."""
-        match = re.fullmatch(r"(.+)@([0-9]{1,18})", str(given))
-        if match and not Table(given).versions():
-            return cls(Table(match[1]), int(match[2]), stream)
-        return cls(Table(given), None, stream)
+        return cls(*table_and_version(given), stream)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Read the ids of a version of a token table."""
 
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from mtk_assets.core.files import is_url
 from mtk_assets.errors import InputError
 from mtk_assets.tables.format import Manifest
-from mtk_assets.tables.table import Table
+from mtk_assets.tables.table import Table, table_and_version
 
 
 class Row(NamedTuple):
@@ -65,9 +64,7 @@ class TableIds:
 
 def open_ids(name: str) -> TableIds:
     """A table, or TABLE@VERSION."""
-    match = None if Path(name).expanduser().exists() else re.fullmatch(r"(.+)@([0-9]{1,9})", name)
-    location, version = (match[1], int(match[2])) if match else (name, None)
-    if not is_url(location) and not Path(location).expanduser().exists():
+    table, version = table_and_version(name)
+    if not is_url(location := table.store.location) and not Path(location).expanduser().exists():
         raise InputError(location, "no such file or table.")
-    table = Table(location)
     return TableIds(table, table.manifest(version))
