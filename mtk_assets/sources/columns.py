@@ -1,6 +1,7 @@
 """Sources as a table of their texts and columns, and a filter on it."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,9 +42,17 @@ def matching(rows: pa.Table, expression: str) -> list[bool]:
         except duckdb.Error as error:
             hint = f"The columns are {', '.join(rows.column_names)}. It is SQL, as in: language = 'en' AND dnsmos > 3"
             raise InputError("--where", f"{brief(error).rstrip('!')}. {hint}") from None
-    if kinds != ["BOOLEAN"] or len(values) != len(rows):
+    if kinds not in (["BOOLEAN"], ['"NULL"']) or len(values) != len(rows):
         raise InputError("--where", f"{expression!r} is not true or false for each source.")
     return [bool(value) for (value,) in values]
+
+
+def with_null_columns(rows: pa.Table, expression: str) -> pa.Table:
+    """Each word of an expression that names no column gets one of nulls. Those that are keywords do no harm."""
+    words = {(quoted or bare).lower() for quoted, bare in re.findall(r"""'[^']*'|"([^"]+)"|(\w+)""", expression)}
+    for name in sorted(words - {"", *map(str.lower, rows.column_names)}):
+        rows = rows.append_column(name, pa.nulls(len(rows)))
+    return rows
 
 
 def _array(values: list[Any]) -> pa.Array:

@@ -3,7 +3,7 @@
 import errno
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.sources.folder import Findings, add_sidecars, rows_without_text, with_metadata
 from mtk_assets.sources.inputs import find_inputs
 from mtk_assets.sources.layouts import parquet
-from mtk_assets.sources.layouts.fields import locations
+from mtk_assets.sources.layouts.fields import locations, unclear_starts
 from mtk_assets.sources.layouts.manifest import read_manifest
 from mtk_assets.sources.listing import Folder, list_folder
 from mtk_assets.sources.memos import Memos
@@ -75,12 +75,15 @@ class Corpus:
             sources = with_metadata(folder, self.modality, self.options, self.findings)
             sources = [source for source in sources if share.has(_under(prefix, source.name))]
             if sidecars:
-                add_sidecars(sources, folder, self.options.text_column, self.memos)
+                add_sidecars(sources, folder, self.options.text_column, self.memos, self.findings)
             yield from sources if prefix == "." else (replace(s, name=_under(prefix, s.name)) for s in sources)
         for file, base in self.manifests:
-            read: Callable[..., list[Row]] = parquet.index if _is(file, SHARDS) else read_manifest
-            rows = read(file, self.modality, self.options.media_column)
+            if _is(file, SHARDS):
+                rows = parquet.index(file, self.modality, self.options.media_column)
+            else:
+                rows = read_manifest(file, self.modality, self.options)
             self.findings.warnings += rows_without_text(file, rows, self.options.text_column)
+            self.findings.warnings += unclear_starts(file.location, rows)
             yield from (source for source in self._sources(file, rows, base) if share.has(source.name))
 
     def in_shards(self, names: Iterable[str]) -> Iterator[Source]:

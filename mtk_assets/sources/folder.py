@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from mtk_assets.core.digests import Fault
 from mtk_assets.core.files import File, is_url, open_file, read_head
 from mtk_assets.errors import InputError
-from mtk_assets.sources.layouts.fields import locations
+from mtk_assets.sources.layouts.fields import locations, unclear_starts
 from mtk_assets.sources.layouts.manifest import read_manifest
 from mtk_assets.sources.listing import Folder
 from mtk_assets.sources.memos import Memos
@@ -24,6 +24,7 @@ from mtk_assets.sources.texts import (
     Sidecars,
     choose_text,
     describe,
+    is_txt,
     require_small,
     text_columns,
     text_in,
@@ -105,9 +106,15 @@ def with_metadata(folder: Folder, modality: Modality, options: ReadOptions, find
     return [part for source in folder.sources for part in (made.get(source.name) or {"": source}).values()]
 
 
-def add_sidecars(sources: list[Source], folder: Folder, text_column: str | None, memos: Memos) -> None:
-    """A .txt wins over metadata, and that over a JSON file. A segment takes only columns and subtitles."""
-    sidecars = Sidecars(name for name in folder.others if split(name)[1] in SIDECARS)
+def add_sidecars(
+    sources: list[Source], folder: Folder, text_column: str | None, memos: Memos, findings: Findings
+) -> None:
+    """A .txt wins over metadata, and that over a JSON file. A segment takes only columns and subtitles.
+
+    Nobody asked for JSON or subtitles that were merely found, so their faults are only a warning.
+    """
+    names, unused = [name for name in folder.others if split(name)[1] in SIDECARS], list[InputError]()
+    sidecars = Sidecars(names, (source.name for source in folder.sources), text_column)
     stems = {source.name: source.name.rpartition("#t=")[0] if source.span else source.name for source in sources}
     files = {name: folder.others[name] for stem in set(stems.values()) for _, name in sidecars.of(stem)}
     found = memos.read("texts", list(files.values()), _read_sidecar)
@@ -120,6 +127,11 @@ def add_sidecars(sources: list[Source], folder: Folder, text_column: str | None,
             row = Row(text=source.text, subtitles={} if source.text else row.subtitles)
         describe(source, replace(row, text=row.text or source.text), text_column, f"{without_suffix(stem)}.json")
         source.columns = rows[stem].columns | columns
+        if source.text_fault and not is_txt(source.text_fault.subject):
+            unused.append(source.text_fault)
+            source.text_fault = None
+    if unused:
+        findings.warnings.append(f"{len(unused)} sources get no text from their JSON or subtitles. {unused[0]}")
 
 
 def _manifests(folder: Folder) -> Iterator[tuple[str, File, bool]]:
@@ -141,13 +153,14 @@ def _manifests(folder: Folder) -> Iterator[tuple[str, File, bool]]:
 
 def _rows(file: File, is_metadata: bool, modality: Modality, options: ReadOptions, findings: Findings) -> list[Row]:
     try:
-        rows = read_manifest(file, modality, options.media_column)
+        rows = read_manifest(file, modality, options)
     except PermissionError as error:  # any other fault may pass, and must not turn segments into whole files
         raise InputError(file.location, f"cannot be read: {error.strerror}.") from None
     except InputError as error:
         if is_metadata and file.version and _SPAN_COLUMNS.search(read_head(file.location, 4096).partition(b"\n")[0]):
             raise _NoSegments(error.subject, f"{error.cause} Its segments cannot be read without it.") from None
         raise
+    findings.warnings += unclear_starts(file.location, rows) if is_metadata else []
     columns = tuple(dict.fromkeys(name for row in rows for name in row.columns))
     found = text_columns(columns, options.text_column)
     if is_metadata and any(not row.fault for row in rows) and len({name.casefold() for name in found}) != 1:

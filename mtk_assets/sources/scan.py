@@ -5,11 +5,13 @@ import math
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
+import pyarrow as pa
+
 from mtk_assets.core.files import File
 from mtk_assets.errors import InputError
 from mtk_assets.media.limits import Limits
 from mtk_assets.sources.audio import channel_count
-from mtk_assets.sources.columns import as_table, matching
+from mtk_assets.sources.columns import as_table, matching, with_null_columns
 from mtk_assets.sources.corpus import WHOLE, Corpus, Share, without_repeats
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.memos import DIGESTS, Memos
@@ -29,14 +31,14 @@ def scan_corpus(corpus: Corpus, share: Share = WHOLE) -> list[Source]:
     if not (corpus.shards or corpus.manifests or any(folder.sources for folder in corpus.folders)):
         raise InputError(root, _nothing_found(corpus))
     listed, shards = list(corpus.loose(share)), list(corpus.shards)[share.number :: share.of]
-    sources = _chosen(listed, options) if options.limit or not shards else []
+    sources = _chosen(listed, options, share) if options.limit or not shards else []
     total = len(shards)
     while shards and len(sources) < (options.limit or math.inf):  # a trial reads no more shards than it needs
         count = max(1, (total - len(shards)) // 4) if options.limit else len(shards)  # so its cost stays linear
         listed += corpus.in_shards(shards[:count])
         shards = shards[count:]
         with suppress(InputError) if shards else nullcontext():  # a later shard may have the filter's column
-            sources = _chosen(listed, options)
+            sources = _chosen(listed, options, share)
     if not sources and share == WHOLE:
         kept_none = f"none of its {len(listed)} sources matches --where {options.where}."
         raise InputError(root, kept_none if listed else f"lists no {modality} sources.")
@@ -55,13 +57,27 @@ def scan_corpus(corpus: Corpus, share: Share = WHOLE) -> list[Source]:
     return sources
 
 
-def _chosen(listed: list[Source], options: ReadOptions) -> list[Source]:
+def _chosen(listed: list[Source], options: ReadOptions, share: Share) -> list[Source]:
     """A reject with no columns to be judged by stays, so that it is seen."""
     sources = without_repeats(listed)
     if options.where and (judged := {s.name: s.record for s in sources if s.columns or not s.error}):
-        verdicts = dict(zip(judged, matching(as_table(judged), options.where), strict=True))
+        verdicts = dict(zip(judged, _matching(as_table(judged), options.where, share), strict=True))
         sources = [source for source in sources if verdicts.get(source.name, True)]
     return sources[: options.limit]
+
+
+def _matching(rows: pa.Table, where: str, share: Share) -> list[bool]:
+    """A column that only other jobs' sources have is null for these, as it will be in the commit."""
+    try:
+        return matching(rows, where)
+    except InputError as error:
+        if share == WHOLE:
+            raise
+        with suppress(InputError):
+            verdicts = matching(with_null_columns(rows, where), where)
+            log.warning("This job's sources lack a column, which is taken as null. %s", error)
+            return verdicts
+        raise
 
 
 def _each_channel(sources: list[Source], memos: Memos) -> list[Source]:

@@ -36,9 +36,13 @@ def plain_name(column: str) -> str:
     return "file_name" if name == "filename" else name
 
 
+def is_txt(file: str) -> bool:
+    return file.lower().endswith(".txt")
+
+
 def require_small(file: str, size: int) -> None:
     """Of a file beside a source, before it is read."""
-    is_one_text = file.lower().endswith(".txt") and not file.lower().endswith(".trans.txt")
+    is_one_text = is_txt(file) and not file.lower().endswith(".trans.txt")
     if size > (limit := MAX_TEXT_BYTES if is_one_text else MAX_LINE_BYTES):
         raise InputError(file, f"has {size:,} bytes of text, over the limit of {limit:,}.")
 
@@ -57,7 +61,8 @@ def without_nul(text: str, file: str) -> str:
 class Sidecars:
     """The text files among some names, by the source that each belongs to."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], sources: Iterable[str], text_column: str | None = None) -> None:
+        self._text_column, taken = text_column, {composed(without_suffix(source)) for source in sources}
         self._owned: dict[str, list[tuple[str, str]]] = defaultdict(list)  # each file's kind and name
         self._chapters: dict[str, list[str]] = defaultdict(list)  # LibriSpeech's transcripts, by folder
         self._lines = lru_cache(8)(_transcripts)
@@ -67,6 +72,8 @@ class Sidecars:
             if (second, suffix) == (".trans", ".txt"):
                 self._chapters[posixpath.dirname(stem)].append(name)
             self._owned[stem].append((suffix, name))
+            if stem in taken:  # a.old.srt belongs to a.old.mp4, and is no language of a.mp4
+                continue
             if (second, suffix) == (".normalized", ".txt"):
                 self._owned[owner].append((suffix, name))
             elif suffix in (".srt", ".vtt") and second not in MEDIA and (match := _LANGUAGE.fullmatch(stem)):
@@ -89,7 +96,7 @@ class Sidecars:
                 if kind == ".txt":
                     row.text = row.text or content.strip()
                 elif kind == ".json":
-                    row.columns = _json_object(file, content) | row.columns
+                    row.columns = _json_object(file, content, self._text_column) | row.columns
                 elif kind == "chapter":
                     stem = without_suffix(posixpath.basename(name))
                     row.text = row.text or self._lines(content).get(stem, "")
@@ -99,7 +106,8 @@ class Sidecars:
                     row.subtitles.setdefault("" if kind.startswith(".") else kind, read_cues(file, content))
             except (InputError, OSError) as error:
                 cause = error.cause if isinstance(error, InputError) else f"cannot be read: {brief(error)}."
-                row.text_fault = row.text_fault or (f"{base}/{file}", cause)
+                if not row.text_fault or is_txt(file):
+                    row.text_fault = (f"{base}/{file}", cause)
         return row
 
 
@@ -110,11 +118,11 @@ def describe(source: Source, row: Row, text_column: str | None, origin: str) -> 
         source.text = row.text or text_in(row.columns, text_column, origin)
         if row.subtitles and (cues := _chosen_cues(row, text_column, source)):
             source.cues, source.text = tuple(cues), source.text or " ".join(cue.text for cue in cues)
-        # A bad JSON or subtitle file costs nothing where there is other text.
-        if row.text_fault and (not source.text or row.text_fault[0].lower().endswith(".txt")):
-            raise InputError(*row.text_fault)
     except InputError as error:
         source.text_fault = error
+    # A bad JSON or subtitle file costs nothing where there is other text.
+    if row.text_fault and (not source.text or is_txt(row.text_fault[0])):
+        source.text_fault = InputError(*row.text_fault)
 
 
 def text_in(columns: Mapping[str, Any], text_column: str | None, origin: str) -> str:
@@ -136,6 +144,20 @@ def text_columns(columns: tuple[str, ...], text_column: str | None) -> list[str]
     return [column for column in columns if plain_name(column) in wanted]
 
 
+def may_be_text(column: str, text_column: str | None) -> bool:
+    """Such a column is never read as numbers, since a transcript may be a bare 1.50."""
+    return plain_name(column) in (*TEXT_COLUMNS, text_column and plain_name(text_column))
+
+
+def parse_json(content: str, text_column: str | None) -> Any:
+    """An object's text stays as it was written."""
+    parsed = json.loads(content)
+    for name, value in parsed.items() if isinstance(parsed, dict) else ():
+        if type(value) is float and may_be_text(name, text_column):
+            parsed[name] = json.loads(content, parse_float=str)[name]
+    return parsed
+
+
 def choose_text(columns: Iterable[str]) -> str:
     return f"Choose one of {', '.join(columns)} with --text-column or training.text_column."
 
@@ -154,9 +176,9 @@ def _transcripts(content: str) -> dict[str, str]:
     return {line[0]: line[1] for line in lines if len(line) == 2}
 
 
-def _json_object(file: str, content: str) -> dict[str, Any]:
+def _json_object(file: str, content: str, text_column: str | None) -> dict[str, Any]:
     try:
-        value = json.loads(content) if content.strip() else None
+        value = parse_json(content, text_column) if content.strip() else None
     except (ValueError, RecursionError) as error:
         raise InputError(file, f"is not JSON: {getattr(error, 'msg', brief(error))}.") from None
     return value if isinstance(value, dict) else {}

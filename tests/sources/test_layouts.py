@@ -9,6 +9,10 @@ import pytest
 
 from mtk_assets import InputError, export, read_rejects, read_sources, read_table
 from mtk_assets.core.store import Store
+from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.memos import Memos
+from mtk_assets.sources.scan import scan_corpus
+from mtk_assets.sources.source import ReadOptions
 from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
 from tests.support.layouts import GOLDEN, LAYOUTS, OPTIONS, UTTERANCES, jsonl, put, write_layout
@@ -238,3 +242,50 @@ def test_broken_metadata_does_not_turn_segments_into_whole_files(run, caplog):
 
     put("in/metadata.csv", "file_name,start,duration,text\na.flac,2021-03-04,0.5,x\n")
     assert (run("in")["rejected"], read_sources("out").source.tolist()) == (0, ["a.flac"])
+
+
+def test_an_unrelated_json_file_does_not_stop_an_export(run, caplog):
+    put("in/a.flac", UTTERANCES[1].flac), put("in/a.json", "{")
+    run("in")
+    caplog.clear()
+
+    assert len(exported("out")) == 1
+    assert "a.json: is not JSON" in caplog.text
+
+
+def scanned(root, metadata):
+    put("in/a.wav", "audio"), put("in/metadata.csv", metadata)
+    return scan_corpus(Corpus(root, "audio", ReadOptions(), Memos()))
+
+
+@pytest.mark.parametrize("root", ["in", "in/metadata.csv"])
+@pytest.mark.parametrize(
+    ("header", "cells", "name", "warning"),
+    [
+        ("start", "1.5", "a.wav", "1 rows have a start but no end"),
+        ("start_time,duration", "1.5,2", "a.wav", "1 rows have a start_time but no end"),
+        ("offset,duration", ",2", "a.wav", "1 rows have an empty offset"),
+        ("start,end", ",2", "a.wav#t=0,2", "1 rows have an empty start"),
+        ("start_time,end", "1.5,2", "a.wav#t=1.5,2", None),
+        ("start,end_time", "1.5,2", "a.wav#t=1.5,2", None),
+        ("offset,end_time", "1.5,2", "a.wav#t=1.5,2", None),
+        ("start,end", ",", "a.wav", None),
+        ("start", "2021-03-04", "a.wav", None),
+        ("offset", "0", "a.wav", None),
+    ],
+)
+def test_a_start_is_used_or_warned_of(root, header, cells, name, warning, caplog):
+    caplog.set_level("WARNING", "mtk_assets")
+
+    (source,) = scanned(root, f"file_name,text,{header}\na.wav,x,{cells}\n")
+
+    assert source.name == name
+    assert [warning in message and "line 2" in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_a_missing_file_is_a_warning_in_a_folder_and_a_reject_in_a_manifest(caplog):
+    metadata = "file_name,text\na.wav,x\ngone.wav,y\n"
+
+    assert [(source.name, source.error) for source in scanned("in", metadata)] == [("a.wav", None)]
+    assert "metadata.csv line 3 names gone.wav" in caplog.text
+    assert [source.origin for source in scanned("in/metadata.csv", metadata) if source.error] == ["metadata.csv line 3"]

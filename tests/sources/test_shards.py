@@ -9,7 +9,7 @@ import pytest
 from mtk_assets import InputError, read_rejects, read_sources, read_table
 from mtk_assets.core import digests
 from mtk_assets.pipeline.workers import _tasks
-from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.corpus import WHOLE, Corpus, Share
 from mtk_assets.sources.layouts import parquet
 from mtk_assets.sources.layouts import tar as tar_layout
 from mtk_assets.sources.memos import Memos
@@ -28,8 +28,8 @@ def shard(number, count=2, name="in/{}.tar", mode="w"):
     return tar(name.format(number), members, mode)
 
 
-def scanned(root="in", **options):
-    return scan_corpus(Corpus(root, "audio", ReadOptions(**options), Memos()))
+def scanned(root="in", share=WHOLE, **options):
+    return scan_corpus(Corpus(root, "audio", ReadOptions(**options), Memos()), share)
 
 
 @pytest.fixture
@@ -179,6 +179,41 @@ def test_a_shard_that_cannot_be_read_keeps_its_rows_and_texts(run, monkeypatch):
 
     assert read_rejects("out").retry.all()
     assert read_sources("out").equals(before)
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ("dnsmos > 3", ["0.tar/a.wav"]),
+        ("keep", ["0.tar/a.wav"]),
+        ("DNSMOS IS NULL AND text = 'x'", ["1.tar/a.wav"]),
+        ("\"Speaker ID\" LIKE 'a%' AND tags.mood = 'calm'", ["0.tar/a.wav"]),
+    ],
+)
+def test_a_job_whose_shards_lack_a_column_chooses_as_the_whole_run_does(where, expected, caplog):
+    columns = {"dnsmos": 3.5, "keep": True, "Speaker ID": "ann", "tags": {"mood": "calm"}}
+    for number, own in enumerate([columns, {}]):
+        tar(f"in/{number}.tar", {"a.wav": "audio", "a.json": json.dumps({"text": "x"} | own)})
+
+    jobs = [scanned(share=Share(job, 2), where=where) for job in range(2)]
+
+    assert [source.name for job in jobs for source in job] == [s.name for s in scanned(where=where)] == expected
+    assert caplog.text.count("lack a column") == 1
+
+
+def test_a_misspelt_column_stops_the_whole_run_and_bad_syntax_a_job_too():
+    shard(0)
+
+    with pytest.raises(InputError, match="shrad"):
+        scanned(where="shrad = 0")
+    with pytest.raises(InputError, match="syntax error"):
+        scanned(share=Share(0, 2), where="shard =")
+
+
+def test_subtitles_in_a_tar_go_only_to_their_own_source():
+    tar("in/0.tar", {"a.mp4": "new", "a.old.mp4": "old", "a.old.srt": "0:0:1 --> 0:0:2\nwords"})
+
+    assert [source.text for source in scanned()] == ["", "words"]
 
 
 def test_a_filter_that_keeps_nothing_is_an_error():

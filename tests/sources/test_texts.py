@@ -108,15 +108,59 @@ def test_metadata_with_no_text_gets_a_warning(tmp_path, content):
         (lambda file: file.write_bytes(b"x" * 100_001), "over the limit"),
         (lambda file: file.write_text("é", encoding="utf-16"), "is not UTF-8"),
         (lambda file: file.write_text("plain", encoding="utf-16-le"), "is not UTF-8"),
-        (lambda file: file.with_suffix(".json").write_text("{"), "is not JSON"),
         (lambda file: file.symlink_to("not fetched"), "link to nothing"),
     ],
 )
 def test_a_sidecar_that_cannot_be_read_is_not_taken_for_none(tmp_path, make, cause):
     make(tmp_path / "a.txt")
+    put("a.vtt", "broken too"), put("a.json", '{"text": "x", "caption": "y"}')
 
     with pytest.raises(InputError, match=cause):
         text_of()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", "{", "a.json: is not JSON"),
+        ("a.json", '{"step": 1}\n{"step": 2}\n', "a.json: is not JSON"),
+        ("a.json", '{"text": "x", "caption": "y"}', "a.json: has several columns"),
+        ("a.json", '{"caption": {"font": 3}}', "a.json: has a caption that is not text"),
+        ("a.srt", "0:0:1 --> 0:0:2\né".encode("cp1252"), "a.srt: is not UTF-8"),
+    ],
+)
+def test_bad_json_or_subtitles_beside_a_file_are_only_a_warning(name, content, cause):
+    put(name, content)
+
+    (source,), (warning,) = listed("a.wav")
+
+    assert source.text == ""
+    assert cause in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("metadata.csv", "file_name,Raw Words,score\na.wav,1.50,2.50\n"),
+        ("metadata.jsonl", '{"file_name": "a.wav", "Raw Words": 1.50, "score": 2.50}'),
+        ("a.json", '{"Raw Words": 1.50, "score": 2.50}'),
+    ],
+)
+def test_a_named_column_of_numbers_stays_as_it_was_written(name, content):
+    put(name, content)
+
+    (source,), _ = listed("a.wav", column="raw words")
+
+    assert (source.text, source.columns["score"]) == ("1.50", 2.5)
+
+
+@pytest.mark.parametrize(("name", "content"), [("old.srt", "0:0:1 --> 0:0:2\nwords"), ("normalized.txt", "words")])
+def test_a_sidecar_with_a_source_of_its_own_goes_to_no_other(name, content):
+    put(f"a.{name}", content)
+    own = f"a.{name.partition('.')[0]}.mp4"
+
+    assert texts_of("a.mp4") == {"a.mp4": "words"}
+    assert texts_of(own) == {"a.mp4": "", own: "words"}
 
 
 def test_the_column_can_be_named(tmp_path):
@@ -201,8 +245,8 @@ def test_subtitles_go_by_language_and_to_the_segments_that_they_start_in():
     for language in ("en", "de"):
         put(f"a.{language}.srt", "".join(f"0:0:{n} --> 0:0:{n + 1}\n{language}{n}\n\n" for n in (1, 5)))
 
-    with pytest.raises(InputError, match="Choose one of de, en"):
-        text_of()
+    assert text_of() == ""
+    assert "Choose one of de, en" in listed()[1][0]
     assert text_of("de") == "de1 de5"
     put("metadata.csv", "file_name,start,end\na.wav,0,4\na.wav,4,9\n")
     sources = Corpus(".", "audio", ReadOptions(text_column="en"), Memos()).loose()

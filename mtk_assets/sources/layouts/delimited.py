@@ -7,8 +7,9 @@ from typing import Any
 
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.layouts.fields import PATH_COLUMNS
+from mtk_assets.sources.source import ReadOptions
 from mtk_assets.sources.suffixes import MEDIA, split
-from mtk_assets.sources.texts import MAX_LINE_BYTES, TEXT_COLUMNS, plain_name
+from mtk_assets.sources.texts import MAX_LINE_BYTES, may_be_text, plain_name
 
 HEADER_WITHIN = 20  # rows, since a spreadsheet may have a title above it
 LJSPEECH = ["id", "text", "normalized"]
@@ -20,11 +21,11 @@ Cells = Iterator[tuple[int, list[str]]]  # each row with its line number
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
-def read_delimited(file: str, lines: list[str], media_column: str | None) -> list[tuple[int, dict[str, Any]]]:
+def read_delimited(file: str, lines: list[str], options: ReadOptions) -> list[tuple[int, dict[str, Any]]]:
     """Each row with its line number. A column that holds only numbers gives numbers."""
     if not any(map(str.strip, lines)):
         return []
-    separator, above, header, media = _find_header(file, lines, media_column)
+    separator, above, header, media = _find_header(file, lines, options.media_column)
     names = [plain_name(name) for name in header]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise InputError(file, f"has two columns named {twice[0]}.")
@@ -39,7 +40,7 @@ def read_delimited(file: str, lines: list[str], media_column: str | None) -> lis
             }
             rows.append((line, {name: cell for name, cell in row.items() if name}))
     for name in filter(None, header):
-        if name != header[media] and plain_name(name) not in TEXT_COLUMNS:
+        if name != header[media] and not may_be_text(name, options.text_column):
             _make_numbers([row for _, row in rows if row[name]], name)
     return rows
 

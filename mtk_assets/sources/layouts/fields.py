@@ -4,6 +4,7 @@ import math
 import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ PATH_COLUMNS = (
     *SURE_COLUMNS,
     *"audio audio_file audio_path file file_path filepath path video video_file video_filepath video_path wav".split(),
 )
+START_COLUMNS = ("offset", "start", "start_time", "begin_time")
 LONGEST = 1e9  # seconds
 MAX_MEMBER_BYTES = 2 << 30
 
@@ -99,11 +101,27 @@ def seconds(name: str, value: Any) -> float | None:
     return float(number)
 
 
+def unclear_starts(file: str, rows: list[Row]) -> list[str]:
+    """Warnings for rows that may be meant as segments, but whose start is not used or is empty."""
+    found: dict[str, list[str]] = defaultdict(list)  # the rows, by what is said of them
+    for row in rows:
+        starts = {name: value for name, value in row.columns.items() if plain_name(name) in START_COLUMNS}
+        if row.fault or not starts:
+            continue
+        if times := [name for name, value in starts.items() if value not in (None, "")]:
+            if (not row.span or row.span.rounded) and any(starts.values()) and not _is_date(starts[times[0]]):
+                found[f"have a {times[0]} but no end, so their files are read whole"].append(row.name)
+        elif any(value for name, value in row.columns.items() if plain_name(name) in ("duration", "end", "end_time")):
+            found[f"have an empty {next(iter(starts))}, so their files are read from the beginning"].append(row.name)
+    advice = "A segment needs offset and duration, or start and end."
+    return [f"{file}: {len(names)} rows {what}, such as {names[0]}. {advice}" for what, names in found.items()]
+
+
 def _span(values: Mapping[str, Any], column: str) -> Span | None:
     """A duration alone only describes a file, except to NeMo, which reads no further."""
-    if "end_time" in values and not {"offset", "start", "end"} & values.keys():
-        values = {"start": values.get("start_time", values.get("begin_time")), "end": values["end_time"]}
-    if re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", str(values.get("start"))):  # when it was recorded
+    if {"end", "end_time"} & values.keys() and not {"offset", "duration"} <= values.keys():
+        values = {"start": values.get("start_time", values.get("begin_time")), "end": values.get("end_time"), **values}
+    if _is_date(values.get("start")):  # when it was recorded
         return None
     first = "offset" if "offset" in values else "start" if "end" in values or "duration" in values else ""
     if (offset := seconds(first, values.get(first))) is None and column != "audio_filepath" and "end" not in values:
@@ -112,6 +130,10 @@ def _span(values: Mapping[str, Any], column: str) -> Span | None:
         return span_of(offset or 0.0, end - (offset or 0))
     duration = seconds("duration", values.get("duration"))
     return span_of(offset or 0.0, duration, rounded=offset is None)
+
+
+def _is_date(value: Any) -> bool:
+    return bool(re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", str(value)))
 
 
 def _is_audio(column: str) -> bool:

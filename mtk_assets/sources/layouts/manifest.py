@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -12,26 +11,26 @@ from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.layouts.delimited import LJSPEECH, read_delimited
 from mtk_assets.sources.layouts.fields import PATH_COLUMNS, media_column, path_row
 from mtk_assets.sources.layouts.lhotse import cut_row, is_cut
-from mtk_assets.sources.source import Modality, Row
-from mtk_assets.sources.texts import MAX_LINE_BYTES, TEXT_COLUMNS, plain_name, without_nul
+from mtk_assets.sources.source import Modality, ReadOptions, Row
+from mtk_assets.sources.texts import MAX_LINE_BYTES, parse_json, plain_name, without_nul
 
 SPLITS = ("train", "dev", "test", "val", "valid", "validation")
 
 
-def read_manifest(file: File, modality: Modality, chosen: str | None) -> list[Row]:
-    """`chosen` names the column of the media's paths."""
+def read_manifest(file: File, modality: Modality, options: ReadOptions) -> list[Row]:
     where, name = file.location, file.name.lower().removesuffix(".gz")
     entries: list[tuple[int, Any]]
     if name.endswith((".csv", ".tsv")):
-        entries = read_delimited(where, list(read_lines(file)), chosen)
+        entries = read_delimited(where, list(read_lines(file)), options)
     else:
-        entries = [(line, _json(text)) for line, text in enumerate(read_lines(file), 1) if text.strip()]
+        lines = enumerate(read_lines(file), 1)
+        entries = [(line, _json(text, options.text_column)) for line, text in lines if text.strip()]
     objects = [values for _, values in entries if isinstance(values, dict)]
     if entries and not objects:
         raise InputError(where, f"line {entries[0][0]} {entries[0][1]} A manifest has one object on each line.")
     columns = list(dict.fromkeys(column for values in objects if not is_cut(values) for column in values))
     likely = LJSPEECH[:1] if columns == LJSPEECH else [name for name in columns if plain_name(name) in PATH_COLUMNS]
-    media = media_column(where, columns, likely, modality, chosen) if columns else ""
+    media = media_column(where, columns, likely, modality, options.media_column) if columns else ""
     rows = []
     for line, values in entries:
         if isinstance(values, str):
@@ -63,15 +62,10 @@ def read_lines(file: File) -> Iterator[str]:
         raise InputError(file.location, fault)
 
 
-def _json(text: str) -> dict[str, Any] | str:
+def _json(text: str, text_column: str | None) -> dict[str, Any] | str:
     """The line's object, or why it has none."""
     try:
-        values = json.loads(text)
+        values = parse_json(text, text_column)
     except (ValueError, RecursionError) as error:
         return f"is not JSON: {getattr(error, 'msg', brief(error))}."
-    if not isinstance(values, dict):
-        return "is not a JSON object."
-    for name, value in values.items():
-        if type(value) is float and plain_name(name) in TEXT_COLUMNS:  # a transcript may be a bare 1.50
-            values[name] = json.loads(text, parse_float=str)[name]
-    return values
+    return values if isinstance(values, dict) else "is not a JSON object."

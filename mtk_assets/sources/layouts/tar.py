@@ -67,7 +67,7 @@ def index(file: File, modality: Modality, chosen: str | None) -> list[Row]:
             fault = "" if stream.at_end_mark else "it has no end mark"
         except _DAMAGE as error:
             fault = brief(error)
-    sidecars, newest = Sidecars(texts), {row.name: row for row in rows}
+    sidecars, newest = Sidecars(texts, (row.name for row in rows)), {row.name: row for row in rows}
     for number, row in enumerate(rows):
         if newest[row.name] is not row:  # as in unpacking
             row.name, row.member, row.fault = f"{row.name}#{number}", None, "is replaced by a later member of its name."
