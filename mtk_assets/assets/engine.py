@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field
 
-from mtk_assets.assets.launchpad import run_of
 from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.upstream import record_upstream
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import STAND_IN
@@ -141,7 +141,7 @@ def engine_assets(settings: EngineSettings) -> list[dg.AssetsDefinition]:
         with _chain(context, settings) as chain:
             profile, reused = yield from _profile(context, chain, accept=lambda saved: True)
             if not reused:
-                yield from _recorded(context, "bs_opt", _bs_opt_result(context, chain, profile, reused))
+                yield from record_upstream(context, "bs_opt", _bs_opt_result(context, chain, profile, reused))
             production = chain.production(profile, reuse=True)
         metadata = _engine_metadata(chain, production.engine) | {"report": dg.MetadataValue.path(chain.root / REPORT)}
         checks: list[tuple[dg.AssetCheckSpec, Any, dg.AssetCheckSeverity]] = [
@@ -191,22 +191,7 @@ def _profile(
         return (saved, True) if saved and accept(saved) else (chain.measure_profile(), False)
     finally:
         if chain.dynamic.has_built:
-            yield from _recorded(context, "dynamic_engine", _dynamic_engine_result(chain))
-
-
-def _recorded(context: dg.AssetExecutionContext, name: str, result: dg.MaterializeResult) -> Iterator[Any]:
-    """What this step made for an upstream asset, as that asset's own materialization and checks."""
-    assert result.data_version
-    key = dg.AssetKey([*context.asset_key.path[:-1], name])
-    yield dg.AssetMaterialization(
-        key, metadata=result.metadata, tags={"dagster/data_version": result.data_version.value}
-    )
-    for check in result.check_results:
-        yield dg.AssetCheckEvaluation(
-            key, str(check.check_name), check.passed, severity=check.severity, description=check.description
-        )
-    if run_of(context):  # Dagster noted that asset's data version before the step, and would call this one stale
-        context.get_step_execution_context().wipe_input_asset_version_info(key)
+            yield from record_upstream(context, "dynamic_engine", _dynamic_engine_result(chain))
 
 
 def _dynamic_engine_result(chain: "Chain") -> dg.MaterializeResult:

@@ -10,6 +10,7 @@ import dagster as dg
 from mtk_assets.assets.checkpoints import checkpoint_asset
 from mtk_assets.assets.launchpad import run_of
 from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.upstream import evaluation, record_upstream, sibling_key
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of, sharing_digests
 from mtk_assets.core.files import File
@@ -100,9 +101,9 @@ class TokenTable:
             )
         except CheckFailed as error:
             # No materialization is recorded, since the table is as it was.
-            yield self._reported_by(
-                context, dg.AssetCheckResult(check_name=MATCHES, passed=False, description=str(error))
-            )
+            failed = dg.AssetCheckResult(check_name=MATCHES, passed=False, description=str(error))
+            key = sibling_key(context, self.name)
+            yield failed if key == context.asset_key else evaluation(key, failed)
             raise
         memory = _memory(context)
         memory.updates[self.name], memory.listings[self.name] = run, ([run.manifest.version], run.sources)
@@ -111,17 +112,18 @@ class TokenTable:
     def upstream(self, context: Context, storage: Storage, gpu: Gpu, hub: Hub) -> "Generator[Any, None, Manifest]":
         """For an asset that reads the table: `manifest = yield from tokens.upstream(...)`.
 
-        Unless this run has just done so, it updates the table and records that as the table's own materialization.
+        Unless this run has just done so, it updates the table. A version that the UI does not show yet is recorded as
+        the table's own materialization.
         """
         if (run := _memory(context).updates.get(self.name)) is None:
             run = yield from self.update(context, storage, gpu, hub)
-            key, made = self._key(context), self.result(run, storage, gpu, hub)
-            yield dg.AssetMaterialization(
-                key, metadata=made.metadata, tags={"dagster/data_version": run.manifest.digest}
-            )
-            yield from (self._reported_by(context, check) for check in made.check_results)
-            if run_of(context):  # Dagster noted the table's data version before the step, and would call it stale
-                context.get_step_execution_context().wipe_input_asset_version_info(key)
+            key, made = sibling_key(context, self.name), self.result(run, storage, gpu, hub)
+            last = context.instance.get_latest_materialization_event(key)
+            shown = last and last.asset_materialization and last.asset_materialization.metadata.get("dagster/uri")
+            if shown and made.metadata and shown.value == made.metadata["dagster/uri"]:  # which names the version
+                yield from (evaluation(key, check) for check in made.check_results)
+            else:
+                yield from record_upstream(context, self.name, made)
         run.require_few_rejects(self.settings.max_rejected_share, storage.table(self.name))
         return run.manifest
 
@@ -147,18 +149,6 @@ class TokenTable:
                     metadata={"share": run.rejected_share, "first_rejects": dg.MetadataValue.json(first_rejects)},
                 ),
             ],
-        )
-
-    def _key(self, context: Context) -> dg.AssetKey:
-        """The table's, with whatever prefix the running asset has."""
-        return dg.AssetKey([*context.asset_key.path[:-1], self.name])
-
-    def _reported_by(self, context: Context, check: dg.AssetCheckResult) -> Any:
-        """Another asset reports one of the table's checks as an evaluation."""
-        if (key := self._key(context)) == context.asset_key:
-            return check
-        return dg.AssetCheckEvaluation(
-            key, str(check.check_name), check.passed, check.metadata, description=check.description, blocking=True
         )
 
 

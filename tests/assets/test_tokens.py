@@ -63,6 +63,16 @@ def test_a_table_that_another_asset_builds_is_recorded_with_its_checks(key, mate
     assert extract_data_provenance_from_entry(own).input_data_versions[dg.AssetKey(TOKENS)].value == digest
 
 
+def test_a_table_that_another_asset_finds_as_the_ui_shows_it_is_not_recorded_again(materialize):
+    def made(key):
+        return [event.asset_key.to_user_string() for event in materialize(key).get_asset_materialization_events()]
+
+    materialize(TOKENS)
+    assert made(DATASET) == [DATASET]
+    write_wav("in/b.wav", seed=1)
+    assert made(DATASET) == [TOKENS, DATASET]
+
+
 def test_an_asset_that_is_called_as_a_function_remembers_nothing(job):
     asset = job().asset_layer.get(dg.AssetKey("audio_sources")).assets_def
 
