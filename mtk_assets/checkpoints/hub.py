@@ -3,6 +3,7 @@
 import logging
 import re
 from contextlib import suppress
+from functools import partialmethod
 from pathlib import Path
 
 from pydantic import Field
@@ -78,12 +79,22 @@ class HubClient(Section):
     def _update(self, repo: str, revision: str, patterns: list[str]) -> Path:
         """Given a branch, the hub's client would wait without limit, and move the cache's ref before the download."""
         from huggingface_hub import get_session, snapshot_download
+        from huggingface_hub.utils import tqdm
+
+        class LateBar(tqdm):
+            """A checkpoint that is in the cache shows no bar."""
+
+            __init__ = partialmethod(tqdm.__init__, delay=1)
 
         commit = revision if re.fullmatch("[0-9a-f]{40}", revision) else _commit_at(repo, revision)
         session = get_session()
         before, session.timeout = session.timeout, TIMEOUT_SECONDS  # for the list of files, which takes no other
         try:
-            folder = Path(snapshot_download(repo, revision=commit, allow_patterns=patterns, cache_dir=self.cache_dir))
+            folder = Path(
+                snapshot_download(
+                    repo, revision=commit, allow_patterns=patterns, cache_dir=self.cache_dir, tqdm_class=LateBar
+                )
+            )
         finally:
             session.timeout = before
         if commit != revision and all(any(folder.glob(pattern)) for pattern in patterns):

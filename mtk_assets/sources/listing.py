@@ -10,7 +10,7 @@ from mtk_assets.sources.numbering import GAPS, Unordered, in_order
 from mtk_assets.sources.source import Modality, Source
 from mtk_assets.sources.suffixes import AUDIO, IMAGES, MAYBE_ANIMATED, MEDIA, SOURCES, VIDEO, spelled, split
 
-NOT_MEDIA = frozenset(".csv .gz .json .jsonl .md .parquet .srt .tar .tsv .txt .vtt".split())
+NOT_MEDIA = frozenset(".csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
 
 
 @dataclass
