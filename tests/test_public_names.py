@@ -1,4 +1,4 @@
-"""All that users may rely on, a line each. To rewrite the list: python -m tests.test_public_names"""
+"""All that users may rely on, a line each. To add what is new: python -m tests.test_public_names"""
 
 import argparse
 import inspect
@@ -102,4 +102,5 @@ def test_what_was_public_still_is_and_what_is_new_is_listed():
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(public_names())))
+    # No line is dropped, so the test still fails for a name that is gone.
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted({*SNAPSHOT.read_text().splitlines(), *public_names()})))

@@ -35,7 +35,7 @@ def add_tokenize(commands: Any, spec: TokenizerSpec, *aliases: str) -> argparse.
     parser = commands.add_parser("tokenize", help=f"turn a corpus of {what} into a checked token table")
     parser.add_argument(
         "sources",
-        metavar="SOURCE",
+        metavar="SOURCE_DIR",
         help="a folder, manifest, tar or Parquet file, or a quoted glob; on a disk or at a URL",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the table: a folder or an fsspec URL")
