@@ -19,7 +19,7 @@ from mtk_assets.dataset.format import Info, array_part, read_info
 from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder
 from mtk_assets.dataset.raw.samples import FIELDS, MediaFactory
 from mtk_assets.dataset.settings import TrainingSettings
-from mtk_assets.dataset.spelling import Spelling
+from mtk_assets.dataset.spelling import Spelling, in_order
 from mtk_assets.dataset.versions import INFO, META, reading
 from mtk_assets.errors import InputError, brief
 
@@ -42,7 +42,7 @@ class Prepared:
                 path, "has no splits, so validation would see the training data. Name it in a metadataset."
             )
         self._look(self.given)
-        for stream in {stream for info in self.exports.values() for stream in info.spelling.streams}:
+        for stream in in_order(stream for info in self.exports.values() for stream in info.spelling.streams):
             recipes = [info.recipes[stream] for info in self.exports.values() if stream in info.recipes]
             if len({recipe.checkpoint for recipe in recipes}) > 1:
                 raise InputError(path, f"blends {stream} ids from different checkpoints, which share no meaning.")
