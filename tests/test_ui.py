@@ -47,7 +47,7 @@ def demo(tmp_path_factory):
     return folder
 
 
-def test_the_released_metadata_keeps_its_keys_and_types(demo):
+def test_the_documented_metadata_keeps_its_keys_and_types(demo):
     with dg.DagsterInstance.from_config(str(demo / "home")) as instance:
         run = instance.get_runs(ascending=True)[0]
         events = [entry.get_dagster_event() for entry in instance.all_logs(run.run_id, of_type=RECORDS)]

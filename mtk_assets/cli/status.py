@@ -6,6 +6,7 @@ from typing import Any
 
 from mtk_assets.cli.corpora import dataset_locations, for_each_corpus, made_tables
 from mtk_assets.config import Config, config_file
+from mtk_assets.core.wording import counted
 from mtk_assets.dataset.versions import is_dataset
 from mtk_assets.demo.settings import config_or_demo, is_demo, own_places
 from mtk_assets.errors import CheckFailed, InputError
@@ -99,7 +100,7 @@ def describe_table(location: str) -> str:
     steps = [recipe.name, *filter(None, [recipe.precision]), *(f"{k} {v}" for k, v in recipe.preprocessing.items())]
     facts = {
         "version": f"{manifest.version}, of {manifest.created:%Y-%m-%d %H:%M} UTC",
-        "holds": f"{manifest.rows:,} rows, {manifest.ids:,} ids",
+        "holds": f"{counted(manifest.rows, 'row', ',')}, {counted(manifest.ids, 'id', ',')}",
         "sources": f"{manifest.sources:,} in {manifest.source_root}: "
         f"{manifest.skipped:,} skipped, {manifest.rejected:,} rejected",
         "recipe": f"{recipe.digest} ({', '.join(steps)})",

@@ -31,17 +31,17 @@ def add_model_flags(parser: argparse.ArgumentParser, *aliases: str, path: CodePa
     parser.add_argument("--kernel", choices=get_args(KernelName), help="of the fast path (default: the fastest here)")
 
 
-def add_tokenize(commands: Any, spec: TokenizerSpec, *aliases: str) -> argparse.ArgumentParser:
+def add_tokenize(commands: Any, spec: TokenizerSpec) -> argparse.ArgumentParser:
     what = {"video": "videos and folders of frames", "audio": "recordings and audio tracks"}[spec.modality]
     parser = commands.add_parser("tokenize", help=f"turn a corpus of {what} into a checked token table")
     parser.add_argument(
         "sources",
-        metavar="SOURCE_DIR",
+        metavar="SOURCES",
         help="a folder, manifest, tar or Parquet file, or a quoted glob; on a disk or at a URL",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the table: a folder or an fsspec URL")
     _add_corpus_flags(parser, spec)
-    add_model_flags(parser, *aliases, path=None)
+    add_model_flags(parser, path=None)
     parser.add_argument("--digest", metavar="HEX", help="refuse a checkpoint with any other digest")
     parser.add_argument(
         "--batch-size", type=_count, metavar="N", help="chunks, or 30 s loads of audio, in a batch (default: auto)"

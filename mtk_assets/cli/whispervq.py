@@ -20,7 +20,7 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     add_model_flags(ids, "--model-dir", path="reference")
     ids.set_defaults(run=_ids)
 
-    bulk = add_tokenize(actions, spec, "--model-dir")
+    bulk = add_tokenize(actions, spec)
     for parser in (ids, bulk):
         parser.add_argument("--reference-dir", metavar="D", help="a GLM-TTS checkout, to run and compare with")
         parser.add_argument("--reference-python", metavar="P", type=_program, help="the Python that runs the checkout")

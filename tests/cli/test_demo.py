@@ -30,7 +30,7 @@ def test_a_users_folder_runs_through_dagster_on_labelled_stand_ins(mtk, monkeypa
     monkeypatch.setenv("MTK_CONFIG", str(settings))
     status = mtk("status").out
     assert "The video group is off" in status
-    assert re.search(r"1 rows, 13 ids\n.*weights  stand-in .*13 of 13 ids equal", status, re.DOTALL)
+    assert re.search(r"1 row, 13 ids\n.*weights  stand-in .*13 of 13 ids equal", status, re.DOTALL)
 
 
 def test_a_users_folder_takes_the_published_checkpoints_and_says_so_once(mtk):

@@ -39,7 +39,8 @@ def write_checkout(ids):
 
 @pytest.fixture
 def whispervq(mtk, whispervq_checkpoint):
-    return lambda action, *args: mtk("whispervq", action, "--model-dir", whispervq_checkpoint, *args)
+    flags = {"ids": "--model-dir", "tokenize": "--checkpoint"}
+    return lambda action, *args: mtk("whispervq", action, flags[action], whispervq_checkpoint, *args)
 
 
 @pytest.fixture
