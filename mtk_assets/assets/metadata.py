@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 
 from mtk_assets.assets.launchpad import run_of
-from mtk_assets.core.history import keep_report
+from mtk_assets.core.retention import keep_report
 from mtk_assets.core.store import Store
 from mtk_assets.core.wording import short_figure
 from mtk_assets.parity.reports import Report

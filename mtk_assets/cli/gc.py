@@ -11,7 +11,7 @@ from typing import Any
 
 from mtk_assets.cli.corpora import dataset_locations, for_each_corpus, made_tables
 from mtk_assets.config import Config
-from mtk_assets.core.history import collect_reports, has_history
+from mtk_assets.core.retention import Retention, collect_reports, has_history
 from mtk_assets.dataset import versions
 from mtk_assets.demo.settings import config_or_demo
 from mtk_assets.engine.layout import PRODUCTION, SEARCH
@@ -27,7 +27,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--dry-run", action="store_true", help="say what would be done, and change nothing")
     parser.add_argument(
-        "--keep", type=int, default=3, metavar="N", help="keep the last N versions or reports (default: 3)"
+        "--keep", type=int, default=3, metavar="N", help="keep the last N versions, engines or reports (default: 3)"
     )
     parser.add_argument(
         "--days", type=float, default=7, metavar="D", help="also keep what was in use in the last D days (default: 7)"
@@ -38,7 +38,8 @@ def register(commands: Any) -> None:
 def _gc(args: argparse.Namespace) -> None:
     if args.keep < 1 or not args.days >= 0:
         raise InputError("--keep and --days", "must be at least 1 and at least 0.")
-    config, collector = config_or_demo(), _Collector(args.keep, time.time() - args.days * 86400, args.dry_run)
+    config = config_or_demo()
+    collector = _Collector(Retention(args.keep, since=time.time() - args.days * 86400), args.dry_run)
     if args.places:
         collector.places(args.places, config)
     else:
@@ -50,8 +51,8 @@ def _gc(args: argparse.Namespace) -> None:
 class _Collector:
     """Prints each step as it takes it."""
 
-    def __init__(self, keep: int, older_than: float, dry_run: bool) -> None:
-        self.keep, self.older_than, self.dry_run = keep, older_than, dry_run
+    def __init__(self, retention: Retention, dry_run: bool) -> None:
+        self.retention, self.dry_run = retention, dry_run
         self.idle = True
 
     def project(self, config: Config) -> None:
@@ -68,7 +69,7 @@ class _Collector:
             self._reports(place)
         if not name:
             engines = str(corpus.engine.folder or corpus.storage.root)
-            self._remove("engines", unused_engines(engines, self.older_than))
+            self._remove("engines", unused_engines(engines, self.retention))
             for asset in (SEARCH, PRODUCTION):
                 self._reports(f"{engines.rstrip('/')}/{asset}")
 
@@ -92,7 +93,7 @@ class _Collector:
         if not (link := _link(place)):
             return []
         with nullcontext() if self.dry_run else versions.one_writer(link):
-            unused = versions.unused_versions(link, self.keep, self.older_than) if collect else []
+            unused = versions.unused_versions(link, self.retention) if collect else []
             pins = versions.pins(set(versions.all_versions(link)) - set(unused))
             self._remove(place, unused)
         return pins
@@ -103,10 +104,10 @@ class _Collector:
 
         table = Table(place)
         pinned = {pin.version for pin in pins if pin.holds(table)}
-        self._say(place, collect(table, self.keep, self.older_than, pinned, self.dry_run))
+        self._say(place, collect(table, self.retention.keep, self.retention.since, pinned, self.dry_run))
 
     def _reports(self, place: str) -> None:
-        self._say(place, collect_reports(place, self.keep, self.older_than, self.dry_run))
+        self._say(place, collect_reports(place, self.retention, self.dry_run))
 
     def _remove(self, place: str, paths: Iterable[Path]) -> None:
         for path in paths:

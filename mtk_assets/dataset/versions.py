@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mtk_assets.core.locks import exclusive_lock, is_locked, shared_lock
+from mtk_assets.core.retention import Retention
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError, brief
 
@@ -41,17 +42,13 @@ def all_versions(link: Path) -> list[Path]:
     return sorted(folders, key=lambda path: (path.resolve() == link.resolve(), path.stat().st_mtime_ns), reverse=True)
 
 
-def unused_versions(link: Path, keep: int, older_than: float) -> list[Path]:
+def unused_versions(link: Path, retention: Retention) -> list[Path]:
     """The versions that may be removed. Remove them within `one_writer`, or an export could return to one meanwhile.
 
-    It spares the newest `keep`, the current one (which counts as the newest), those that were still current at the
-    POSIX time `older_than`, and those that an export or an AVLMDataModule is reading.
+    The current version always stays, and so does one that an export or an AVLMDataModule is reading.
     """
-    return [
-        path
-        for path in all_versions(link)[keep:]
-        if path.resolve() != link.resolve() and path.stat().st_mtime < older_than and not _in_use(path)
-    ]
+    expired = retention.expired({path: path.stat().st_mtime for path in reversed(all_versions(link))})
+    return [path for path in reversed(expired) if path.resolve() != link.resolve() and not _in_use(path)]
 
 
 def table_location(store: Store) -> str:

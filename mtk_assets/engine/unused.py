@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mtk_assets.core.locks import is_locked, shared_lock
+from mtk_assets.core.retention import Retention
 from mtk_assets.engine.layout import (
     DRAFT,
     DYNAMIC,
@@ -32,12 +33,11 @@ def in_use(root: Path) -> Iterator[None]:
         yield
 
 
-def unused_engines(root: str, older_than: float) -> list[Path]:
+def unused_engines(root: str, retention: Retention) -> list[Path]:
     """What may be deleted under `root`, which is engine.folder, or else storage.root. Deletes nothing.
 
-    These are engines with their metadata and logs, and the remains of failed builds, last used before the POSIX time
-    `older_than`. Kept are the engines that the profile, the report or a `current` link names, the last one used
-    of each kind, and any that a user has replaced. While a job works there, all are kept.
+    These are expired engines with their metadata and logs, and what failed builds have left. An engine stays if the
+    profile, the report or a `current` link names it, or if a user has replaced it. While a job works there, all stay.
     """
     try:
         top = local_root(root)
@@ -49,15 +49,17 @@ def unused_engines(root: str, older_than: float) -> list[Path]:
     needed |= {link.resolve().name for link in (top / PRODUCTION).glob("current.*")}
     unused = []
     for folder in (top / DYNAMIC, top / PRODUCTION):
-        engines = engines_in(folder)
-        built = sorted(filter(Path.exists, engines), key=lambda engine: _last_used(metadata_of(engine)))
-        for engine in engines:
-            if engine.name in needed or engine in built[-1:]:
-                continue
-            files = list(filter(Path.exists, (engine, metadata_of(engine), build_log_of(engine))))
-            if _last_used(*files) < older_than and (engine not in built or is_own(engine)):
-                unused += files
-        unused += [draft for draft in folder.glob(f"{DRAFT}*") if _last_used(draft, *draft.glob("*")) < older_than]
+        files = {
+            engine: list(filter(Path.exists, (engine, metadata_of(engine), build_log_of(engine))))
+            for engine in engines_in(folder)
+        }
+        built = sorted(filter(Path.exists, files), key=lambda engine: _last_used(metadata_of(engine)))
+        for engine in retention.expired({engine: _last_used(*files[engine]) for engine in built}):
+            if engine.name not in needed and is_own(engine):
+                unused += files[engine]
+        failed = [paths for engine, paths in files.items() if engine not in built and engine.name not in needed]
+        unused += [path for paths in failed if _last_used(*paths) < retention.since for path in paths]
+        unused += [draft for draft in folder.glob(f"{DRAFT}*") if _last_used(draft, *draft.glob("*")) < retention.since]
     return unused
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from mtk_assets.core.retention import Retention
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.dataset.export import build, export
 from mtk_assets.dataset.settings import TrainingSettings
@@ -29,7 +30,7 @@ def export_with(*names):
 
 
 def unused(keep=0, older_than=math.inf):
-    return [folder.absolute() for folder in unused_versions(LINK, keep, older_than)]
+    return [folder.absolute() for folder in unused_versions(LINK, Retention(keep, older_than))]
 
 
 def made_from():

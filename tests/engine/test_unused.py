@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from mtk_assets.core.retention import Retention
 from mtk_assets.engine.backends.cpu import CpuBackend
 from mtk_assets.engine.unused import unused_engines
 from tests.support.engine_builders import mixing_rows, write_model
 
-LATER = time.time() + 86400
+LATER = Retention(keep=1, since=time.time() + 86400)
 
 
 @pytest.fixture
@@ -65,8 +66,8 @@ def test_use_counts_and_not_age(size):
     size(0)
     size(2)
 
-    assert set(unused_engines("out", 2000)) == second
-    assert unused_engines("out", 500) == []
+    assert set(unused_engines("out", Retention(1, 2000))) == second
+    assert unused_engines("out", Retention(1, 500)) == []
 
 
 def test_the_last_good_engine_and_a_users_own_stay_even_in_a_moved_folder(size):
@@ -88,7 +89,7 @@ def test_a_killed_builds_remains_go_but_not_a_running_ones():
     age("out")
     (running / "model.engine").write_text("growing")
 
-    assert unused_engines("out", 2000) == [log, killed]
+    assert unused_engines("out", Retention(1, 2000)) == [log, killed]
 
 
 @pytest.mark.parametrize("root", ["absent", "s3://bucket/mtk"])
@@ -106,6 +107,8 @@ def test_gc_removes_what_is_unused(size, mtk, monkeypatch):
     monkeypatch.setenv("MTK_STORAGE_ROOT", "out")
     old, new = size(0), size(1)
 
-    assert mtk("gc", "--days", 0).code == 0
+    assert mtk("gc", "--days", 0, "--keep", 2).code == 0
+    assert all(path.exists() for path in old | new)
+    assert mtk("gc", "--days", 0, "--keep", 1).code == 0
 
     assert {path for path in old | new if path.exists()} == new
