@@ -7,9 +7,9 @@ from typing import NamedTuple
 from unittest import mock
 
 from benchmarks import measure
-from mtk_assets.benchmark.cases import CASES
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CodePath, GpuSettings
+from mtk_assets.models.benchmark import CASES
 from mtk_assets.models.registry import spec_named
 from mtk_assets.pipeline import executors
 from mtk_assets.pipeline.loop import Loop

@@ -15,9 +15,8 @@ import torch
 from benchmarks import measure
 from benchmarks.contenders import timed_run
 from mtk_assets import read_table
-from mtk_assets.benchmark.cases import random_checkpoint
-from mtk_assets.benchmark.race import print_header, print_row
 from mtk_assets.core.settings import CodePath
+from mtk_assets.models.benchmark import print_header, print_row, random_checkpoint
 from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.cosmos.tokenizer import CosmosModel
 from mtk_assets.pipeline.encoded import Encoded

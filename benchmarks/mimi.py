@@ -19,11 +19,10 @@ from benchmarks import measure
 from benchmarks.contenders import Setup, Timing
 from benchmarks.mimi_contenders import RIVALS, run
 from benchmarks.tokenizers import Contender, ids_of, installed
-from mtk_assets.benchmark.cases import speech_clips
-from mtk_assets.benchmark.race import print_header, print_row, spread
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.devices import resolve_device
 from mtk_assets.errors import MtkError
+from mtk_assets.models.benchmark import print_header, print_row, speech_clips, spread
 from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.whispervq.config import SAMPLE_RATE
 

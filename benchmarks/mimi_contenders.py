@@ -16,8 +16,7 @@ from benchmarks.contenders import Setup, Timing, timed_run
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.core.settings import GpuSettings
-from mtk_assets.models.mimi.config import MAX_CODEBOOKS
-from mtk_assets.models.mimi.rows import Row
+from mtk_assets.models.mimi.config import MAX_CODEBOOKS, Row
 from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Model

@@ -8,10 +8,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from mtk_assets.benchmark.cases import CASES, SIZES, USUAL_CASES
-from mtk_assets.benchmark.race import Race
 from mtk_assets.core.devices import DTYPES, resolve_device
 from mtk_assets.errors import MtkError
+from mtk_assets.models.benchmark import CASES, SIZES, USUAL_CASES, Race
 
 MODELS = {case.model for case in CASES.values()}
 

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 
 from benchmarks import measure
-from mtk_assets.models.cosmos.stand_in import network as cosmos_network
-from mtk_assets.models.cosmos.stand_in.build import save_trace
+from mtk_assets.models.cosmos import stand_in as cosmos_network
+from mtk_assets.models.cosmos.stand_in import save_trace
 from tests.support.checkpoints import write_whispervq
 from tests.support.clips import noise, tone, write_audio, write_video
 

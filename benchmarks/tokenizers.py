@@ -26,12 +26,11 @@ import soundfile
 
 from benchmarks import measure
 from benchmarks.contenders import Setup, Timing, flops_per_id, run_daft, run_mtk
-from mtk_assets.benchmark.cases import CASES, SIZES, random_checkpoint, speech_clips
-from mtk_assets.benchmark.race import print_header, print_row, spread
 from mtk_assets.core.child import Child
 from mtk_assets.core.devices import resolve_device
 from mtk_assets.core.digests import user_cache
 from mtk_assets.errors import MtkError
+from mtk_assets.models.benchmark import CASES, SIZES, print_header, print_row, random_checkpoint, speech_clips, spread
 from mtk_assets.models.whispervq.config import SAMPLE_RATE
 from mtk_assets.samples import SAMPLES
 

@@ -14,17 +14,14 @@ from mtk_assets.core.settings import CodePath, GpuSettings, KernelName, Precisio
 from mtk_assets.dataset import export as exporting
 from mtk_assets.errors import InputError
 from mtk_assets.media.given import as_array, given_audio, given_image
-from mtk_assets.models.cosmos.checkpoint import find_decoder
 from mtk_assets.models.cosmos.chunks import frame_size, resize
 from mtk_assets.models.cosmos.decoder import Decoder
-from mtk_assets.models.cosmos.settings import ConventionName
-from mtk_assets.models.cosmos.shapes import SPACE, grid_of
-from mtk_assets.models.cosmos.spec import COSMOS
-from mtk_assets.models.cosmos.text import from_text, to_text
+from mtk_assets.models.cosmos.ids import SPACE, from_text, grid_of, to_text
+from mtk_assets.models.cosmos.spec import COSMOS, ConventionName, find_decoder
 from mtk_assets.models.registry import spec_named
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
 from mtk_assets.pipeline.executors import executor_for
-from mtk_assets.pipeline.loaded import LoadedEncoder
+from mtk_assets.pipeline.model import LoadedEncoder
 from mtk_assets.pipeline.producer import token_producer
 from mtk_assets.sources.dataframe import save_manifest
 from mtk_assets.sources.inputs import find_inputs

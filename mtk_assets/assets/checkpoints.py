@@ -17,7 +17,7 @@ def checkpoint_asset(
 ) -> dg.AssetsDefinition:
     @scope.asset(name, group, description=description, kinds={"huggingface"}, code_version="1")
     def asset(context: dg.AssetExecutionContext, hub: Hub) -> dg.MaterializeResult:
-        from mtk_assets.checkpoints.integrity import require_whole
+        from mtk_assets.checkpoints.checkpoint import require_whole
 
         with reported(context):
             require_whole(checkpoint := find(hub.client()))

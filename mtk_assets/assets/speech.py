@@ -9,7 +9,7 @@ from mtk_assets.assets.watch import Watch
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.store import Store
-from mtk_assets.models.whispervq.settings import MODEL_CODE
+from mtk_assets.models.whispervq.spec import MODEL_CODE
 from mtk_resources import Gpu, Hub, Storage
 
 
@@ -37,7 +37,7 @@ def speech_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
         context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
     ) -> dg.MaterializeResult:
         """The reference path's `{"count", "ids"}`, in fp32, for the first 30 s of a stable sample of the sources."""
-        from mtk_assets.models.whispervq.reference_ids import update_reference_ids
+        from mtk_assets.pipeline.reference_ids import update_reference_ids
 
         with reported(context):
             store = Store(storage.location(scope.folder("whispervq_reference_ids")))

@@ -12,8 +12,7 @@ from mtk_assets.assets.tokens import TokenTable, tokenizer_assets, tokenizer_inp
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import MtkError
-from mtk_assets.models.cosmos.checkpoint import find_decoder
-from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.cosmos.spec import VideoSettings, find_decoder
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:

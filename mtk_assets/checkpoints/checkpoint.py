@@ -1,7 +1,12 @@
 """A checkpoint on this machine, known by the digest of the files in use."""
 
+import json
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from mtk_assets.core.digests import digest_of, file_digest
 from mtk_assets.core.files import File, file_at
@@ -44,3 +49,26 @@ class Checkpoint:
         for file in self.files:
             if not file.exists() or file_at(str(file)) != self.stamps[file.name]:
                 raise MtkError(f"{file}: changed while it was in use. Run again once it is in place.")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        if isinstance(value := json.loads(path.read_bytes()), dict):
+            return value
+    except ValueError as error:
+        raise InputError(path, f"is not valid JSON ({error}). Download it again.") from None
+    raise InputError(path, "is not a JSON object. Download it again.")
+
+
+def require_whole(checkpoint: Checkpoint) -> None:
+    for file in checkpoint.files:
+        try:
+            match file.suffix:
+                case ".safetensors":  # its header gives its length
+                    safe_open(file, framework="numpy")
+                case ".jit":  # a zip archive, whose index is at its end
+                    zipfile.ZipFile(file).close()
+                case ".json":
+                    read_json(file)
+        except (SafetensorError, zipfile.BadZipFile) as error:
+            raise InputError(file, f"is cut off or damaged ({brief(error)}). Download it again.") from None

@@ -1,5 +1,6 @@
-"""Read the tensors that a model needs from safetensors files, and check each against its config."""
+"""Read a model's weights from safetensors or TorchScript files."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -44,3 +45,16 @@ def read_tensors(
             # A copy, because the file is mapped: replacing it would change a model that is running.
             tensors[name] = tensor.to(device, torch.float32, copy=True)
         return tensors
+
+
+def load_jit(path: Path, device: torch.device) -> torch.jit.ScriptModule:
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.filterwarnings("ignore", ".*torch.jit.load.*deprecated")
+            return torch.jit.load(file, map_location=device).eval()
+    except (RuntimeError, ValueError) as error:
+        if device.type != "cpu":
+            load_jit(path, torch.device("cpu"))
+            raise  # the file is whole, so the fault is the device's
+        cause = brief(error).partition(". ")[0]
+        raise InputError(path, f"is cut off, damaged or not TorchScript ({cause}). Download it again.") from None

@@ -16,9 +16,8 @@ from mtk_assets.cli.tokenize import add_model_flags, add_options, add_tokenize, 
 from mtk_assets.core.files import read_text
 from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.checkpoint import find_decoder, layout
-from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, Grid
-from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, Grid
+from mtk_assets.models.cosmos.spec import COSMOS, find_decoder, layout
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.sources.suffixes import VIDEO
 
@@ -71,8 +70,7 @@ def _encode(args: argparse.Namespace) -> None:
 
 def _decode(args: argparse.Namespace) -> None:
     from mtk_assets.media.writing import write_frames, write_video
-    from mtk_assets.models.cosmos.clip import Clip
-    from mtk_assets.models.cosmos.decoder import Decoder
+    from mtk_assets.models.cosmos.decoder import Clip, Decoder
 
     check_output(output := Path(args.output), args.ids)
     is_video = output.suffix.lower() in VIDEO | {".gif"} and not args.output.endswith("/")
@@ -110,7 +108,7 @@ def _has_decoder_alone(args: argparse.Namespace) -> bool:
 
 
 def _from_text(args: argparse.Namespace) -> "list[np.ndarray]":
-    from mtk_assets.models.cosmos.text import from_text
+    from mtk_assets.models.cosmos.ids import from_text
 
     grid, chunks = args.grid or SQUARE_GRID, []
     for ids in from_text(read_text(Path(args.ids)), args.ids):

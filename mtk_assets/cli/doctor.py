@@ -56,9 +56,8 @@ def _doctor(args: argparse.Namespace) -> None:
 def _benchmark(config: Config, models: list[str]) -> None:
     import torch
 
-    from mtk_assets.benchmark.cases import CASES, USUAL_CASES
-    from mtk_assets.benchmark.race import Race
     from mtk_assets.core.devices import resolve_device
+    from mtk_assets.models.benchmark import CASES, USUAL_CASES, Race
 
     sizes = [config.gpu.batch_size] if config.gpu.batch_size else []
     race = Race(resolve_device(config.gpu.device), batch_sizes=sizes, precisions=[config.gpu.precision])

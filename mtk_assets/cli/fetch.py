@@ -80,7 +80,7 @@ def _pins(config: Config, group: str, hub: HubClient) -> list[str]:
 
 def _decoder_digest(config: Config, encoder: "Checkpoint", hub: HubClient) -> str | None:
     from mtk_assets.checkpoints.find import find_checkpoint
-    from mtk_assets.models.cosmos.checkpoint import layout
+    from mtk_assets.models.cosmos.spec import layout
 
     video = config.video
     try:

@@ -14,10 +14,9 @@ from mtk_assets.config import Config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
-from mtk_assets.models.cosmos.checkpoint import find_decoder
 from mtk_assets.models.cosmos.decoder import Decoder
-from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
-from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.models.cosmos.ids import CHUNK_FRAMES
+from mtk_assets.models.cosmos.spec import COSMOS, find_decoder
 from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.audio.align import snr_db

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mtk_assets.cli.tokenize import add_model_flags, add_tokenize, settings_for
+from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import CheckFailed, Mismatch
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.spec import TokenizerSpec
@@ -33,22 +34,21 @@ def _program(name: str) -> str:
 def _ids(args: argparse.Namespace) -> None:
     from mtk_assets.media.audio import read_audio
     from mtk_assets.models.whispervq.config import SAMPLE_RATE
-    from mtk_assets.models.whispervq.reference_ids import ids_json
     from mtk_assets.pipeline.audio import window_ids, window_items
-    from mtk_assets.pipeline.executors import LocalExecutor
+    from mtk_assets.pipeline.reference_ids import ids_json
 
     config = settings_for(args, WHISPERVQ.section)
     windows = list(window_items(read_audio(args.audio, config.speech.limits), SAMPLE_RATE))
-    model, executor = config.open_model(WHISPERVQ), LocalExecutor(hub=config.hub)
-    with executor.lock(config.gpu.device):
+    model = config.open_model(WHISPERVQ)
+    with device_lock(config.gpu.device):
         ids = window_ids(model.encoder(), windows)
     if len(ids) > 1:
         log.info("%s: %d windows of 30 s are joined. The first gave %d ids.", args.audio, len(ids), len(ids[0]))
 
-    if upstream := model.upstream_check(executor):
+    if upstream := model.upstream_check(device_lock):
         cases = [(str(args.audio), window.data, own) for window, own in zip(windows, ids, strict=True)]
         try:
-            with executor.lock(config.gpu.device):
+            with device_lock(config.gpu.device):
                 agreement = upstream.compare(cases)
             log.info("Against %s: %s.", upstream.folder, agreement)
         except Mismatch:

@@ -9,8 +9,7 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.demo.settings import DEMO, demo_settings, save_settings
 from mtk_assets.errors import InputError
-from mtk_assets.models.mimi.settings import MimiSettings
-from mtk_assets.models.mimi.spec import MIMI
+from mtk_assets.models.mimi.spec import MIMI, MimiSettings
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.sources.listing import list_sources
 

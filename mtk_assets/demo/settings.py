@@ -8,8 +8,7 @@ from typing import Any
 from mtk_assets.config import Config, config_file, load_config, variable_of
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.errors import InputError
-from mtk_assets.models.mimi.settings import MimiSettings
-from mtk_assets.models.mimi.spec import MIMI
+from mtk_assets.models.mimi.spec import MIMI, MimiSettings
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.samples import SAMPLES

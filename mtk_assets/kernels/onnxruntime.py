@@ -10,7 +10,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from mtk_assets.kernels.onednn import Conv1d
+from mtk_assets.kernels.packed import Conv1d
 from mtk_assets.kernels.plain import ConvInTime, Kernel
 
 

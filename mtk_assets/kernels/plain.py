@@ -145,4 +145,4 @@ class Kernel(NamedTuple):
     attention: Callable[..., Callable[[Tensor, Tensor], Tensor]] = Attention
 
 
-KERNEL = PLAIN = Kernel()
+PLAIN = Kernel()

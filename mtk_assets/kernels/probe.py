@@ -2,7 +2,7 @@
 
 import logging
 import time
-from importlib import import_module
+from pkgutil import resolve_name
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,15 @@ from mtk_assets.kernels.plain import Kernel
 
 log = logging.getLogger(__name__)
 
-NAMES = {"cpu": ("onednn", "mkl", "onnxruntime", "plain"), "cuda": ("split", "plain")}  # each is a module here
+# Imported on first use, since two of them need libraries that a machine may lack.
+KERNELS = {
+    "onednn": "packed:ONEDNN",
+    "mkl": "packed:MKL",
+    "onnxruntime": "onnxruntime:KERNEL",
+    "split": "split:KERNEL",
+    "plain": "plain:PLAIN",
+}
+NAMES = {"cpu": ("onednn", "mkl", "onnxruntime", "plain"), "cuda": ("split", "plain")}
 # Near a real layer's size. After an activation torch's threads spin for a while, which in a smaller product would
 # count too heavily against a kernel with threads of its own.
 ROWS, WIDTH = {"cpu": 1536, "cuda": 8192}, 1536
@@ -21,7 +29,7 @@ ROUNDS = 3
 
 
 def load_kernel(name: str) -> Kernel:
-    return import_module(f"mtk_assets.kernels.{name}").KERNEL
+    return resolve_name(f"mtk_assets.kernels.{KERNELS[name]}")
 
 
 def kernel_speeds(device: torch.device) -> dict[str, float]:

@@ -12,13 +12,18 @@ import soundfile
 from av.container import InputContainer
 
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.blocks import BLOCK, AudioBlock, large_blocks
-from mtk_assets.media.channels import Channel, one_channel
-from mtk_assets.media.container import LONGEST_GAP, open_container, packets, require_whole
-from mtk_assets.media.damage import WAY_OUT, Damage
+from mtk_assets.media.blocks import BLOCK, AudioBlock, Channel, large_blocks, one_channel
+from mtk_assets.media.container import (
+    LONGEST_GAP,
+    is_chained_ogg,
+    is_mpeg_audio,
+    mark_end_of_ogg,
+    open_container,
+    packets,
+    require_whole,
+)
 from mtk_assets.media.file import Media, MediaFile, describe, open_media
-from mtk_assets.media.lengths import is_chained_ogg, is_mpeg_audio, mark_end_of_ogg
-from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
+from mtk_assets.media.limits import DEFAULT_LIMITS, WAY_OUT, Damage, Limits
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Decode images. They always go through Pillow, since another JPEG decoder gives other pixels."""
+"""Decode images and animations. They always go through Pillow, since another JPEG decoder gives other pixels."""
 
 import io
 import logging
@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
-from mtk_assets.errors import InputError, brief
+from mtk_assets.errors import InputError, Unsuitable, brief
 from mtk_assets.media.container import TRANSIENT
 from mtk_assets.media.file import Media, describe, open_media
 from mtk_assets.media.frame import Frame
@@ -120,3 +120,22 @@ def _pillow_errors(media: Media) -> Iterator[None]:
         if getattr(error, "errno", None) in TRANSIENT:
             raise
         raise InputError(describe(media), f"is not a whole image: {brief(error)}.") from None
+
+
+# Milliseconds. Browsers show a frame that asks for 10 or fewer for 100, and files are made to suit them.
+TOO_SHORT, IN_ITS_PLACE = 10, 100
+
+
+def read_animation(media: Media, limits: Limits) -> Iterator[Frame]:
+    """It plays once. Transparency is dropped."""
+    with open_image(media, limits) as image:
+        if not getattr(image, "is_animated", False):
+            raise Unsuitable(describe(media), "holds one image, which is not a clip.")
+        time = Fraction(0)
+        for frame in ImageSequence.Iterator(image):
+            limits.check_frame(describe(media), *frame.size)
+            pixels, shown = frame.convert("RGB"), round(frame.info.get("duration", 0))
+            duration = Fraction(shown if shown > TOO_SHORT else IN_ITS_PLACE, 1000)
+            limits.check_length(describe(media), float(time + duration))
+            yield Frame(time, duration, (Fraction(frame.width), Fraction(frame.height)), pixels.copy)
+            time += duration

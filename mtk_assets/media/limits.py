@@ -1,6 +1,7 @@
-"""How much one source may ask of the machine, and how whole it must be."""
+"""When a file is rejected: how much it may ask of the machine, and how much damage it may have."""
 
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Literal
 
 from mtk_assets.errors import InputError
@@ -29,3 +30,39 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+
+
+CONCEALED = "damaged packets, concealed"
+WAY_OUT = "To keep the rest of a damaged file, pass --on-damage conceal."
+FEW, LARGEST_SHARE = 3, 0.1  # so many bad packets may be concealed, or this share of all
+
+
+class Damage:
+    """The bad packets of one stream."""
+
+    def __init__(self, name: str, limits: Limits) -> None:
+        self.name, self.conceals, self.count = name, limits.conceals, 0
+
+    def add(self, kind: str, seconds: float, packets: int = 1) -> None:
+        if not self.conceals:
+            raise InputError(self.name, f"has damaged {kind} at {seconds:.2f} s. {WAY_OUT}")
+        self.count += packets
+
+    def require_few(self, packets: int) -> None:
+        if self.count > max(FEW, LARGEST_SHARE * packets):
+            cause = f"is too damaged to conceal: {self.count} of its {packets} packets, over {LARGEST_SHARE:.0%}."
+            raise InputError(self.name, cause)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (CONCEALED,) if self.count else ()
+
+
+# Raise this when mtk learns to read a file that it used to reject, so that rejects are tried again.
+RULES = 2
+
+
+def decoder_version(limits: Limits) -> str:
+    libraries = [f"{name} {version(name)}" for name in ("av", "pillow", "soundfile")]
+    own = [f"rules {RULES}", f"{limits.max_pixels} pixels", f"{limits.max_seconds:g} s", f"{limits.on_damage} damage"]
+    return ", ".join([*own, *libraries])

@@ -17,10 +17,9 @@ from av.video.stream import VideoStream
 
 from mtk_assets.errors import InputError
 from mtk_assets.media.container import open_container, packets
-from mtk_assets.media.damage import CONCEALED
 from mtk_assets.media.file import Media, describe
 from mtk_assets.media.frame import Frame
-from mtk_assets.media.limits import Limits
+from mtk_assets.media.limits import CONCEALED, Limits
 from mtk_assets.media.video import decode_packets, video_stream
 
 UNTIMED = {"avi", "mpeg"}  # AVI and MPEG-PS do not store a presentation time for each frame

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from mtk_assets.core.settings import GpuSettings
-from mtk_assets.pipeline.batch_size import BatchSize
 from mtk_assets.pipeline.model import Item, Model
 from mtk_assets.pipeline.prefetch import prefetch
+from mtk_assets.pipeline.tuning import BatchSize
 from mtk_assets.pipeline.waiting import Waiting
 from mtk_assets.sources.reader import Reader, units
 from mtk_assets.sources.source import Source

@@ -7,12 +7,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from mtk_assets.errors import InputError, Mismatch, OutOfMemory
-from mtk_assets.pipeline.batch_size import BatchSize
 from mtk_assets.pipeline.encoded import Encoded, Pending
 from mtk_assets.pipeline.feeder import Batch, Feeder, Work
-from mtk_assets.pipeline.loaded import LoadedEncoder
-from mtk_assets.pipeline.model import Item, Model
+from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
 from mtk_assets.pipeline.progress import Progress
+from mtk_assets.pipeline.tuning import BatchSize
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement

@@ -4,8 +4,7 @@ from functools import partial
 
 from mtk_assets.errors import Mismatch
 from mtk_assets.pipeline.executors import Executor
-from mtk_assets.pipeline.loaded import NOT_FINITE
-from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.model import NOT_FINITE, Model
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.producer import RowProducer
@@ -20,7 +19,7 @@ def token_producer(model: Model, executor: Executor) -> RowProducer:
         fill=partial(_fill, model, executor),
         options=model.settings.read_options,
         weights=model.checkpoint.label,
-        upstream_check=model.upstream_check(executor),
+        upstream_check=model.upstream_check(executor.lock),
         is_reference=model.is_reference,
     )
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from mtk_assets.errors import Mismatch
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.loaded import LoadedEncoder
-from mtk_assets.pipeline.model import Item, Model
+from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
 from mtk_assets.tables.agreement import Agreement
 
 EARLY_ITEMS, EARLY_SECONDS = 3, 6  # whichever comes first: on a small CPU, one long item can take longer

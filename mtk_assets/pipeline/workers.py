@@ -17,8 +17,7 @@ from mtk_assets.pipeline.feeder import decoders_for
 from mtk_assets.pipeline.loop import Loop
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.progress import Progress
-from mtk_assets.pipeline.settings import TokenizerSettings
-from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec
 from mtk_assets.sources.reader import units
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.cache import Cache

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from mtk_assets.media.audio import read_channels
-from mtk_assets.media.blocks import AudioBlock
-from mtk_assets.media.channels import one_channel
+from mtk_assets.media.blocks import AudioBlock, one_channel
 from mtk_assets.media.limits import Limits
 from mtk_assets.sources.segments import audio_segment
 from mtk_assets.sources.source import Source

@@ -11,9 +11,7 @@ import pyarrow as pa
 
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
-from mtk_assets.media.damage import CONCEALED
-from mtk_assets.media.limits import Limits
-from mtk_assets.media.versions import decoder_version
+from mtk_assets.media.limits import CONCEALED, Limits, decoder_version
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.format import DIGEST, Outcome, Recipe
 from mtk_assets.tables.shards import (

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from mtk_assets.errors import InputError
-from mtk_assets.media.channels import SILENT_CHANNEL
-from mtk_assets.media.damage import CONCEALED
+from mtk_assets.media.blocks import SILENT_CHANNEL
 from mtk_assets.media.frame import UNLIKE_FRAMES
+from mtk_assets.media.limits import CONCEALED
 from mtk_assets.sources.names import split_channel
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.cache import Cache

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from mtk_assets.core import digests
-from mtk_assets.media.versions import decoder_version
+from mtk_assets.media.limits import decoder_version
 from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import Manifest, Outcome

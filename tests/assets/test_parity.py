@@ -13,7 +13,7 @@ from mtk_assets.definitions import build_definitions
 from mtk_assets.demo.settings import DEMO
 from mtk_assets.models.qwen3_codec.checkpoint import Codec
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.pipeline.settings import TokenizerSettings
+from mtk_assets.pipeline.spec import TokenizerSettings
 from mtk_assets.samples import SAMPLES
 from mtk_resources import Gpu, Hub, Storage
 from tests.support.rounding import ROUNDING, Rounding, draw_ids, make_table

@@ -12,11 +12,8 @@ from mtk_assets import Cosmos, InputError, WhisperVQ
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
-from mtk_assets.models.cosmos.checkpoint import find_decoder
-from mtk_assets.models.cosmos.settings import VideoSettings
-from mtk_assets.models.cosmos.spec import COSMOS
-from mtk_assets.models.whispervq.settings import SpeechSettings
-from mtk_assets.models.whispervq.spec import WHISPERVQ
+from mtk_assets.models.cosmos.spec import COSMOS, VideoSettings, find_decoder
+from mtk_assets.models.whispervq.spec import WHISPERVQ, SpeechSettings
 from tests.support.clips import cut_off, tone
 from tests.support.codec import CODEC_GOLDENS, write_checkpoint
 from tests.support.hub import COMMIT, put_in_hub_cache

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from mtk_assets.benchmark import cases, race
 from mtk_assets.core.digests import user_cache
 from mtk_assets.core.locks import is_locked
+from mtk_assets.models import benchmark
 from tests.support.doctor import facts
 from tests.support.hub import put_in_hub_cache
 
@@ -69,8 +69,8 @@ def test_it_lists_every_setting_that_cannot_work_and_exits_1(mtk):
 
 @pytest.mark.slow
 def test_the_benchmark_races_the_chosen_model_and_its_contenders_agree(mtk, monkeypatch):
-    monkeypatch.setattr(race, "Race", partial(race.Race, rounds=1, size="narrow"))
-    monkeypatch.setattr(cases, "USUAL_CASES", ["square", "short"])
+    monkeypatch.setattr(benchmark, "Race", partial(benchmark.Race, rounds=1, size="narrow"))
+    monkeypatch.setattr(benchmark, "USUAL_CASES", ["square", "short"])
     monkeypatch.setenv("MTK_GPU_DEVICE", "cpu")
 
     result = mtk("doctor", "--benchmark", "cosmos")
@@ -88,7 +88,7 @@ def test_the_benchmark_holds_the_device_lock_and_says_what_to_do_if_memory_runs_
         found.append((is_locked(Path(tempfile.gettempdir(), "mtk-device-cpu")), race.batch_sizes))
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr(race.Race, "run", run)
+    monkeypatch.setattr(benchmark.Race, "run", run)
     monkeypatch.setenv("MTK_GPU_DEVICE", "cpu")
     monkeypatch.setenv("MTK_GPU_BATCH_SIZE", "8")
 

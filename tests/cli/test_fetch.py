@@ -7,7 +7,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.cli.fetch import finders
 from mtk_assets.config import load_config
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.checkpoint import find_decoder
+from mtk_assets.models.cosmos.spec import find_decoder
 from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
 
 MIMI = "kyutai/mimi"

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from mtk_assets import CheckFailed, InputError, MtkError
-from mtk_assets.kernels import onednn, probe
+from mtk_assets.kernels import packed, probe
 from mtk_assets.kernels.plain import Kernel, Linear
 from mtk_assets.models.mimi import model as mimi
-from mtk_assets.models.mimi.rows import Row
+from mtk_assets.models.mimi.config import Row
 from mtk_assets.models.whispervq import model as whispervq
 from mtk_assets.pipeline import verifier
 from mtk_assets.pipeline.encoded import Pending
@@ -37,7 +37,7 @@ def plant(monkeypatch):
         def linear(weight, bias):
             return lambda x: change(Linear(weight, bias)(x))
 
-        monkeypatch.setattr(onednn, "KERNEL", Kernel(linear))
+        monkeypatch.setattr(packed, "ONEDNN", Kernel(linear))
         monkeypatch.setattr(probe, "kernel_speeds", lambda device: {"plain": 1, "onednn": 2})
 
     return planted

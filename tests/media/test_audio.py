@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.audio import AudioBlock, read_audio
+from mtk_assets.media.container import is_cut_off
 from mtk_assets.media.file import MediaFile
-from mtk_assets.media.lengths import is_cut_off
 from mtk_assets.media.resample import resample_sparsely, windows
 from tests.support.clips import cut_off, numbered, tone, write_audio, write_video, write_wav
 

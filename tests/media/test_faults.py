@@ -12,10 +12,9 @@ import av
 import pytest
 
 from mtk_assets import MtkError, read_rejects
-from mtk_assets.media import versions, video
-from mtk_assets.media.animation import read_animation
+from mtk_assets.media import limits, video
 from mtk_assets.media.audio import read_audio
-from mtk_assets.media.images import read_image
+from mtk_assets.media.images import read_animation, read_image
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.sources import isolated
 from mtk_assets.tables.table import Table
@@ -66,7 +65,7 @@ def test_one_failed_read_at_any_point_is_an_os_error(suffix, code, monkeypatch):
             decode()
 
 
-@pytest.mark.parametrize("step", ["rgb._convert", "video.packets"])
+@pytest.mark.parametrize("step", ["video._convert", "video.packets"])
 def test_a_thread_that_ffmpeg_cannot_start_is_an_os_error(step, monkeypatch):
     path = write_video("a.mp4", noise(1))
     monkeypatch.setattr(f"mtk_assets.media.{step}", lambda *args: av.error.err_check(-errno.EAGAIN))
@@ -108,7 +107,7 @@ def test_the_first_releases_rejects_are_tried_once_more(update, speech, monkeypa
 
     (wrong := speech()).items = cut_off
     with monkeypatch.context() as patch:
-        patch.setattr(versions, "RULES", 1)
+        patch.setattr(limits, "RULES", 1)
         update(wrong)
         assert update().counts == counts(rejected=3)
 

@@ -12,10 +12,9 @@ from PIL import Image
 
 from mtk_assets import InputError, read_rejects, read_table
 from mtk_assets.media.audio import read_audio
-from mtk_assets.media.channels import SILENT_CHANNEL
-from mtk_assets.media.damage import CONCEALED
+from mtk_assets.media.blocks import SILENT_CHANNEL
 from mtk_assets.media.frame import UNLIKE_FRAMES
-from mtk_assets.media.limits import DEFAULT_LIMITS
+from mtk_assets.media.limits import CONCEALED, DEFAULT_LIMITS
 from mtk_assets.media.resample import resample, windows
 from mtk_assets.models.cosmos.chunks import chunk_pixels
 from mtk_assets.sources.listing import list_sources, source_at

@@ -3,15 +3,15 @@ import numpy as np
 import psutil
 import pytest
 
-from mtk_assets.media import rgb
-from mtk_assets.media.rgb import RgbConverter
+from mtk_assets.media import video
+from mtk_assets.media.video import RgbConverter
 
 
 @pytest.fixture(autouse=True)
 def nothing_tried_yet():
-    rgb._padding_changes_nothing.cache_clear()
+    video._padding_changes_nothing.cache_clear()
     yield
-    rgb._padding_changes_nothing.cache_clear()
+    video._padding_changes_nothing.cache_clear()
 
 
 def noisy_frame(width, height, pix_fmt="yuv420p", colorspace=1):
@@ -42,8 +42,8 @@ def test_frames_of_any_size_have_the_pixels_of_rgb24(pix_fmt, colorspace):
 
 
 def test_where_ffmpeg_has_other_code_for_rgb0_it_is_not_used(monkeypatch):
-    graph, frame = rgb._graph, noisy_frame(64, 48)
-    monkeypatch.setattr(rgb, "_graph", lambda kind, output: graph(kind, output.replace("rgb0", "bgr0")))
+    graph, frame = video._graph, noisy_frame(64, 48)
+    monkeypatch.setattr(video, "_graph", lambda kind, output: graph(kind, output.replace("rgb0", "bgr0")))
 
     assert np.array_equal(RgbConverter()(frame), as_ffmpeg_does(frame))
 

@@ -9,10 +9,9 @@ from mtk_assets.core.devices import exact_inference
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import MtkError, OutOfMemory
 from mtk_assets.models.cosmos import reference as cosmos_reference
-from mtk_assets.models.cosmos.checkpoint import find_decoder
 from mtk_assets.models.cosmos.decoder import Decoder as CosmosDecoder
 from mtk_assets.models.cosmos.model import FastDecoder
-from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.models.cosmos.spec import COSMOS, find_decoder
 from mtk_assets.models.mimi.reference import Decoder as MimiDecoder
 from mtk_assets.models.qwen3_codec.config import CodecConfig
 from mtk_assets.models.qwen3_codec.model import Decoder as Qwen3Decoder

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets import MtkError
-from mtk_assets.pipeline.batch_size import LARGEST, BatchSize
 from mtk_assets.pipeline.encoded import Pending
+from mtk_assets.pipeline.tuning import LARGEST, BatchSize
 from tests.support.clips import write_wav
 from tests.support.tokenizers import content, network
 
@@ -109,8 +109,8 @@ def test_one_item_that_does_not_fit_stops_the_run(update, speech):
 @pytest.mark.slow
 def test_auto_probes_on_a_real_run_and_changes_no_id(update, speech, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("mtk_assets.pipeline.batch_size.TRIALS", 1)
-    monkeypatch.setattr("mtk_assets.pipeline.batch_size.LARGEST", 2)
+    monkeypatch.setattr("mtk_assets.pipeline.tuning.TRIALS", 1)
+    monkeypatch.setattr("mtk_assets.pipeline.tuning.LARGEST", 2)
     write_wav("in/long.wav", seconds=270)
     update(out="fixed")
 

@@ -4,7 +4,7 @@ import pytest
 from mtk_assets import CheckFailed, read_rejects, read_table
 from mtk_assets.pipeline import loop
 from mtk_assets.pipeline.encoded import Pending
-from mtk_assets.pipeline.loaded import LoadedEncoder
+from mtk_assets.pipeline.model import LoadedEncoder
 from tests.support.rounding import Rounder, Rounding, make_table
 from tests.support.tokenizers import content
 

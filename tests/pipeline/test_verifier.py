@@ -10,7 +10,7 @@ import torch
 
 from mtk_assets import CheckFailed, read_table
 from mtk_assets.models.cosmos.spec import COSMOS
-from mtk_assets.models.whispervq.mel import log_mel
+from mtk_assets.models.whispervq.model import log_mel
 from mtk_assets.pipeline import verifier
 from mtk_assets.tables import cache
 from mtk_assets.tables.agreement import Agreement, Gate

@@ -4,8 +4,8 @@ import shutil
 
 from safetensors.torch import save_file
 
-from mtk_assets.models.cosmos.stand_in import network as cosmos_network
-from mtk_assets.models.cosmos.stand_in.build import save_trace
+from mtk_assets.models.cosmos import stand_in as cosmos_network
+from mtk_assets.models.cosmos.stand_in import save_trace
 from tests.support.weights import GOLDENS, draw_weights
 
 WIDTHS = {"narrow": 16, "full": 128}

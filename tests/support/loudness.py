@@ -7,8 +7,7 @@ from mtk_assets.checkpoints.find import Layout
 from mtk_assets.core.settings import CheckpointName
 from mtk_assets.pipeline.audio import AudioModel
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.settings import TokenizerSettings
-from mtk_assets.pipeline.spec import TokenizerSpec, TokenSpelling
+from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec, TokenSpelling
 from mtk_assets.tables.agreement import Gate
 
 RATE, FRAME = 16_000, 800

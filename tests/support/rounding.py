@@ -10,8 +10,7 @@ from mtk_assets.core.settings import GpuSettings
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item, Model
-from mtk_assets.pipeline.settings import TokenizerSettings
-from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec
 from mtk_assets.tables.agreement import Gate
 from mtk_assets.tables.format import IDS, TIME_COLUMNS
 from mtk_assets.tables.table import Table

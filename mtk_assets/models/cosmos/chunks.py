@@ -1,6 +1,6 @@
-"""The two conventions by which a clip becomes chunks of eight resized frames."""
+"""Cut a clip into chunks of eight resized frames, by either convention, with one decoder process or several."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mtk_assets.core.child import still_working
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.animation import read_animation
 from mtk_assets.media.file import Media
 from mtk_assets.media.frame import UNLIKE_FRAMES, Frame, at_rate
-from mtk_assets.media.images import look_unrelated, read_frames
+from mtk_assets.media.images import look_unrelated, read_animation, read_frames
 from mtk_assets.media.limits import Limits
+from mtk_assets.media.parts import Part, Seam, find_seams
 from mtk_assets.media.video import probe_video, read_video
-from mtk_assets.models.cosmos.settings import ConventionName
-from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES, SPACE
+from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, SPACE
+from mtk_assets.models.cosmos.spec import ConventionName
+from mtk_assets.sources.isolated import decode, local_copy
 from mtk_assets.sources.numbering import GAPS
 from mtk_assets.sources.segments import video_segment
 from mtk_assets.sources.source import Source
@@ -153,3 +155,50 @@ def cut(frames: Iterable[Frame], convention: ConventionName) -> Iterator[Chunk]:
     if rest := count % span:
         taken += [frame] * (CHUNK_FRAMES - len(taken))
         yield Chunk(start + Fraction(count - rest, FRAME_RATE), Fraction(rest, FRAME_RATE), taken, size)
+
+
+def chunk_pixels_in_parts(
+    source: Source, limits: Limits, convention: ConventionName, most: int
+) -> list[Generator[ChunkPixels, None, None]]:
+    """Together the parts give what `chunk_pixels` does, unless one raises. Empty if the source cannot be cut."""
+    if source.is_folder or source.span:
+        return []
+    source = local_copy(source)
+    if is_animation(source) or not (seams := list(decode(_seams, source, limits, most))):
+        return []
+    digests: dict[Seam, int] = {}  # from whichever of a seam's two parts ends first
+
+    def part(start: Seam | None, end: Seam | None) -> Generator[ChunkPixels, None, None]:
+        for value in decode(_part_pixels, source, limits, convention, start, end):
+            if not isinstance(value, dict):
+                yield value
+                continue
+            for seam, digest in value.items():
+                if digests.setdefault(seam, digest) != digest:
+                    raise InputError(source.name, f"has other frames after a seek to {float(seam.start):.2f} s.")
+
+    return [part(start, end) for start, end in pairwise([None, *seams, None])]
+
+
+def _seams(source: Source, limits: Limits, parts: int) -> list[Seam]:
+    return find_seams(source.paths[0], limits, parts)
+
+
+def _part_pixels(
+    source: Source, limits: Limits, convention: ConventionName, start: Seam | None, end: Seam | None
+) -> Iterator[ChunkPixels | dict[Seam, int]]:
+    """The chunks that begin at or after `start.end` and before `end.end`. Last come the two seams' digests."""
+    part = Part(source.paths[0], limits, start, end)
+
+    def own_chunks() -> Iterator[Chunk]:
+        for number, chunk in enumerate(cut(at_rate(part, FRAME_RATE), convention)):
+            if end and chunk.start >= end.end:
+                return
+            if not start or chunk.start >= start.end:
+                yield chunk
+            elif number % 4096 == 0:
+                still_working()
+
+    for pixels, times in with_pixels(own_chunks()):
+        yield pixels, times, part.notes
+    yield part.digests

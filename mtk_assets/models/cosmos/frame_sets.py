@@ -6,7 +6,7 @@ from contextlib import closing
 import pyarrow as pa
 
 from mtk_assets.models.cosmos.chunks import chunk_plans, preprocessing
-from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.cosmos.spec import VideoSettings
 from mtk_assets.pipeline.prefetch import prefetch, usable_cpus
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.reader import Reader

@@ -17,8 +17,8 @@ from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.chunks import chunk_pixels
-from mtk_assets.models.cosmos.settings import VideoSettings
-from mtk_assets.models.cosmos.shapes import CHUNK_FRAMES
+from mtk_assets.models.cosmos.ids import CHUNK_FRAMES
+from mtk_assets.models.cosmos.spec import VideoSettings
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import Manifest

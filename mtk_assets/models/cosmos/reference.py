@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from mtk_assets.checkpoints.tensors import load_jit
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos import fsq
-from mtk_assets.models.cosmos.jit import load_jit
-from mtk_assets.models.cosmos.shapes import grid_of
+from mtk_assets.models.cosmos.ids import grid_of
 from mtk_assets.pipeline.encoded import Encoded
 
 _SCALAR_TYPES = {torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}  # as graphs number them

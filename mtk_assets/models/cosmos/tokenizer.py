@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from mtk_assets.core.settings import CodePath
 from mtk_assets.models.cosmos import fsq
-from mtk_assets.models.cosmos.chunks import chunk_pixels, preprocessing
-from mtk_assets.models.cosmos.parts import chunk_pixels_in_parts
-from mtk_assets.models.cosmos.settings import VideoSettings
+from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_pixels_in_parts, preprocessing
+from mtk_assets.models.cosmos.spec import VideoSettings
 from mtk_assets.pipeline.model import Encoder, Item, Model
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.source import Source

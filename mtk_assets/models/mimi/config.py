@@ -1,10 +1,13 @@
-"""The sizes of a Mimi checkpoint, from its config.json."""
+"""What both paths need to know of Mimi: its config.json, the tensors in the published file, and an encoder's input."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
-from mtk_assets.checkpoints.configs import read_json
+import numpy as np
+
+from mtk_assets.checkpoints.checkpoint import read_json
 from mtk_assets.errors import InputError
 
 SAMPLE_RATE = 24_000
@@ -99,3 +102,93 @@ def read_config(folder: Path, codebooks: int = 1) -> MimiConfig:
             f"codebooks = {codebooks}", f"must be from 1 to {config.num_quantizers}, as many as {folder} has."
         )
     return config
+
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def branches(codebooks: int) -> dict[str, int]:
+    """The quantizer's branches, and how many of the first `codebooks` each holds."""
+    counts = {"semantic": 1, "acoustic": codebooks - 1}
+    return {f"quantizer.{name}_residual_vector_quantizer": count for name, count in counts.items() if count}
+
+
+def encoder_shapes(config: MimiConfig, codebooks: int) -> Shapes:
+    """The tensors that decide the ids of the first `codebooks`."""
+    channels, d = config.num_filters, config.hidden_size
+    shapes = _conv("encoder.layers.0", channels, 1, 7)
+    for stage, stride in enumerate(STRIDES):
+        shapes |= _residual_block(f"encoder.layers.{3 * stage + 1}", channels)
+        shapes |= _conv(f"encoder.layers.{3 * stage + 3}", 2 * channels, channels, 2 * stride)
+        channels *= 2
+    shapes |= _conv("encoder.layers.14", d, channels, 3) | _transformer("encoder_transformer", config)
+    shapes["downsample.conv.weight"] = (d, d, 4)
+    for branch, count in branches(codebooks).items():
+        shapes[f"{branch}.input_proj.weight"] = (config.codebook_dim, d, 1)
+        for i in range(count):
+            shapes[f"{branch}.layers.{i}.codebook.embed_sum"] = (CODEBOOK_SIZE, config.codebook_dim)
+            shapes[f"{branch}.layers.{i}.codebook.cluster_usage"] = (CODEBOOK_SIZE,)
+    return shapes
+
+
+def all_shapes(config: MimiConfig) -> Shapes:
+    channels, d = config.num_filters << len(STRIDES), config.hidden_size
+    shapes = encoder_shapes(config, config.num_quantizers)
+    for branch, count in branches(config.num_quantizers).items():
+        shapes[f"{branch}.output_proj.weight"] = (d, config.codebook_dim, 1)
+        shapes |= {f"{branch}.layers.{i}.codebook.initialized": (1,) for i in range(count)}
+    shapes["upsample.conv.weight"] = (d, d // config.upsample_groups, 4)
+    shapes |= _transformer("decoder_transformer", config) | _conv("decoder.layers.0", channels, d, 7)
+    for stage, stride in enumerate(reversed(STRIDES)):
+        channels //= 2
+        shapes[f"decoder.layers.{3 * stage + 2}.conv.weight"] = (2 * channels, channels, 2 * stride)  # transposed
+        shapes[f"decoder.layers.{3 * stage + 2}.conv.bias"] = (channels,)
+        shapes |= _residual_block(f"decoder.layers.{3 * stage + 3}", channels)
+    return shapes | _conv("decoder.layers.14", 1, channels, 3)
+
+
+def _conv(name: str, outputs: int, inputs: int, width: int) -> Shapes:
+    return {f"{name}.conv.weight": (outputs, inputs, width), f"{name}.conv.bias": (outputs,)}
+
+
+def _residual_block(name: str, channels: int) -> Shapes:
+    return _conv(f"{name}.block.1", channels // 2, channels, 3) | _conv(f"{name}.block.3", channels, channels // 2, 1)
+
+
+def _transformer(name: str, config: MimiConfig) -> Shapes:
+    d, wide = config.hidden_size, config.intermediate_size
+    layer: Shapes = {"mlp.fc1.weight": (wide, d), "mlp.fc2.weight": (d, wide)}
+    layer |= {f"self_attn.{part}_proj.weight": (d, d) for part in "qkvo"}
+    layer |= {f"{part}_layer_scale.scale": (d,) for part in ("self_attn", "mlp")}
+    layer |= {f"{part}_layernorm.{kind}": (d,) for part in ("input", "post_attention") for kind in ("weight", "bias")}
+    return {
+        f"{name}.layers.{i}.{part}": shape for i in range(config.num_hidden_layers) for part, shape in layer.items()
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """A stretch of one source, as float32 samples at 24 kHz. Only a source's last row may end inside a frame."""
+
+    samples: np.ndarray
+    start: int = 0  # in frames
+    context: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))  # the whole frames just before it
+    # Where each fast encoder keeps its state. A source's rows share one, so the state is freed with the last of them.
+    carried: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.samples.shape
+
+    @property
+    def frames(self) -> int:
+        return -(-len(self.samples) // FRAME_SAMPLES)
+
+    def padded(self) -> np.ndarray:
+        """The samples, with zeros to the end of the last frame, as Kyutai's code pads them."""
+        return np.pad(self.samples, (0, -len(self.samples) % FRAME_SAMPLES))
+
+    def followed_by(self, samples: np.ndarray, context_samples: int) -> "Row":
+        """The source's next row."""
+        context = np.concatenate([self.context, self.samples])[-context_samples:]
+        return Row(samples, self.start + self.frames, context, self.carried)

@@ -1,29 +1,183 @@
-"""The fast path: the rows of a batch packed end to end with no padding, and encoded in blocks with carried state."""
+"""The fast path: the rows of a batch packed end to end with no padding, and encoded in blocks with carried state.
+
+Each layer takes a pack: stretches of several sources, end to end, as (time, channels). A layer that looks back in time
+keeps what it needs of the past in each source's state. So a source may be cut anywhere between frames, and packed with
+any others, and still gives the result of one pass.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mtk_assets.checkpoints.tensors import read_tensors
 from mtk_assets.core.devices import download, exact_inference, upload
-from mtk_assets.kernels.plain import PLAIN, Kernel
-from mtk_assets.models.mimi.config import FRAME_SAMPLES, STEPS_PER_FRAME, STRIDES, read_config
-from mtk_assets.models.mimi.layers import (
-    CausalConv,
-    ResidualQuantizer,
-    Stage,
-    Stretch,
-    TransformerLayer,
-    Weights,
-    WindowedAttention,
-    join,
+from mtk_assets.kernels.plain import PLAIN, Kernel, best_codes, elu
+from mtk_assets.models.mimi.config import (
+    FRAME_SAMPLES,
+    NORM_EPS,
+    ROPE_BASE,
+    STEPS_PER_FRAME,
+    STRIDES,
+    MimiConfig,
+    Row,
+    branches,
+    encoder_shapes,
+    read_config,
 )
-from mtk_assets.models.mimi.rows import Row
-from mtk_assets.models.mimi.weights import branches, encoder_shapes
 from mtk_assets.pipeline.encoded import Encoded, Pending, split_rows
+
+
+class Weights(NamedTuple):
+    tensors: dict[str, Tensor]  # a layer takes its own out, so that they are not held twice
+    kernel: Kernel
+
+
+class Stretch(NamedTuple):
+    """One source's part of a pack."""
+
+    past: dict[object, Tensor]  # the source's state, by layer. Its tensors are replaced, never changed.
+    start: int  # in frames
+    frames: int
+
+
+def _split(x: Tensor, pack: list[Stretch]) -> tuple[Tensor, ...]:
+    rate = len(x) // sum(stretch.frames for stretch in pack)
+    return x.split([stretch.frames * rate for stretch in pack])
+
+
+def join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+class CausalConv:
+    """An optional ELU, then a convolution. Before a source's start come zeros, or copies of its first step."""
+
+    def __init__(
+        self, weights: Weights, name: str, dtype: torch.dtype, stride: int = 1, elu: bool = True, repeat: bool = False
+    ) -> None:
+        weight, bias = weights.tensors.pop(f"{name}.conv.weight"), weights.tensors.pop(f"{name}.conv.bias", None)
+        self.conv = weights.kernel.conv1d(weight.to(dtype), None if bias is None else bias.to(dtype), stride)
+        self.stride, self.history, self.elu, self.repeat = stride, weight.shape[2] - stride, elu, repeat
+
+    def __call__(self, x: Tensor, pack: list[Stretch]) -> Tensor:
+        history, parts = self.history, _split(x, pack)
+        if not history:
+            return self.conv(elu(x, torch.empty_like(x)))
+        # Each part comes after its own history, so one call does them all. The outputs across a join are dropped.
+        padded = x.new_empty(len(x) + history * len(parts), x.shape[1])
+        slots = padded.split([history + len(part) for part in parts])
+        for stretch, part, slot in zip(pack, parts, slots, strict=True):
+            slot[:history] = stretch.past.get(self, part[0] if self.repeat else 0)
+            if self.elu:
+                elu(part, slot[history:])
+            else:
+                slot[history:] = part
+            stretch.past[self] = slot[-history:].clone()
+        y = self.conv(padded)
+        starts = accumulate((len(slot) // self.stride for slot in slots), initial=0)
+        return join([y[start : start + len(part) // self.stride] for start, part in zip(starts, parts, strict=False)])
+
+
+class Stage:
+    """A residual block, then a convolution that lowers the rate and doubles the channels."""
+
+    def __init__(self, weights: Weights, number: int, stride: int, dtype: torch.dtype) -> None:
+        self.narrow, self.widen = (
+            CausalConv(weights, f"encoder.layers.{3 * number + 1}.block.{i}", dtype) for i in (1, 3)
+        )
+        self.down = CausalConv(weights, f"encoder.layers.{3 * number + 3}", dtype, stride)
+
+    def __call__(self, x: Tensor, pack: list[Stretch]) -> Tensor:
+        return self.down(self.widen(self.narrow(x, pack), pack).add_(x), pack)
+
+
+class WindowedAttention:
+    """Attention for one pack, in which a step sees itself and the steps of its source just before it.
+
+    The keys are laid out as each stretch's past, then its own. A step's keys are then one range.
+    """
+
+    def __init__(self, pack: list[Stretch], config: MimiConfig, device: torch.device, kernel: Kernel) -> None:
+        self.pack, self.history = pack, config.sliding_window - 1
+        positions, firsts, lasts, taken = [], [], [], 0
+        for stretch in pack:
+            start, steps = stretch.start * STEPS_PER_FRAME, np.arange(stretch.frames * STEPS_PER_FRAME)
+            own = taken + min(start, self.history) + steps
+            positions.append(start + steps)
+            firsts.append(np.maximum(taken, own - self.history))
+            lasts.append(own)
+            taken = own[-1] + 1
+        self.attend = kernel.attention(np.concatenate(firsts), np.concatenate(lasts), device)
+        # In float64: an hour in, float32 angles would move the latents by 5e-4.
+        angles = np.concatenate(positions)[:, None] * ROPE_BASE ** -(np.arange(0, config.head_dim, 2) / config.head_dim)
+        self.turns = upload(np.exp(1j * angles).astype(np.complex64), device)[:, None, None]
+
+    def __call__(self, qkv: Tensor, layer: object) -> Tensor:
+        """(steps, 3, heads, head width) to (steps, width). The pairs that RoPE turns are neighbours."""
+        turned = qkv.float()
+        torch.view_as_complex(turned[:, :2].unflatten(3, (-1, 2))).mul_(self.turns)
+        qkv = turned.to(qkv.dtype)
+        parts = []
+        for stretch, own in zip(self.pack, _split(qkv[:, 1:], self.pack), strict=True):
+            parts.append(torch.cat([stretch.past[layer], own]) if stretch.start else own)
+            stretch.past[layer] = parts[-1][max(0, len(parts[-1]) - self.history) :].clone()
+        return self.attend(qkv[:, 0], join(parts))
+
+
+class TransformerLayer:
+    def __init__(self, weights: Weights, name: str, heads: int, dtype: torch.dtype) -> None:
+        def take(part: str) -> Tensor:
+            return weights.tensors.pop(f"{name}.{part}")
+
+        def paired(weight: Tensor) -> Tensor:
+            """RoPE turns a head's channel i with channel i + half. Side by side, they are a complex number."""
+            return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
+
+        q, k, v, out = (take(f"self_attn.{part}_proj.weight") for part in "qkvo")
+        matrices = torch.cat([paired(q), paired(k), v]), out, take("mlp.fc1.weight"), take("mlp.fc2.weight")
+        self.heads = heads
+        self.qkv, self.project, self.fc1, self.fc2 = (
+            weights.kernel.linear(matrix.to(dtype), None) for matrix in matrices
+        )
+        self.attention_norm = take("input_layernorm.weight"), take("input_layernorm.bias"), NORM_EPS
+        self.mlp_norm = take("post_attention_layernorm.weight"), take("post_attention_layernorm.bias"), NORM_EPS
+        self.attention_scale, self.mlp_scale = take("self_attn_layer_scale.scale"), take("mlp_layer_scale.scale")
+
+    def __call__(self, h: Tensor, attend: WindowedAttention) -> Tensor:
+        """(steps, width), changed in place. It stays float32, since each layer adds only a little to it."""
+        qkv = self.qkv(F.layer_norm(h, h.shape[1:], *self.attention_norm)).view(len(h), 3, self.heads, -1)
+        h.addcmul_(self.project(attend(qkv, self)), self.attention_scale)
+        wide = self.fc1(F.layer_norm(h, h.shape[1:], *self.mlp_norm))
+        return h.addcmul_(self.fc2(torch.ops.aten.gelu_(wide)), self.mlp_scale)
+
+
+class ResidualQuantizer:
+    """One branch, always in float32. Each codebook quantizes what those before it left over."""
+
+    def __init__(self, weights: Weights, name: str, count: int) -> None:
+        tensors, linear = weights.tensors, weights.kernel.linear
+        self.project = linear(tensors.pop(f"{name}.input_proj.weight")[..., 0], None)
+        self.codebooks = []
+        for i in range(count):
+            total, uses = (tensors.pop(f"{name}.layers.{i}.codebook.{part}") for part in ("embed_sum", "cluster_usage"))
+            codes = total / uses.clamp(min=1e-5)[:, None]
+            # r·c - |c|²/2 is greatest for the nearest code
+            self.codebooks.append((codes, linear(codes, codes.square().sum(1) / -2)))
+
+    def __call__(self, latents: Tensor) -> Tensor:
+        """(frames, width) to (frames, codebooks)."""
+        residual, ids = self.project(latents), []
+        for codes, score in self.codebooks:
+            ids.append(best_codes(score(residual), latents))
+            residual -= codes.index_select(0, ids[-1])
+        return torch.stack(ids, dim=1)
+
 
 Step = Callable[[Tensor, list[Stretch]], Tensor]
 

@@ -17,15 +17,21 @@ from transformers import MimiConfig, MimiModel
 from transformers.models.mimi.modeling_mimi import MimiDecoder
 from transformers.utils import logging as transformers_logging
 
-from mtk_assets.checkpoints.configs import read_json
+from mtk_assets.checkpoints.checkpoint import read_json
 from mtk_assets.checkpoints.tensors import read_tensors
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.errors import InputError, brief
-from mtk_assets.models.margins import margins
-from mtk_assets.models.mimi.config import CODEBOOK_SIZE, FRAME_SAMPLES, STEP_SAMPLES, STEPS_PER_FRAME, read_config
-from mtk_assets.models.mimi.rows import Row
-from mtk_assets.models.mimi.weights import all_shapes, branches
-from mtk_assets.pipeline.encoded import Encoded
+from mtk_assets.models.mimi.config import (
+    CODEBOOK_SIZE,
+    FRAME_SAMPLES,
+    STEP_SAMPLES,
+    STEPS_PER_FRAME,
+    Row,
+    all_shapes,
+    branches,
+    read_config,
+)
+from mtk_assets.pipeline.encoded import Encoded, margins
 
 BLOCK_FRAMES = 50
 DECODER_REACH = 8  # steps; the decoder's convolutions look back a little over 7

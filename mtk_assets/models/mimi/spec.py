@@ -1,15 +1,26 @@
-"""Mimi, for the registry."""
+"""Mimi for the registry: the [mimi] section of mtk.toml, and the spec."""
 
 from pathlib import Path
 
+from pydantic import Field
+
 from mtk_assets.checkpoints.find import Layout
 from mtk_assets.checkpoints.hub import HubClient
-from mtk_assets.models.mimi.settings import MimiSettings
-from mtk_assets.models.mimi.stand_in import build_stand_in
-from mtk_assets.pipeline.spec import TokenizerSpec, TokenSpelling
+from mtk_assets.core.settings import CheckpointName
+from mtk_assets.models.mimi.config import MAX_CODEBOOKS
+from mtk_assets.pipeline.spec import AudioSettings, TokenizerSpec, TokenSpelling
+
+
+class MimiSettings(AudioSettings):
+    checkpoint: CheckpointName = "kyutai/mimi"
+    codebooks: int = Field(
+        default=8, ge=1, le=MAX_CODEBOOKS, description=f"Ids in each frame, from 1 to {MAX_CODEBOOKS}. Moshi uses 8."
+    )
 
 
 def _build_stand_in(folder: Path, hub: HubClient) -> str:
+    from mtk_assets.models.mimi.stand_in import build_stand_in
+
     return build_stand_in(folder)
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from mtk_assets.models.mimi.config import MimiConfig
-from mtk_assets.models.mimi.weights import all_shapes
+from mtk_assets.models.mimi.config import MimiConfig, all_shapes
 
 CONFIG = MimiConfig(
     num_filters=4,

@@ -13,10 +13,10 @@ from mtk_assets.models.mimi.config import (
     SAMPLE_RATE,
     STEPS_PER_FRAME,
     MimiConfig,
+    Row,
     read_config,
 )
-from mtk_assets.models.mimi.rows import Row
-from mtk_assets.models.mimi.settings import MimiSettings
+from mtk_assets.models.mimi.spec import MimiSettings
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
 from mtk_assets.pipeline.model import Encoder, Item
 from mtk_assets.tables.agreement import Gate

@@ -10,12 +10,10 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.find import Layout, find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import InputError, MtkError, brief
-from mtk_assets.models.qwen3_codec.config import CodecConfig
+from mtk_assets.models.qwen3_codec.config import CONFIG, WEIGHTS, CodecConfig
 
 if TYPE_CHECKING:
     from mtk_assets.models.qwen3_codec.model import Decoder
-
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 def _build_stand_in(folder: Path, hub: HubClient) -> str:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 from mtk_assets.core.files import read_text
 from mtk_assets.errors import InputError
 
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
 KERNEL = 7
 DILATIONS = (1, 3, 9)
 

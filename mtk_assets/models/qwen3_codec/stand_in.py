@@ -9,8 +9,7 @@ import soundfile
 import torch
 from safetensors.torch import save_file
 
-from mtk_assets.models.qwen3_codec.checkpoint import CONFIG, WEIGHTS
-from mtk_assets.models.qwen3_codec.config import CodecConfig, DecoderConfig
+from mtk_assets.models.qwen3_codec.config import CONFIG, WEIGHTS, CodecConfig, DecoderConfig
 from mtk_assets.models.qwen3_codec.model import Decoder
 
 # The published frame rate, codebooks and attention window, in a hundredth of the weights.

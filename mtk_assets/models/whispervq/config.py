@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from mtk_assets.checkpoints.configs import read_json
+from mtk_assets.checkpoints.checkpoint import read_json
 from mtk_assets.errors import InputError
 
 SAMPLE_RATE = 16_000

@@ -10,10 +10,9 @@ from transformers import WhisperConfig, WhisperFeatureExtractor
 from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer
 
 from mtk_assets.core.devices import exact_inference
-from mtk_assets.models.margins import margins
 from mtk_assets.models.whispervq.config import SAMPLE_RATE, read_config
 from mtk_assets.models.whispervq.weights import read_weights
-from mtk_assets.pipeline.encoded import Encoded
+from mtk_assets.pipeline.encoded import Encoded, margins
 
 
 class ReferenceEncoder:

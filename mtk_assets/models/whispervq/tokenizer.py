@@ -7,11 +7,10 @@ import numpy as np
 
 from mtk_assets.core.settings import CodePath
 from mtk_assets.models.whispervq.config import SAMPLE_RATE, WhisperVQConfig, read_config
-from mtk_assets.models.whispervq.settings import SpeechSettings
+from mtk_assets.models.whispervq.spec import SpeechSettings
 from mtk_assets.models.whispervq.upstream import Upstream
 from mtk_assets.pipeline.audio import AudioModel
-from mtk_assets.pipeline.executors import Executor
-from mtk_assets.pipeline.model import Encoder
+from mtk_assets.pipeline.model import DeviceLock, Encoder
 from mtk_assets.tables.agreement import Gate
 
 if TYPE_CHECKING:
@@ -47,6 +46,6 @@ class WhisperVQModel(AudioModel):
 
         return ReferenceEncoder(self.checkpoint.folder, self.device, dtype)
 
-    def upstream_check(self, executor: Executor) -> Upstream | None:
+    def upstream_check(self, lock: DeviceLock) -> Upstream | None:
         folder = self.settings.reference_dir
-        return Upstream(folder, self.settings.reference_python, self, executor) if folder else None
+        return Upstream(folder, self.settings.reference_python, self, lock) if folder else None

@@ -13,9 +13,8 @@ import numpy as np
 
 from mtk_assets.core.digests import digest_of, file_digest
 from mtk_assets.errors import CheckFailed, Mismatch, brief
-from mtk_assets.models.whispervq.settings import MODEL_CODE
-from mtk_assets.pipeline.executors import Executor
-from mtk_assets.pipeline.model import Model
+from mtk_assets.models.whispervq.spec import MODEL_CODE
+from mtk_assets.pipeline.model import DeviceLock, Model
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
@@ -27,8 +26,8 @@ Case = tuple[str, np.ndarray, np.ndarray]  # a name, one window's samples, and m
 
 
 class Upstream:
-    def __init__(self, folder: Path, python: Path | None, model: Model, executor: Executor) -> None:
-        self.folder, self.python, self.model, self.executor = folder, python or Path(sys.executable), model, executor
+    def __init__(self, folder: Path, python: Path | None, model: Model, lock: DeviceLock) -> None:
+        self.folder, self.python, self.model, self.lock = folder, python or Path(sys.executable), model, lock
 
     @property
     def name(self) -> str:
@@ -37,7 +36,7 @@ class Upstream:
 
     def verify(self, cases: list[tuple[Source, np.ndarray]]) -> Agreement:
         windows = [(source.name, next(self.model.items(source)).data, ids) for source, ids in cases]
-        with self.executor.lock(self.model.gpu.device):
+        with self.lock(self.model.gpu.device):
             return self.compare(windows)
 
     def compare(self, cases: list[Case]) -> Agreement:

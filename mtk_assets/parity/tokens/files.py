@@ -10,7 +10,7 @@ import numpy as np
 
 from mtk_assets.core.files import decode_text
 from mtk_assets.errors import InputError, brief
-from mtk_assets.models.cosmos.text import from_text
+from mtk_assets.models.cosmos.ids import from_text
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.pipeline.spec import TokenizerSpec
 

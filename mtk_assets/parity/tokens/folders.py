@@ -4,7 +4,7 @@ import json
 from pathlib import Path, PurePosixPath
 
 from mtk_assets.errors import InputError, brief
-from mtk_assets.models.whispervq.reference_ids import INDEX
+from mtk_assets.pipeline.reference_ids import INDEX
 from mtk_assets.tables.format import Recipe
 
 SUFFIXES = (".json", ".npy", ".txt", ".csv")

@@ -18,11 +18,10 @@ from mtk_assets.errors import InputError
 from mtk_assets.media.audio import AudioBlock, read_audio
 from mtk_assets.media.images import read_image_as_stored
 from mtk_assets.models.cosmos.chunks import frame_size, resize
-from mtk_assets.models.cosmos.shapes import SPACE, grid_of
+from mtk_assets.models.cosmos.ids import SPACE, grid_of
 from mtk_assets.pipeline.audio import WINDOW_SECONDS, AudioModel
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.loaded import LoadedEncoder
-from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.model import LoadedEncoder, Model
 
 Inputs = Callable[[], Iterator[Any]]  # what the encoder takes for each row
 RIGHT = "right"

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from mtk_assets import Cosmos, InputError
-from mtk_assets.models.cosmos.stand_in import network as cosmos_network
-from mtk_assets.models.cosmos.stand_in.build import save_trace
+from mtk_assets.models.cosmos import stand_in as cosmos_network
+from mtk_assets.models.cosmos.stand_in import save_trace
 from tests.support.clips import noise
 
 FRAMES = np.stack(noise(8, 32, 32))

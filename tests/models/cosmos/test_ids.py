@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos import fsq
-from mtk_assets.models.cosmos.text import from_text, to_text
+from mtk_assets.models.cosmos.ids import from_text, to_text
 
 CHUNKS = st.lists(st.lists(st.integers(0, 63_999), min_size=1), min_size=1)
 

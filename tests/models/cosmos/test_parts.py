@@ -10,7 +10,7 @@ import pytest
 from mtk_assets.errors import InputError
 from mtk_assets.media import parts as media_parts
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
-from mtk_assets.models.cosmos import parts
+from mtk_assets.models.cosmos import chunks
 from mtk_assets.models.cosmos.chunks import chunk_pixels
 from mtk_assets.sources.listing import source_at
 from mtk_assets.sources.source import Span
@@ -20,7 +20,7 @@ from tests.support.clips import cut_off, moving, remux, tone, write_video
 @pytest.fixture(autouse=True)
 def short_parts_in_this_process(monkeypatch):
     monkeypatch.setattr(media_parts, "SHORTEST_PART", 1)
-    monkeypatch.setattr(parts, "decode", lambda function, *args: function(*args))
+    monkeypatch.setattr(chunks, "decode", lambda function, *args: function(*args))
 
 
 def clip(name, options=None, turn=0, **more):
@@ -45,7 +45,7 @@ def whole(path, limits=DEFAULT_LIMITS, convention="square"):
 
 
 def in_parts(path, limits=DEFAULT_LIMITS, convention="square"):
-    return [summary(part) for part in parts.chunk_pixels_in_parts(source_at(".", path.name), limits, convention, 3)]
+    return [summary(part) for part in chunks.chunk_pixels_in_parts(source_at(".", path.name), limits, convention, 3)]
 
 
 def shifted(seconds):
@@ -107,7 +107,7 @@ def test_a_part_decodes_little_more_than_its_own_frames(monkeypatch):
     path, decoded, decode = clip("a.mp4"), [], media_parts.decode_packets
     monkeypatch.setattr(media_parts, "decode_packets", lambda *args: (decoded.append(f) or f for f in decode(*args)))
 
-    *_, last = parts.chunk_pixels_in_parts(source_at(".", path.name), DEFAULT_LIMITS, "square", 3)
+    *_, last = chunks.chunk_pixels_in_parts(source_at(".", path.name), DEFAULT_LIMITS, "square", 3)
     list(last)
 
     assert len(decoded) == 1 + 50
@@ -117,7 +117,7 @@ def test_what_has_no_place_to_cut_is_left_whole():
     segment = source_at(".", clip("a.mp4").name)
     segment.span = Span(0, 4)
 
-    assert parts.chunk_pixels_in_parts(segment, DEFAULT_LIMITS, "square", 3) == []
+    assert chunks.chunk_pixels_in_parts(segment, DEFAULT_LIMITS, "square", 3) == []
     assert in_parts(clip("a.avi")) == []
     assert in_parts(clip("a.mpg", codec="mpeg2video", rate=25)) == []
     assert in_parts(clip("one-keyframe.mp4", x264("keyint=999"))) == []

@@ -9,8 +9,8 @@ import torch
 from mtk_assets import CheckFailed, read_table
 from mtk_assets.media.audio import read_audio
 from mtk_assets.media.resample import resample
-from mtk_assets.models.mimi.layers import Stretch
-from mtk_assets.models.mimi.rows import Row
+from mtk_assets.models.mimi.config import Row
+from mtk_assets.models.mimi.model import Stretch
 from mtk_assets.pipeline import verifier
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.tables.table import Table

@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 
 from mtk_assets.errors import OutOfMemory
 from mtk_assets.kernels.plain import PLAIN, QUERIES_AT_ONCE
-from mtk_assets.models.mimi import layers, reference
 from mtk_assets.models.mimi import model as fast
-from mtk_assets.models.mimi.config import FRAME_SAMPLES, MimiConfig
-from mtk_assets.models.mimi.rows import Row
+from mtk_assets.models.mimi import reference
+from mtk_assets.models.mimi.config import FRAME_SAMPLES, MimiConfig, Row
 from mtk_assets.pipeline.verifier import Verifier
 from tests.support.kernels import NATIVE
 from tests.support.mimi import DEVICES, joined, rows_of, thrice
@@ -140,7 +139,7 @@ def test_attention_is_the_same_a_day_into_a_source():
     qkv, config, results = torch.randn(20, 3, 8, 64), MimiConfig(), []
     for start in (1000, 24 * 45_000):
         past = {"layer": torch.zeros(249, 2, 8, 64)}  # keys that look the same at any position
-        attend = layers.WindowedAttention([layers.Stretch(past, start, 10)], config, torch.device("cpu"), PLAIN)
+        attend = fast.WindowedAttention([fast.Stretch(past, start, 10)], config, torch.device("cpu"), PLAIN)
         results.append(attend(qkv.clone(), "layer"))
 
     torch.testing.assert_close(*results, atol=1e-6, rtol=0)

@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from mtk_assets.media.audio import read_audio
-from mtk_assets.models.whispervq.mel import log_mel, mel_filters
-from mtk_assets.models.whispervq.model import FastEncoder
+from mtk_assets.models.whispervq.model import FastEncoder, log_mel, mel_filters
 from mtk_assets.models.whispervq.reference import ReferenceEncoder
 from mtk_assets.pipeline.audio import window_items
 from tests.support.checkpoints import write_whispervq

@@ -6,7 +6,7 @@ import fsspec
 import numpy as np
 import pytest
 
-from mtk_assets.models.cosmos.text import to_text
+from mtk_assets.models.cosmos.ids import to_text
 from mtk_assets.parity.tokens.files import read_ids
 from mtk_assets.parity.tokens.ids import TableIds, open_ids
 from mtk_assets.tables import parts

@@ -11,7 +11,7 @@ import soundfile
 from mtk_assets import Cosmos, Mimi, WhisperVQ
 from mtk_assets.core.store import Store
 from mtk_assets.models.whispervq.reference import ReferenceEncoder
-from mtk_assets.models.whispervq.reference_ids import update_reference_ids
+from mtk_assets.pipeline.reference_ids import update_reference_ids
 from mtk_assets.sources.listing import list_sources
 from mtk_assets.sources.memos import Memos
 from tests.support.clips import noise, tone, write_frames, write_wav

@@ -1,6 +1,6 @@
-"""For a CPU: weights laid out for oneDNN once, where torch would do it at each call.
+"""Two kernels for a CPU, whose weights are laid out for oneDNN or MKL once, where torch would do it at each call.
 
-These operators of torch's are private. The probe drops the kernel if a release changes them.
+These operators of torch's are private. The probe drops a kernel if a release changes them.
 """
 
 from functools import partial
@@ -13,7 +13,7 @@ from mtk_assets.kernels.plain import ConvInTime, Kernel
 TYPICAL_ROWS = 1024
 
 
-class Linear:
+class OneDnnLinear:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.weight, self.bias = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS), bias
 
@@ -36,4 +36,15 @@ class Conv1d:
         return y[0, :, 0].T
 
 
-KERNEL = Kernel(Linear, Conv1d, conv_in_time=partial(ConvInTime, linear=Linear))
+class MklLinear:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.packed, self.bias = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS), bias
+        self.shaped = weight.new_zeros(()).expand(weight.shape)  # torch reads only the shape of the original
+
+    def __call__(self, x: Tensor) -> Tensor:
+        # torch uses the packed weight only for as many rows as it is told it was packed for. It serves any number.
+        return torch.ops.mkl._mkl_linear(x.contiguous(), self.packed, self.shaped, self.bias, x.shape[:-1].numel())
+
+
+ONEDNN = Kernel(OneDnnLinear, Conv1d, conv_in_time=partial(ConvInTime, linear=OneDnnLinear))
+MKL = Kernel(MklLinear, Conv1d, conv_in_time=partial(ConvInTime, linear=MklLinear))  # its convolutions are oneDNN's

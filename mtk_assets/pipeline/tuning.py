@@ -1,11 +1,27 @@
-"""Find the batch size while the run does its real work, and give way when memory runs out."""
+"""Find the batch size while a run does its real work, and remember such measurements for later runs."""
 
 import contextlib
 import logging
 
-from mtk_assets.pipeline.remembered import Remembered
+from mtk_assets.core.digests import digest_of, user_cache
+from mtk_assets.core.store import Store
 
 log = logging.getLogger(__name__)
+
+
+class Remembered:
+    def __init__(self, topic: str, key: object) -> None:
+        self.store, self.name = Store(user_cache()), f"{topic}/{digest_of(key)[:32]}"
+
+    def read(self) -> str:
+        with contextlib.suppress(OSError, ValueError):
+            return self.store.read(self.name).decode()
+        return ""
+
+    def write(self, value: object) -> None:
+        with contextlib.suppress(OSError):
+            self.store.write(self.name, str(value).encode())
+
 
 FIRST = {"cpu": 1, "cuda": 4}
 LARGEST = 64

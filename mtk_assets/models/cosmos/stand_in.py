@@ -1,15 +1,20 @@
-"""DV8x16x16 in plain torch modules, under the published tensor names, to be traced into stand-in files.
+"""A stand-in checkpoint: DV8x16x16 in plain torch modules, traced into the published file format.
 
 It shares no code with the fast path, so checking one against the other means something. Shapes are
 (batch, channels, time, height, width), and no step depends on a size, since a trace would freeze it.
 """
 
+import warnings
 from collections import OrderedDict
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
+WIDTH = 16
+WEIGHTS = Path(__file__).with_suffix(".safetensors")  # written by fit_stand_in.py
 LEVELS = [8, 8, 8, 5, 5, 5]
 POINT, SPACE, TIME = (1, 1, 1), (1, 3, 3), (3, 1, 1)
 
@@ -191,3 +196,21 @@ def decoder(width: int, legacy: bool = False) -> nn.Sequential:
         unpatcher3d=Haar(inverse=True),
     )
     return named(inv_quant=named(quantizer=Quantizer(inverse=True)), post_quant_conv=Conv(6, 16, POINT), decoder=body)
+
+
+def build_stand_in(folder: Path) -> str:
+    weights = load_file(WEIGHTS)
+    for part, network in {"encoder": encoder(WIDTH), "decoder": decoder(WIDTH)}.items():
+        network.load_state_dict({name: weights[name] for name in network.state_dict()})
+        save_trace(network, folder / f"{part}.jit")
+    return "a narrow Cosmos network, fitted to the sample clips. Its ids mean nothing to a real model."
+
+
+def save_trace(network: nn.Module, path: Path) -> None:
+    """Trace an encoder or a decoder in bfloat16, as the published files were."""
+    is_encoder = hasattr(network, "encoder")
+    example = torch.zeros(1, 3, 9, 16, 16).bfloat16() if is_encoder else torch.zeros(1, 2, 1, 1, dtype=torch.int32)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.filterwarnings("ignore", ".*torch.jit.*deprecated")
+        warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module="torch")  # its own size checks
+        torch.jit.trace(network.bfloat16().eval(), example, check_trace=False).save(str(path))

@@ -1,6 +1,6 @@
 """Fit the narrow Cosmos stand-in to the sample clips, and write the weights that ship beside this file.
 
-python -m mtk_assets.models.cosmos.stand_in.fit --minutes 30
+python -m mtk_assets.models.cosmos.fit_stand_in --minutes 30
 """
 
 import argparse
@@ -13,13 +13,13 @@ from torch import Tensor
 
 from mtk_assets.media.frame import at_rate
 from mtk_assets.media.video import read_video
+from mtk_assets.models.cosmos import stand_in
 from mtk_assets.models.cosmos.chunks import FRAME_RATE, frame_size, resize
-from mtk_assets.models.cosmos.stand_in import network as cosmos_network
-from mtk_assets.models.cosmos.stand_in.build import WEIGHTS, WIDTH
+from mtk_assets.models.cosmos.stand_in import WEIGHTS, WIDTH
 from mtk_assets.samples import SAMPLES
 
 PEAK_RATE = 1.5e-3
-LEVELS = torch.tensor(cosmos_network.LEVELS).view(6, 1, 1, 1)
+LEVELS = torch.tensor(stand_in.LEVELS).view(6, 1, 1, 1)
 
 
 def rounded(latents: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def fit(minutes: float) -> None:
     chunks = [clip[None, :, start : start + 8] for clip in clips for start in range(clip.shape[1] - 7)]
 
     torch.manual_seed(0)
-    encoder, decoder = cosmos_network.encoder(WIDTH), cosmos_network.decoder(WIDTH)
+    encoder, decoder = stand_in.encoder(WIDTH), stand_in.decoder(WIDTH)
     parameters = [*encoder.parameters(), *decoder.parameters()]
     optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.98), fused=True)
     errors: list[float] = []

@@ -10,9 +10,9 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from mtk_assets.checkpoints.tensors import load_jit
 from mtk_assets.models.cosmos import fsq
-from mtk_assets.models.cosmos.jit import load_jit
-from mtk_assets.models.cosmos.stand_in.network import encoder
+from mtk_assets.models.cosmos.stand_in import encoder
 from mtk_assets.models.whispervq.config import SAMPLE_RATE
 from mtk_assets.models.whispervq.reference import ReferenceEncoder
 from mtk_assets.pipeline.encoded import Encoded
