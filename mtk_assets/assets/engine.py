@@ -58,7 +58,7 @@ def engine_inputs(settings: EngineSettings, storage_root: str, watch: Watch) -> 
     """What each asset reads outside Dagster, for the sensor."""
     if not settings.model:
         return {}
-    from mtk_assets.engine.backends.nvinfer import Template
+    from mtk_assets.engine.backends.deepstream import Template
 
     def values(*names: str) -> object:
         return settings.model_dump(mode="json", include=set(names))
@@ -107,7 +107,7 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
     @scope.asset("onnx_model", **common, kinds={"onnx"})
     def onnx_model(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
         """The ONNX model to size."""
-        from mtk_assets.engine.choose import find_model
+        from mtk_assets.engine.model import find_model
 
         with reported(context):
             model = find_model(settings, _resource(context, scope, "hub").client())

@@ -47,7 +47,7 @@ def sweep_assets(
     def token_parity_report(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
         """A rotating sample of each token table, encoded again on the reference path, and the drift between recipes."""
         from mtk_assets.parity.plots import sweep_plot
-        from mtk_assets.parity.tokens.ids import TableIds
+        from mtk_assets.parity.tokens.comparison import TableIds
         from mtk_assets.parity.tokens.sweep import SweepReport, sweep_table
 
         with reported(context):

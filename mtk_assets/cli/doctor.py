@@ -138,7 +138,7 @@ def _checkpoint(name: str, find: Callable[[], "Checkpoint"]) -> str:
 
 
 def _engine(config: Config, report: Report) -> None:
-    from mtk_assets.engine.choose import backend_name
+    from mtk_assets.engine.backends.tools import backend_name
     from mtk_assets.engine.clip import open_clip
     from mtk_assets.engine.model import read_model
 

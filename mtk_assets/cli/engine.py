@@ -97,7 +97,7 @@ def register(commands: Any) -> None:
 
 def _sweep(args: argparse.Namespace) -> None:
     from mtk_assets.engine.backends.base import RunFolders
-    from mtk_assets.engine.choose import device_lock_for
+    from mtk_assets.engine.backends.tools import device_lock_for
     from mtk_assets.engine.layout import local_root
     from mtk_assets.engine.sweep import closing_lines, sweep
 
@@ -141,7 +141,7 @@ def _profile(args: argparse.Namespace) -> None:
 
 
 def _compare(args: argparse.Namespace) -> None:
-    from mtk_assets.engine.compare import compare, table
+    from mtk_assets.engine.chain import compare, table
     from mtk_assets.engine.layout import local_root
     from mtk_assets.engine.settings import parse_size
 

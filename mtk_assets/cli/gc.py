@@ -60,7 +60,7 @@ class _Collector:
         for_each_corpus(config, partial(self._corpus, self._datasets(config)))
 
     def _corpus(self, top_level_pins: list[versions.Pin], name: str, corpus: Config) -> None:
-        from mtk_assets.engine.unused import unused_engines
+        from mtk_assets.engine.layout import unused_engines
 
         pins = top_level_pins + (self._datasets(corpus) if name else [])
         for place in made_tables(corpus):

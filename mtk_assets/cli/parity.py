@@ -108,7 +108,7 @@ def _audio(args: argparse.Namespace) -> None:
 def _decode(args: argparse.Namespace) -> None:
     """Write the exact audio of some Qwen3-TTS codes."""
     from mtk_assets.media.writing import write_audio
-    from mtk_assets.parity.audio.references import References
+    from mtk_assets.parity.audio.chunking import References
 
     if args.output.suffix.lower() != ".wav":
         raise InputError(args.output, "must end in .wav.")

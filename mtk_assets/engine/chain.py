@@ -1,7 +1,10 @@
-"""From a model to its production engine. Each step reuses what is on disk, so any can be asked for first."""
+"""From a model to its production engine, or from several models to a table that compares them.
+
+Each step reuses what is on disk, so any can be asked for first.
+"""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -13,16 +16,18 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.store import Store
 from mtk_assets.core.wording import counted
-from mtk_assets.engine.backends.base import RunFolders
-from mtk_assets.engine.backends.tools import Tools
-from mtk_assets.engine.choose import device_lock_for, find_model, open_backend, try_model
+from mtk_assets.engine.backends.base import Backend, RunFolders, processor
+from mtk_assets.engine.backends.cpu import CpuBackend
+from mtk_assets.engine.backends.nvidia import NvidiaBackend
+from mtk_assets.engine.backends.tools import Tools, backend_name, device_lock_for
+from mtk_assets.engine.backends.trtexec import Trtexec
+from mtk_assets.engine.clip import open_clip
 from mtk_assets.engine.engines import Engine, Engines, supplied_engine
-from mtk_assets.engine.layout import DYNAMIC, KEPT, PLOT, PRODUCTION, PROFILE, REPORT, SEARCH
-from mtk_assets.engine.model import Model
-from mtk_assets.engine.output_check import OutputCheck, check_outputs
-from mtk_assets.engine.profile import Profile, dependencies, describe, explain, measure
+from mtk_assets.engine.layout import COMPARISON, DYNAMIC, KEPT, PLOT, PRODUCTION, PROFILE, REPORT, SEARCH, in_use
+from mtk_assets.engine.model import Model, find_model
+from mtk_assets.engine.output_check import OutputCheck, check_outputs, try_model
+from mtk_assets.engine.profile import Profile, dependencies, describe, explain, measure, plot
 from mtk_assets.engine.settings import BackendName, EngineSettings
-from mtk_assets.engine.unused import in_use
 from mtk_assets.errors import CheckFailed, MtkError
 
 log = logging.getLogger(__name__)
@@ -93,8 +98,6 @@ class Chain:
         return None if changed else saved
 
     def measure_profile(self) -> Profile:
-        from mtk_assets.engine.plot import plot  # matplotlib takes a second to import
-
         folders = self._folders(SEARCH, "sweep")
         notes = self.backend.start(folders)
         engine = self.dynamic_engine()
@@ -189,3 +192,70 @@ class Chain:
 
     def _write(self, name: str, record: BaseModel) -> None:
         self.store.write(name, record.model_dump_json(indent=2).encode())
+
+
+def open_backend(model: Model, settings: EngineSettings, tools: Tools) -> Backend:
+    assert settings.video
+    clip = open_clip(settings.video)
+    if backend_name(settings, tools) == "cpu":
+        return CpuBackend(model, clip, tools.onnx_runtime, settings.hang_seconds)
+    trtexec = Trtexec(tools.tensorrt, settings.hang_seconds, settings.trtexec_args or ())
+    host = processor(tools.onnx_runtime.cores())
+    return NvidiaBackend(model, clip, settings, trtexec, tools.deepstream, host)
+
+
+def compare(
+    candidates: Sequence[EngineSettings], sizes: Sequence[tuple[int, int]], tools: Tools, root: Path
+) -> list[Profile]:
+    """Each model at each size that it can take. All are checked before the first is built."""
+    hub = HubClient(offline=True)
+    models = {find_model(settings, hub, size): settings for settings in candidates for size in sizes or (None,)}
+    with device_lock_for(candidates[0], tools):
+        chains = [Chain(model, settings, tools, root) for model, settings in models.items()]
+        for chain in chains:
+            chain.check_model()
+        with in_use(root):
+            profiles = [_measured(chain) for chain in chains]
+    Store(root).write(COMPARISON, f"{table(profiles)}\n".encode())
+    return profiles
+
+
+def _measured(chain: Chain) -> Profile:
+    model = chain.backend.model
+    log.info("Measuring %s at %dx%d.", model.label, model.width, model.height)
+    profile = chain.measure_profile()
+    log.info("%s", profile.verdict)
+    return profile
+
+
+def table(profiles: Sequence[Profile]) -> str:
+    """In Markdown, padded so that it reads well in a terminal too."""
+    unique_names = len({each.model.path.name for each in profiles}) == len({each.model.path for each in profiles})
+    rows = [_row(profile, profile.model.path.name if unique_names else str(profile.model.path)) for profile in profiles]
+    widths = {title: max(len(title), *(len(row[title]) for row in rows)) for title in rows[0]}
+    heading = [{title: title for title in widths}, {title: "-" * width for title, width in widths.items()}]
+    return "\n".join(
+        "| " + " | ".join(row[title].ljust(width) for title, width in widths.items()) + " |" for row in heading + rows
+    )
+
+
+def _row(profile: Profile, name: str) -> dict[str, str]:
+    def number(value: float | None, digits: int = 0) -> str:
+        return f"{value:,.{digits}f}" if value else "-"
+
+    model, found = profile.model, profile.bottleneck
+    assert found
+    at_least, doubt = "+" if profile.is_lower_bound else "", " (unsteady)" if profile.unsteady else ""
+    return {
+        "model": "stand-in" if model.stand_in else " ".join(name.replace("|", r"\|").split()),
+        "size": f"{model.width}x{model.height}",
+        "engine": f"{profile.backend} {profile.engine.precision}",
+        "bs_opt": f"{profile.bs_opt}{at_least}{doubt}",
+        "fps a stream": number(found.pipeline / found.streams, 1),
+        "bottleneck": profile.stage or "unknown",
+        "decoding images/s": number(found.decoding),
+        "engine images/s": number(found.engine),
+        "p50 ms": number(found.latency_p50_ms, 1),
+        "p99 ms": number(found.latency_p99_ms, 1),
+        "MiB": number(found.memory_mib),
+    }

@@ -1,17 +1,20 @@
-"""The profile: bs_opt, the evidence for it, and all that it depends on."""
+"""The profile: bs_opt, the evidence for it, the stage that limits it, all that it depends on, and its plot."""
 
+import io
 import logging
+import math
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.wording import counted
 from mtk_assets.engine.backends.base import Backend, RunFolders
-from mtk_assets.engine.bottleneck import Bottleneck, Stage, find_bottleneck
 from mtk_assets.engine.engines import Engine
 from mtk_assets.engine.model import Model
 from mtk_assets.engine.search import (
@@ -27,6 +30,88 @@ from mtk_assets.engine.search import (
 from mtk_assets.engine.settings import BackendName, EngineSettings
 
 log = logging.getLogger(__name__)
+
+Stage = Literal["decoding", "engine", "both", "neither"]
+
+SIMILAR = 1.25  # stages whose rates are within this ratio share the blame
+EXPLAINED = 0.7  # a pipeline below this share of what its stages allow loses its time elsewhere
+
+
+class Bottleneck(BaseModel):
+    """Measured with `streams` streams. Rates are images a second, and latency is the engine's, for one batch."""
+
+    streams: int
+    stage: Stage | None  # None if decoding could not be measured alone
+    summary: str
+    decoding: float | None
+    engine: float
+    pipeline: float
+    latency_p50_ms: float | None
+    latency_p99_ms: float | None
+    memory_mib: float | None
+    costs: str  # the last three, in words
+
+
+def limiting_stage(decoding: float, engine: float, pipeline: float, shared_cores: bool) -> Stage:
+    """Stages that share cores add their times. Others overlap, and the slower one sets the rate."""
+    allowed = 1 / (1 / decoding + 1 / engine) if shared_cores else min(decoding, engine)
+    if pipeline < EXPLAINED * allowed:
+        return "neither"
+    if max(decoding, engine) < SIMILAR * min(decoding, engine):
+        return "both"
+    return "decoding" if decoding < engine else "engine"
+
+
+def find_bottleneck(backend: Backend, engine: Path, streams: int, fps: float, folders: RunFolders) -> Bottleneck:
+    """`fps` is the rate of each of these streams in the whole pipeline."""
+    batch = backend.model.batch_for(streams)
+    timing, decoded = backend.probe(engine, batch, folders), backend.run(None, streams, folders)
+    memory = backend.peak_memory(engine, streams)
+    decoding, alone, pipeline = decoded.fps * streams, timing.qps * streams / math.ceil(streams / batch), fps * streams
+
+    rates = f"the engine alone {alone:,.0f} and the pipeline {pipeline:,.0f}"
+    if decoded.fault:
+        stage, summary = None, f"Decoding alone failed ({decoded.fault}), so the bottleneck is unknown."
+    else:
+        stage = limiting_stage(decoding, alone, pipeline, backend.shared_cores)
+        finding, remedy = _wording(backend)[stage]
+        summary = f"{finding}: decoding alone gives {decoding:,.0f} images/s, {rates}, so {remedy}."
+
+    costs = []
+    if timing.p50_ms and timing.p99_ms:
+        costs.append(f"A batch of {batch} takes the engine {timing.p50_ms:.1f} ms (p50), {timing.p99_ms:.1f} ms (p99).")
+    if memory:
+        costs.append(f"Peak memory is {memory:,.0f} MiB, {backend.memory_scope}.")
+    return Bottleneck(
+        streams=streams,
+        stage=stage,
+        summary=summary,
+        decoding=decoding or None,
+        engine=alone,
+        pipeline=pipeline,
+        latency_p50_ms=timing.p50_ms,
+        latency_p99_ms=timing.p99_ms,
+        memory_mib=memory,
+        costs=" ".join(costs),
+    )
+
+
+def _wording(backend: Backend) -> dict[Stage, tuple[str, str]]:
+    lighter = "a dynamic batch, a smaller model" if backend.model.fixed_batch else "a smaller model or input"
+    decoders, device = ("more cores", "more cores") if backend.shared_cores else ("more decoders", "a faster GPU")
+    between = "other work on this machine" if backend.shared_cores else "nvinfer's scaling and the parser"
+    return {
+        "decoding": (
+            "Decoding is the bottleneck",
+            f"a lower resolution or bit rate, or {decoders}, would raise the answer",
+        ),
+        "engine": ("The model is the bottleneck", f"{lighter}, lower precision or {device} would raise the answer"),
+        "both": (
+            "Decoding and the model are about equally slow",
+            "raising the answer much takes both lighter video and a lighter model, or more hardware",
+        ),
+        "neither": ("Neither decoding nor the model explains the rate", f"look at {between}"),
+    }
 
 
 class Probe(BaseModel):
@@ -199,3 +284,50 @@ def describe(run: Measurement, target: float) -> str:
     rates = f"{run.fps:.1f} fps a stream, {run.fps * run.streams:.0f} images/s"
     verb = "holds" if run.fps >= target else "misses"
     return f"The pipeline, with {counted(run.streams, 'stream')}: {rates}, which {verb} {target:g}."
+
+
+def plot(profile: Profile) -> bytes:
+    """A PNG with two panels, since a rate that falls with the batch is often taken for a slowdown."""
+    from matplotlib.figure import Figure  # matplotlib takes a second to import
+    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+    figure = Figure(figsize=(10, 4.4), dpi=90, layout="constrained")
+    each, total = figure.subplots(1, 2)
+    target, fit = profile.needed_fps, profile.fit
+    sizes = np.geomspace(1, 1.3 * max(8, *(run.streams for run in profile.runs)), 50)
+    probes = [(probe.batch, probe.qps) for probe in profile.probes]
+    held = [(run.streams, run.fps) for run in profile.runs if run.fps >= target]
+    missed = [(run.streams, run.fps) for run in profile.runs if 0 < run.fps < target]
+    crashed = [(run.streams, target) for run in profile.runs if run.fault]
+    series = [
+        (f"needed, {target:g} fps", [(n, target) for n in sizes], "-", "black"),
+        (f"fit, {fit.a:.4g} * n^{-fit.alpha:.2f}", [(n, fit.a * n**-fit.alpha) for n in sizes], ":", "gray"),
+        ("engine alone", probes, "s", "gray"),
+        ("pipeline held", held, "o", "tab:blue"),
+        ("pipeline missed", missed, "v", "tab:orange"),
+        ("pipeline crashed", crashed, "x", "tab:red"),
+    ]
+    for label, points, style, colour in series:
+        if points:
+            n, rate = np.array(points).T
+            each.plot(n, rate, style, color=colour, label=label)
+            total.plot(n, n * rate, style, color=colour)
+
+    each.set(xscale="log", yscale="log", ylabel="batches a second (fps of each stream)")
+    for axis in (each.xaxis, each.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axis.set_minor_formatter(NullFormatter())
+    total.set(ylabel="images a second", xlim=0, ylim=0)
+    for panel in (each, total):
+        panel.set_xlabel("batch size = streams")
+        panel.grid(alpha=0.25)
+        if profile.bs_opt:
+            panel.axvline(profile.bs_opt, color="tab:blue", linestyle="--", linewidth=1)
+    each.legend(fontsize="small")
+    stand_in = ", stand-in model" if profile.model.stand_in else ""
+    figure.suptitle(f"bs_opt = {profile.bs_opt} ({profile.backend} back end{stand_in})")
+
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()

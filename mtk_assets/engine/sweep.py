@@ -7,7 +7,7 @@ from mtk_assets.core.digests import file_digest
 from mtk_assets.core.store import Store
 from mtk_assets.engine.backends.base import UNKNOWN, RunFolders
 from mtk_assets.engine.backends.tools import Tools
-from mtk_assets.engine.choose import open_backend
+from mtk_assets.engine.chain import open_backend
 from mtk_assets.engine.engines import supplied_engine
 from mtk_assets.engine.model import Model, read_model
 from mtk_assets.engine.profile import Profile, explain, measure

@@ -10,10 +10,9 @@ import pytest
 
 from mtk_assets.engine.backends import cpu
 from mtk_assets.engine.backends.tools import OnnxRuntime
-from mtk_assets.engine.bottleneck import limiting_stage
 from mtk_assets.engine.clip import open_clip
 from mtk_assets.engine.model import Model, read_model
-from mtk_assets.engine.profile import Profile
+from mtk_assets.engine.profile import Profile, limiting_stage
 from mtk_assets.engine.search import Measurement
 from mtk_assets.engine.settings import EngineSettings
 from tests.support.engine_builders import EASY, saved, summary, write_clip, write_model

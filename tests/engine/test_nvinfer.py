@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtk_assets.engine.backends.nvinfer import KeyFile, Template, YamlFile
+from mtk_assets.engine.backends.deepstream import KeyFile, Template, YamlFile
 from mtk_assets.errors import InputError
 
 TEMPLATE = """\

@@ -11,7 +11,7 @@ import pytest
 
 from mtk_assets.core.retention import Retention
 from mtk_assets.engine.backends.cpu import CpuBackend
-from mtk_assets.engine.unused import unused_engines
+from mtk_assets.engine.layout import unused_engines
 from tests.support.engine_builders import mixing_rows, write_model
 
 LATER = Retention(keep=1, since=time.time() + 86400)
@@ -98,7 +98,7 @@ def test_a_root_with_no_engines(root):
 
 
 def test_it_imports_nothing_heavy():
-    script = "import sys, mtk_assets.engine.unused; print({'onnx', 'av', 'torch', 'dagster'} & set(sys.modules))"
+    script = "import sys, mtk_assets.engine.layout; print({'onnx', 'av', 'torch', 'dagster'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 

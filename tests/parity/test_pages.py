@@ -12,10 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets.core.store import Store
-from mtk_assets.parity.chart import MAX_STEPS, Chart
-from mtk_assets.parity.reports import Report, templates
+from mtk_assets.parity.reports import MAX_STEPS, Chart, Report, templates
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.parity.tokens.ids import open_ids
+from mtk_assets.parity.tokens.comparison import open_ids
 from mtk_assets.parity.tokens.sweep import SweepReport, sweep_table
 from mtk_assets.tables.update import scan
 from tests.support.browser import awkward_numbers, browser_page, needs_chromium, overflow

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mtk_assets.engine import plot
+from mtk_assets.engine import chain
 from mtk_assets.engine.backends import cpu, tools
 from tests.support.engine_builders import FakeNvidia, write_clip, write_model
 
@@ -29,7 +29,7 @@ def _short_measurements(request, monkeypatch):
 def _no_drawing(request, monkeypatch):
     """A plot takes longer than a whole fake sweep, so only the tests that look at one draw it."""
     if "drawing" not in request.fixturenames:
-        monkeypatch.setattr(plot, "plot", lambda profile: b"")
+        monkeypatch.setattr(chain, "plot", lambda profile: b"")
 
 
 @pytest.fixture

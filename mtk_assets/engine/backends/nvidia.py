@@ -7,7 +7,7 @@ from typing import NoReturn
 from mtk_assets.core.digests import digest_of, file_digest
 from mtk_assets.engine.backends import deepstream
 from mtk_assets.engine.backends.base import UNKNOWN, RunFolders, Timing
-from mtk_assets.engine.backends.nvinfer import Template
+from mtk_assets.engine.backends.deepstream import Template
 from mtk_assets.engine.backends.tools import DeepStream
 from mtk_assets.engine.backends.trtexec import Trtexec
 from mtk_assets.engine.clip import Clip

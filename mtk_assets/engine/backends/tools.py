@@ -1,19 +1,26 @@
 """The outside tools: where each is, and how to start it. The Dagster resources of the same names extend these."""
 
 import contextlib
+import logging
 import resource
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mtk_assets.core.locks import device_lock
 from mtk_assets.core.process import Finished, ask, locate, run
-from mtk_assets.engine.settings import EngineSettings
+from mtk_assets.engine.settings import BackendName, EngineSettings
+from mtk_assets.errors import InputError
 from mtk_assets.pipeline.prefetch import usable_cpus
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
+log = logging.getLogger(__name__)
+
 DEFAULT_TRTEXEC = "/usr/src/tensorrt/bin/trtexec"  # NVIDIA's packages leave it off PATH
+
+NVIDIA_ONLY = ("dynamic_engine", "template", "parser", "labels", "trtexec_args", "muxer_size")
 
 
 class TensorRT:
@@ -98,3 +105,28 @@ class Tools:
 def open_tools(settings: EngineSettings) -> Tools:
     trtexec, gst_launch = (str(path) if path else None for path in (settings.trtexec, settings.gst_launch))
     return Tools(TensorRT(trtexec), DeepStream(gst_launch), OnnxRuntime())
+
+
+def backend_name(settings: EngineSettings, tools: Tools) -> BackendName:
+    """A setting that only the NVIDIA back end can honour asks for that back end."""
+    given = [name for name in NVIDIA_ONLY if getattr(settings, name)]
+    if settings.backend == "cpu":
+        if given:
+            raise InputError(f"engine.{given[0]}", "is for the NVIDIA back end, but the back end is cpu.")
+        return "cpu"
+    if not (missing := " or ".join(tools.missing_for_nvidia())):
+        return "nvidia"
+    if settings.backend == "nvidia" or given or tools.tensorrt.trtexec or tools.deepstream.gst_launch:
+        raise InputError(
+            "the NVIDIA back end",
+            f"cannot find {missing}. Install TensorRT and DeepStream, or set engine.trtexec and engine.gst_launch. "
+            "`mtk engine profile --backend cpu` needs neither.",
+        )
+    log.info("Using the CPU back end: cannot find %s.", missing)
+    return "cpu"
+
+
+def device_lock_for(settings: EngineSettings, tools: Tools) -> contextlib.AbstractContextManager[None]:
+    """NVIDIA's tools use the first GPU that they can see."""
+    on_cpu = settings.backend == "cpu" or tools.missing_for_nvidia()
+    return device_lock("cpu" if on_cpu else "cuda:0")

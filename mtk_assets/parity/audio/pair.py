@@ -7,12 +7,10 @@ import numpy as np
 
 from mtk_assets.core.wording import counted
 from mtk_assets.errors import InputError
-from mtk_assets.parity.audio.align import overlap
+from mtk_assets.parity.audio.align import MOST_STRETCH, PASSBAND, overlap, read_at
 from mtk_assets.parity.audio.captures import BadFile, Wav, read_wav
 from mtk_assets.parity.audio.diagnose import diagnose
-from mtk_assets.parity.audio.faults import Judge, by_severity
-from mtk_assets.parity.audio.sides import Clips, Side, clips_of, fault_frames
-from mtk_assets.parity.audio.speed import MOST_STRETCH, PASSBAND, read_at
+from mtk_assets.parity.audio.faults import Clips, Judge, Side, by_severity, clips_of, fault_frames
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.settings import ParitySettings
 

@@ -1,25 +1,165 @@
-"""Compare two sets of ids, A and B, item by item."""
+"""Compare two sets of ids, A and B, item by item: how many differ, where first, and whether one side is shifted."""
 
 import heapq
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel, computed_field
 
+from mtk_assets.core.files import is_url
 from mtk_assets.core.wording import counted, percent
 from mtk_assets.errors import InputError, brief
-from mtk_assets.parity.tokens.causes import find_causes
-from mtk_assets.parity.tokens.differences import Difference, compare_rows
-from mtk_assets.parity.tokens.ids import Row, TableIds
+from mtk_assets.parity.tokens.causes import Cause, find_causes, find_shift
 from mtk_assets.tables.format import Manifest
-from mtk_assets.tables.table import Table
+from mtk_assets.tables.table import Table, table_and_version
 
 log = logging.getLogger(__name__)
 
+PROFILE_BINS = 200
+
 LISTED = 10
+
+
+class Row(NamedTuple):
+    number: int  # the table's `index`
+    start: float | None  # seconds
+    ids: np.ndarray
+
+
+@dataclass(frozen=True)
+class Entry:
+    digest: str
+    part: str
+    offset: int
+    rows: int
+
+
+class TableIds:
+    """A version's ids by source. It holds only a few parts in memory."""
+
+    def __init__(self, table: Table, manifest: Manifest) -> None:
+        if manifest.recipe.codebook_size is None:
+            raise InputError(table.store.location, f"is a {manifest.recipe.name} table, which has no ids.")
+        self.table, self.manifest = table, manifest
+        self.sources: dict[str, Entry] = {}
+        for part, rows in zip(manifest.parts, table.parts(manifest, ["source", "digest"]), strict=True):
+            offset = 0
+            # Not Arrow's group_by, which gives the groups out of order even on one thread.
+            names = zip(rows["source"].to_pylist(), rows["digest"].to_pylist(), strict=True)
+            for (source, digest), run in groupby(names):
+                self.sources[source] = entry = Entry(digest, part, offset, rows=len(list(run)))
+                offset += entry.rows
+        self._part = lru_cache(maxsize=4)(self._read_part)
+
+    @property
+    def label(self) -> str:
+        return f"{self.table.store.location}@{self.manifest.version}"
+
+    def rows(self, source: str, codebooks: int | None = None) -> list[Row]:
+        """With `codebooks`, only that many ids of each frame."""
+        entry = self.sources[source]
+        rows = self._part(entry.part).slice(entry.offset, entry.rows)
+        ends = np.cumsum(pc.list_value_length(rows["ids"]).to_numpy())
+        ids = np.split(pc.list_flatten(rows["ids"]).to_numpy(), ends[:-1])
+        ids = [row.reshape(-1, self.manifest.recipe.codebooks)[:, :codebooks].ravel() for row in ids]
+        return list(map(Row, rows["index"].to_pylist(), rows["start"].to_pylist(), ids))
+
+    def _read_part(self, part: str) -> pa.Table:
+        return next(self.table.parts(self.manifest.model_copy(update={"parts": [part]}), ["index", "start", "ids"]))
+
+
+def open_ids(name: str) -> TableIds:
+    """A table, or TABLE@VERSION."""
+    table, version = table_and_version(name)
+    if not is_url(location := table.store.location) and not Path(location).expanduser().exists():
+        raise InputError(location, "no such file or table.")
+    return TableIds(table, table.manifest(version))
+
+
+class Place(BaseModel, frozen=True):
+    position: int  # among the item's ids
+    row: int
+    row_start: float | None  # seconds
+    a: int | None  # None past that side's end
+    b: int | None
+
+
+class Difference(BaseModel, frozen=True):
+    """One item that is not the same on both sides."""
+
+    item: str
+    length_a: int
+    length_b: int
+    equal: int
+    first: Place
+    shift: int | None  # from the first difference on, a[t] is b[t + shift]
+    equal_when_shifted: float | None
+    note: str | None = None
+    causes: list[Cause] = []  # looked for only in the items that a comparison lists
+    unequal_by_bin: list[float]
+    bin_ids: int
+    seams: list[int]  # where rows start, if they are few enough to draw
+
+    @property
+    def ids(self) -> int:
+        """An id that only one side has counts as unequal."""
+        return max(self.length_a, self.length_b)
+
+    @property
+    def detail(self) -> str:
+        first = self.first
+        when = "" if first.row_start is None else f" (row {first.row}, from {first.row_start:.2f} s)"
+        a, b = ("nothing" if one is None else one for one in (first.a, first.b))
+        words = [f"{self.equal} of {counted(self.ids, 'id')} are equal."]
+        words += [f"The first difference is at position {first.position}{when}: A has {a} and B has {b}."]
+        words += [cause.detail for cause in self.causes]
+        if self.shift and not self.causes:
+            way, share = "late" if self.shift > 0 else "early", self.equal_when_shifted
+            words += [f"From there B is {abs(self.shift)} {way}, and {share:.1%} are equal once it is moved back."]
+        if self.length_a != self.length_b:
+            words += [f"A has {counted(self.length_a, 'id')} and B has {self.length_b}."]
+        return " ".join([*words, *filter(None, [self.note])])
+
+
+def compare_rows(item: str, rows_a: list[Row], rows_b: list[Row], note: str | None = None) -> Difference | None:
+    """Each side's rows are joined. Returns None if the ids are the same."""
+    a, b = (np.concatenate([row.ids for row in rows]) for rows in (rows_a, rows_b))
+    shared, unequal = min(len(a), len(b)), np.ones(max(len(a), len(b)), bool)
+    unequal[:shared] = a[:shared] != b[:shared]
+    if not unequal.any():
+        return None
+
+    position = int(unequal.argmax())
+    rows = rows_b if rows_a[0].start is None or (position >= len(a) and rows_b[0].start is not None) else rows_a
+    starts = np.cumsum([0, *(len(row.ids) for row in rows[:-1])])
+    row = rows[int(np.searchsorted(starts, position, side="right")) - 1]
+    at_a, at_b = (int(ids[position]) if position < len(ids) else None for ids in (a, b))
+    shift, share = find_shift(a[position:], b[position:], row_ids=len(rows[0].ids))
+    width = -(-len(unequal) // PROFILE_BINS)
+    edges = np.arange(0, len(unequal), width)
+    return Difference(
+        item=item,
+        length_a=len(a),
+        length_b=len(b),
+        equal=int((~unequal).sum()),
+        first=Place(position=position, row=row.number, row_start=row.start, a=at_a, b=at_b),
+        shift=shift,
+        equal_when_shifted=share,
+        note=note,
+        unequal_by_bin=(np.add.reduceat(unequal, edges) / np.diff(edges, append=len(unequal))).round(4).tolist(),
+        bin_ids=width,
+        seams=starts[1:].tolist() if len(starts) <= PROFILE_BINS / 2 else [],
+    )
+
+
 Pair = tuple[str, list[Row], list[Row], str | None]  # an item's name, its rows on each side, and a note
 
 

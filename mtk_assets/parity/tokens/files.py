@@ -1,8 +1,8 @@
-"""Read the ids that another implementation wrote: as .npy, JSON or text."""
+"""Read the ids that another implementation wrote: one file of .npy, JSON or text, or a folder of such files."""
 
 import json
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -12,12 +12,16 @@ from mtk_assets.core.files import decode_text
 from mtk_assets.errors import InputError, brief
 from mtk_assets.models.cosmos.ids import from_text
 from mtk_assets.models.registry import TOKENIZERS
+from mtk_assets.pipeline.reference_ids import INDEX
 from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.tables.format import Recipe
 
 MAX_FILE_BYTES = 64 << 20
 KEYS = ("ids", "tokens", "codes")
 # From a spreadsheet: an error would pass for a comment, and a number with a no-break space in it for two ids.
 _NOT_AN_ID = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)|\b[0-9]{1,3}[\xa0\u202f][0-9]{3}\b")
+
+SUFFIXES = (".json", ".npy", ".txt", ".csv")
 
 
 class IdFile(NamedTuple):
@@ -188,3 +192,52 @@ def _as_ids(file: Path, values: np.ndarray) -> np.ndarray:
         raise InputError(file, f"has {flat[wrong[0]]:g} at position {wrong[0]}, which is not an id.")
     ids = flat.astype(np.int64).reshape(values.shape or 1)
     return ids[0] if ids.ndim > 2 and len(ids) == 1 else ids
+
+
+class IdFolder:
+    def __init__(self, root: Path) -> None:
+        self.label, self.recipe = str(root), reference_recipe(root)
+        root = root / "ids" if self.recipe and (root / INDEX).is_file() else root
+        self.sources: dict[str, list[Path]] = {}  # by the source's name, with or without its suffix
+        for file in sorted(root.rglob("*")):
+            name = file.relative_to(root)
+            if file.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in name.parts) and file.is_file():
+                self.sources.setdefault(name.with_suffix("").as_posix(), []).append(file)
+
+    def file(self, source: str) -> Path:
+        first, *others = self.sources[source]
+        if others:
+            raise InputError(first, f"and {others[0].name} both hold the ids of {source}. Remove one.")
+        return first
+
+
+def reference_recipe(path: Path) -> Recipe | None:
+    """The recipe of the reference-ids folder that `path` is, or lies in. A port may have an index of its own."""
+    path = path.absolute()
+    above_ids = [folder.parent for folder in (path, *path.parents) if folder.name == "ids"]
+    for index in (folder / INDEX for folder in (path, *above_ids)):
+        if index.is_file() and index.with_name("ids").is_dir():
+            try:
+                fields = json.loads(index.read_bytes())
+            except (ValueError, RecursionError):
+                continue
+            if not (isinstance(fields, dict) and fields.keys() >= {"recipe", "sources", "digest"}):
+                continue
+            try:
+                return Recipe.model_validate(fields["recipe"])
+            except ValueError as error:
+                raise InputError(index, f"is not the index of a folder of reference ids ({brief(error)}).") from None
+    return None
+
+
+def pair_names(ours: list[str], theirs: list[str]) -> dict[str, str]:
+    """Equal names pair, and then talk.wav with talk, if no other source could be meant."""
+    pairs = {name: name for name in set(ours) & set(theirs)}
+    for names, others, flipped in ((ours, set(theirs), False), (theirs, set(ours), True)):
+        stems: dict[str, list[str]] = {}
+        for name in set(names) - others:
+            stems.setdefault(name.removesuffix(PurePosixPath(name).suffix), []).append(name)
+        for stem, (name, *rivals) in stems.items():
+            if stem in others and stem not in pairs and not rivals:
+                pairs |= {stem: name} if flipped else {name: stem}
+    return dict(sorted(pairs.items()))

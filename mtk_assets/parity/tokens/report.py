@@ -13,10 +13,8 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.errors import InputError, from_os_error
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS
-from mtk_assets.parity.tokens.comparison import Comparison, Pair, compare_tables, tally
-from mtk_assets.parity.tokens.files import IdFile, read_ids, refuse_negative
-from mtk_assets.parity.tokens.folders import IdFolder, pair_names, reference_recipe
-from mtk_assets.parity.tokens.ids import Row, TableIds, open_ids
+from mtk_assets.parity.tokens.comparison import Comparison, Pair, Row, TableIds, compare_tables, open_ids, tally
+from mtk_assets.parity.tokens.files import IdFile, IdFolder, pair_names, read_ids, reference_recipe, refuse_negative
 from mtk_assets.parity.tokens.source_check import Judged, SourceCheck
 from mtk_assets.tables.format import Recipe
 

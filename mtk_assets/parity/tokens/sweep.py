@@ -14,9 +14,7 @@ from mtk_assets.core.wording import counted, percent
 from mtk_assets.errors import InputError, MtkError, brief
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.parity.tokens.comparison import Comparison, drift
-from mtk_assets.parity.tokens.differences import Difference, compare_rows
-from mtk_assets.parity.tokens.ids import Row, TableIds
+from mtk_assets.parity.tokens.comparison import Comparison, Difference, Row, TableIds, compare_rows, drift
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source

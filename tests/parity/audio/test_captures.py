@@ -9,7 +9,7 @@ import soundfile
 
 from mtk_assets.core import digests
 from mtk_assets.core.store import Store
-from mtk_assets.parity.audio import streams
+from mtk_assets.parity.audio import codec_report
 from mtk_assets.parity.audio.captures import BadFile, list_captures
 from mtk_assets.parity.audio.codec_report import report_codec
 from mtk_assets.parity.settings import ParitySettings
@@ -100,7 +100,7 @@ def test_a_refusal_is_not_remembered_once_its_cause_is_gone(codec, captures, mon
 
     refused = [report(None, max_capture_seconds=0.1)]
     with monkeypatch.context() as patch:
-        patch.setattr(streams, "read_wav", failing_disk)
+        patch.setattr(codec_report, "read_wav", failing_disk)
         refused.append(report(None))
 
     assert [(earlier.passed, report(earlier).passed) for earlier in refused] == [(False, True)] * 2

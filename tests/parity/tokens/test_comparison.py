@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from mtk_assets.models.cosmos.ids import to_text
+from mtk_assets.parity.tokens.comparison import TableIds, open_ids
 from mtk_assets.parity.tokens.files import read_ids
-from mtk_assets.parity.tokens.ids import TableIds, open_ids
 from mtk_assets.tables import parts
 from tests.support.rounding import Rounding, draw_ids, make_table
 

@@ -2,8 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtk_assets.parity.tokens.differences import compare_rows
-from mtk_assets.parity.tokens.ids import Row
+from mtk_assets.parity.tokens.comparison import Row, compare_rows
 from tests.support.rounding import draw_ids
 
 IDS = draw_ids(600)

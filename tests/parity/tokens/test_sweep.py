@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mtk_assets import InputError
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.parity.tokens.ids import open_ids
+from mtk_assets.parity.tokens.comparison import open_ids
 from mtk_assets.parity.tokens.sweep import START, rotation, sweep_table
 from mtk_assets.tables.update import scan
 from tests.support.rounding import Rounding, draw_ids, make_table
