@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -18,18 +19,44 @@ _SEALED: dict[str, Any] = {
     "autoload_known_extensions": False,
     "lock_configuration": True,
 }
+_WORD = re.compile(r"""'[^']*'|"([^"]+)"|\b([^\W\d]\w*)""")  # a string, a quoted name or a bare one
 _PLACE = "mtk_row_number"
 
 
-def as_table(records: Mapping[str, Record]) -> pa.Table:
-    """`source`, `text`, and each column that any record has. One of mixed types becomes text."""
+def as_table(records: Mapping[str, Record], only: Container[str] | None = None) -> pa.Table:
+    """`source`, `text`, and each column that any record has. One of mixed types becomes text.
+
+    `only` chooses columns, by their names in lower case.
+    """
     table = {
         "source": pa.array(records, pa.string()),
         "text": pa.array([r.text for r in records.values()], pa.string()),
     }
     for name in dict.fromkeys(name for record in records.values() for name in record.columns):
-        table[_printable(name)] = _array([record.columns.get(name) for record in records.values()])
+        if only is None or name.lower() in only:
+            table[_printable(name)] = _array([record.columns.get(name) for record in records.values()])
     return pa.table(table)
+
+
+def choose(records: Mapping[str, Record], expression: str) -> tuple[list[bool], set[str]]:
+    """Whether a SQL expression is true of each record, and the columns that it names and they all lack.
+
+    Those count as null, since other sources of the corpus may have them.
+    """
+    words = {(quoted or bare).lower() for quoted, bare in _WORD.findall(expression)} - {""}
+    rows = as_table(records, only=words)
+    with suppress(InputError):
+        return matching(rows, expression), set()
+    unknown = sorted(words - set(map(str.lower, rows.column_names)))  # keywords and functions among them
+    for name in unknown:
+        rows = rows.append_column(name, pa.nulls(len(rows)))
+    verdicts, lacking = matching(rows, expression), set()
+    for name in unknown:
+        try:
+            matching(rows.slice(0, 0).drop_columns(name), expression)
+        except InputError:
+            lacking.add(name)
+    return verdicts, lacking
 
 
 def matching(rows: pa.Table, expression: str) -> list[bool]:

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.tables.agreement import Agreement
@@ -17,6 +18,7 @@ from mtk_assets.tables.agreement import Agreement
 FORMAT_VERSION = 1
 CORPUS_FORMAT_VERSION = 2  # of a version whose sources are not simply the files of a folder
 
+LAST_NAME = "\U0010ffff"  # sorts after every name
 Status = Literal["ok", "skipped", "rejected"]
 
 
@@ -62,6 +64,49 @@ class Stored(BaseModel, frozen=True):
         return cls(size=len(data), sha256=hashlib.sha256(data).hexdigest())
 
 
+class Tally(BaseModel, frozen=True):
+    """What some sources came to. Tallies add up."""
+
+    sources: int = 0
+    skipped: int = 0
+    rejected: int = 0
+    retry: int = 0  # the rejects that the next run tries again
+    rows: int = 0
+    ids: int = 0
+    with_text: int = 0  # of the sources that have rows
+    text_faults: int = 0  # likewise
+    notes: dict[str, int] = {}  # how many sources have each
+    agreement: Agreement = Agreement()  # with the reference path, over the rows that were compared with it
+    sampled: bool = False  # whether any row was made by another path than the reference
+
+    @staticmethod
+    def total(tallies: "Sequence[Tally]") -> "Tally":
+        counts = [name for name, field in Tally.model_fields.items() if field.annotation is int]
+        return Tally(
+            **{name: sum(getattr(tally, name) for tally in tallies) for name in counts},
+            notes=sum((Counter(tally.notes) for tally in tallies if tally.notes), Counter()),
+            agreement=sum((tally.agreement for tally in tallies if tally.agreement.items), Agreement()),
+            sampled=any(tally.sampled for tally in tallies),
+        )
+
+
+class StoredPartition(Tally, frozen=True):
+    """The sources of one input shard, or of one group of loose files or manifest rows, and their rows."""
+
+    name: str
+    digest: str  # of its sources, with their texts, columns and rows
+    row_sum: str = ""  # the sum of the digests of its rows and texts, which no division into partitions changes
+    first: str = ""  # the range of its sources' names
+    last: str = LAST_NAME
+    sources_file: str  # under the version's folder
+    row_files: list[str]
+    lacks: list[str] = []  # the columns that --where names and none of its sources has
+
+    @property
+    def files(self) -> list[str]:
+        return [self.sources_file, *self.row_files]
+
+
 class Manifest(BaseModel, frozen=True):
     """One published version."""
 
@@ -86,6 +131,14 @@ class Manifest(BaseModel, frozen=True):
     agreement: Agreement  # with the reference path, over the rows of this version that were compared with it
     sampled: bool = False  # whether any row was made by another path than the reference
     witnessed: UpstreamResult | None
+    partitions: list[StoredPartition] = Field(default=[], exclude=True)
+    keeps_texts: bool = Field(default=True, exclude=True)
+    text_faults: list[str] = Field(default=[], exclude=True)
+
+    @property
+    def base(self) -> str:
+        """The folder that the sources' names start from."""
+        return self.source_base or self.source_root
 
     @property
     def evidence(self) -> str:
@@ -153,6 +206,9 @@ RECORDS = pa.schema(
         ("media", pa.string()),
     ]
 )
+
+
+LISTED = pa.schema([*SOURCES_SCHEMA, *list(RECORDS)[1:], ("content", pa.string()), ("text_fault", pa.string())])
 
 
 def row_digests(rows: pa.Table) -> Iterator[bytes]:

@@ -55,7 +55,7 @@ def publish(
         and previous.model_dump(include=set(origin.fields)) == origin.fields
         # The first release's versions, which have no sums, have a part for each shard.
         and set(intact) == {*(parts if previous.row_sums else plan_parts(cache, members, merged=False)), *lists}
-        and table.sources(previous).equals(sources)
+        and table.sources(previous, SOURCES_SCHEMA.names).equals(sources)
         and (origin.records is None or origin.records.equals(table.stored_records(previous)))
     ):
         return previous
@@ -97,7 +97,7 @@ def publish(
         witnessed=witnessed,
     )
     _commit(table, manifest)
-    return manifest
+    return table.manifest(version)
 
 
 def point_at_newest(table: Table) -> None:

@@ -41,7 +41,11 @@ class TableSources:
 
     def records(self, need_text: bool = True, names: Iterable[str] | None = None) -> dict[str, Record]:
         """By name. With `need_text`, a text that cannot be read is an error."""
-        stored, records, lost = self.table.records(self.manifest), {}, []
+        stored, records, lost = (
+            self.table.records(self.manifest) if "records.parquet" in self.manifest.files else {},
+            {},
+            [],
+        )
         fresh = {name: self._fresh(name) for name in (self.digests if names is None else names)}
         for name, source in fresh.items():
             old = stored.get(name) or Record(media=self.digests[name])

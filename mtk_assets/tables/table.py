@@ -3,23 +3,42 @@
 import json
 import logging
 import re
+import tempfile
+import uuid
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mtk_assets.core.digests import digest_of
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.columns import as_table
 from mtk_assets.sources.source import Cue, Record
-from mtk_assets.tables.format import CORPUS_FORMAT_VERSION, RECORDS_FILE, Manifest, from_parquet
+from mtk_assets.tables.format import (
+    CORPUS_FORMAT_VERSION,
+    LISTED,
+    RECORDS_FILE,
+    SOURCES_SCHEMA,
+    Manifest,
+    StoredPartition,
+    Tally,
+    from_parquet,
+)
 from mtk_assets.tables.layout import TableStore
 
 if TYPE_CHECKING:
+    import duckdb
     import pandas as pd
 
 log = logging.getLogger(__name__)
+
+RECORD_COLUMNS = ["text", "cues", "columns", "media"]
+DATABASE_MEMORY = "1GB"
 
 
 def manifest_name(version: int) -> str:
@@ -56,7 +75,7 @@ class Table:
             if fields["format_version"] > CORPUS_FORMAT_VERSION:
                 cause = f"has format {fields['format_version']}, and this mtk reads up to {CORPUS_FORMAT_VERSION}."
                 raise InputError(self.store.where(name), f"{cause} Upgrade mtk.")
-            return Manifest.model_validate(fields)
+            return Manifest.model_validate(_as_one_partition(fields))
         except (ValueError, KeyError, TypeError) as error:
             cause = f"is damaged ({brief(error)}). Remove it to go back to the version before."
             if not any(folder.startswith(f"{version:06d}-") for folder in self.store.names("versions")):
@@ -64,25 +83,83 @@ class Table:
             raise InputError(self.store.where(name), cause) from None
 
     def parts(self, manifest: Manifest, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """A version's rows, a part at a time. A source's rows are together, in order, in one part."""
-        for part in manifest.parts:
-            yield self._read(f"{manifest.folder}/rows/{part}", columns)
+        """A version's rows, a file at a time. A source's rows are together, in order, in one file."""
+        for partition in manifest.partitions:
+            yield from self.rows_of(manifest, partition, columns)
+
+    def rows_of(
+        self, manifest: Manifest, partition: StoredPartition, columns: list[str] | None = None
+    ) -> Iterator[pa.Table]:
+        for name in partition.row_files:
+            yield self._read(f"{manifest.folder}/{name}", columns)
+
+    def rows_by_source(
+        self, manifest: Manifest, names: Iterable[str] | None = None, columns: list[str] | None = None
+    ) -> Iterator[tuple[str, pa.Table]]:
+        """Each source's rows, in the order in which they are stored. `names` chooses sources."""
+        wanted = None if names is None else sorted(set(names))
+        for partition, held in _holding(manifest, wanted):
+            for rows in self.rows_of(manifest, partition, columns and _names(["source", *columns])):
+                rows, start = _only(rows, held), 0
+                for name, run in groupby(rows["source"].to_pylist()):
+                    yield name, rows.slice(start, count := len(list(run)))
+                    start += count
 
     def source_rows(self, manifest: Manifest, source: str) -> list[dict[str, Any]]:
-        for part in self.parts(manifest):
-            if rows := part.filter(pc.field("source") == source).to_pylist():
-                return rows
+        for _, rows in self.rows_by_source(manifest, [source]):
+            return rows.to_pylist()
         raise InputError(
             self.store.location, f"has no rows for {source!r}. Give the path as its `source` column has it."
         )
 
-    def sources(self, manifest: Manifest) -> pa.Table:
-        return self._read(f"{manifest.folder}/sources.parquet")
+    def sources_of(self, manifest: Manifest, partition: StoredPartition, columns: list[str] | None = None) -> pa.Table:
+        """A row for each source that was listed, with or without rows."""
+        place = f"{manifest.folder}/{partition.sources_file}"
+        if manifest.format_version > 2 or (columns and set(columns) <= set(SOURCES_SCHEMA.names)):
+            return self._read(place, columns)
+        # Formats 1 and 2 have the texts in a file of their own, if there are any.
+        stored = self._read(f"{manifest.folder}/{RECORDS_FILE}").to_pylist() if RECORDS_FILE in manifest.files else []
+        records, rows = {record["source"]: record for record in stored}, []
+        for row in self._read(place).to_pylist():
+            record = records.get(row["source"]) or {"text": "", "cues": [], "columns": "{}", "media": row["digest"]}
+            rows.append(row | record | {"content": record["media"], "text_fault": ""})
+        return pa.Table.from_pylist(rows, LISTED).select(columns or LISTED.names)
 
-    def digests(self, manifest: Manifest) -> dict[str, str]:
-        """Of the sources that have rows, by name."""
-        sources = self.sources(manifest).filter(pc.field("rows") > 0)
-        return dict(zip(sources["source"].to_pylist(), sources["digest"].to_pylist(), strict=True))
+    def sources(self, manifest: Manifest, columns: list[str] | None = None) -> pa.Table:
+        """Those of all partitions at once. For a table of any size, use `scan_sources`."""
+        return pa.concat_tables(self.sources_of(manifest, partition, columns) for partition in manifest.partitions)
+
+    def scan_sources(
+        self, connection: "duckdb.DuckDBPyConnection", manifest: Manifest, columns: list[str]
+    ) -> "duckdb.DuckDBPyRelation":
+        """Copy these columns of all sources to a database, with each one's `partition`: its place in the manifest."""
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for number, partition in enumerate(manifest.partitions):
+                try:
+                    rows = self.sources_of(manifest, partition, columns)
+                except InputError as error:  # DuckDB would wrap it in an error of its own
+                    faults.append(error)
+                    return
+                yield from rows.append_column("partition", pa.repeat(number, len(rows))).cast(schema).to_batches()
+
+        faults: list[InputError] = []
+        schema, name = pa.schema([*map(LISTED.field, columns), ("partition", pa.int64())]), f"t{uuid.uuid4().hex}"
+        connection.from_arrow(pa.RecordBatchReader.from_batches(schema, batches())).create(name)
+        if faults:
+            raise faults[0]
+        return connection.table(name)
+
+    def digests(self, manifest: Manifest, names: Iterable[str] | None = None) -> dict[str, str]:
+        """Of the sources that have rows, by name. `names` chooses sources."""
+        return {row["source"]: row["digest"] for row in self._with_rows(manifest, names, ["digest"])}
+
+    def records(self, manifest: Manifest, names: Iterable[str] | None = None) -> dict[str, Record]:
+        """The text and columns of each source that has rows. `names` chooses sources."""
+        return {row["source"]: _record(row) for row in self._with_rows(manifest, names, RECORD_COLUMNS)}
+
+    def records_of(self, manifest: Manifest, partition: StoredPartition) -> dict[str, Record]:
+        return self.records(manifest.model_copy(update={"partitions": [partition]}))
 
     def rejects(self, manifest: Manifest) -> pa.Table:
         return self._read(f"{manifest.folder}/rejects.parquet")
@@ -90,15 +167,12 @@ class Table:
     def stored_records(self, manifest: Manifest) -> pa.Table | None:
         return self._read(f"{manifest.folder}/{RECORDS_FILE}") if RECORDS_FILE in manifest.files else None
 
-    def records(self, manifest: Manifest) -> dict[str, Record]:
-        """Each source's text and columns as they were when the version was made. Empty if it kept none."""
-        stored = self.stored_records(manifest)
-        return {
-            row["source"]: Record(
-                row["text"], tuple(Cue(**cue) for cue in row["cues"]), json.loads(row["columns"]), row["media"]
-            )
-            for row in ([] if stored is None else stored.to_pylist())
-        }
+    def _with_rows(
+        self, manifest: Manifest, names: Iterable[str] | None, columns: list[str]
+    ) -> Iterator[dict[str, Any]]:
+        for partition, held in _holding(manifest, None if names is None else sorted(set(names))):
+            sources = self.sources_of(manifest, partition, ["source", "rows", *columns])
+            yield from _only(sources, held).filter(pc.field("rows") > 0).to_pylist()
 
     def _read(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
@@ -106,6 +180,48 @@ class Table:
         except (OSError, pa.ArrowException, ValueError) as error:
             cause = f"cannot be read ({brief(error)}). To repair it, run `mtk status --verify` and tokenize again."
             raise InputError(self.store.where(name), cause) from None
+
+
+def _as_one_partition(fields: dict[str, Any]) -> dict[str, Any]:
+    """A manifest of format 1 or 2. Those of mtk 0.1 have no `row_sums`, and kept no texts."""
+    keeps_texts = bool(fields.get("row_sums"))
+    whole = {
+        **{name: value for name, value in fields.items() if name in Tally.model_fields},
+        "name": "",
+        "digest": digest_of(fields["files"]),
+        "sources_file": "sources.parquet",
+        "row_files": [f"rows/{part}" for part in fields["parts"]],
+    }
+    return fields | {"partitions": [whole], "keeps_texts": keeps_texts}
+
+
+def _holding(manifest: Manifest, names: list[str] | None) -> Iterator[tuple[StoredPartition, list[str] | None]]:
+    """The partitions that may hold some of these sorted names, each with those. None stands for all names."""
+    for partition in manifest.partitions:
+        if names is None:
+            yield partition, None
+        elif held := names[bisect_left(names, partition.first) : bisect_right(names, partition.last)]:
+            yield partition, held
+
+
+def _only(rows: pa.Table, names: list[str] | None) -> pa.Table:
+    return rows if names is None else rows.filter(pc.field("source").isin(names))
+
+
+def _record(row: dict[str, Any]) -> Record:
+    return Record(row["text"], tuple(Cue(**cue) for cue in row["cues"]), json.loads(row["columns"]), row["media"])
+
+
+@contextmanager
+def database() -> "Iterator[duckdb.DuckDBPyConnection]":
+    """For questions about a whole table. What does not fit its memory goes to a temporary folder."""
+    import duckdb  # a tenth of a second
+
+    with (
+        tempfile.TemporaryDirectory(prefix="mtk-") as folder,
+        duckdb.connect(config={"memory_limit": DATABASE_MEMORY, "temp_directory": folder}) as connection,
+    ):
+        yield connection
 
 
 def table_and_version(given: str | Path) -> tuple[Table, int | None]:
@@ -161,9 +277,9 @@ def read_sources(location: str | Path, version: int | None = None) -> "pd.DataFr
     Example: `read_table("tokens/speech").merge(read_sources("tokens/speech"), on="source")`.
     """
     table = Table(location)
-    if not (records := table.records(manifest := table.manifest(version))):
+    records = table.records(manifest := table.manifest(version))
+    if not manifest.keeps_texts:
         log.warning("%s: keeps no texts. If its sources have any, tokenize again: nothing is encoded.", location)
-        records = dict.fromkeys(table.digests(manifest), Record())
     frame = as_table(records).to_pandas()
     if any(record.cues for record in records.values()):
         frame["cues"] = [[cue._asdict() for cue in record.cues] for record in records.values()]
