@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,14 +10,15 @@ import dagster as dg
 
 from mtk_assets.assets.engine import engine_resources
 from mtk_assets.assets.factory import AssetFactory
-from mtk_assets.assets.launchpad import settings_digest
+from mtk_assets.assets.reporting import STAMP
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.config import Config, Sections, is_name, load_config
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import AutomationSettings
 from mtk_assets.errors import InputError, MtkError
 from mtk_resources import Gpu, Hub, Storage
-from mtk_schedules import Fingerprints, change_sensor, scheduled, webhook_sensors
+from mtk_schedules.triggers import Fingerprints, Triggers
+from mtk_schedules.webhook import webhook_sensors
 
 # By output, the namespace and the settings of the definitions that write it. Dagster would merge two that share one.
 _writers: dict[str, tuple[str, object]] = {}
@@ -55,29 +57,34 @@ def mtk_definitions(
 
 
 def _definitions(config: Config, read_config: Callable[[], Config], scope: Scope) -> dg.Definitions:
-    assets, automation = AssetFactory(config, scope).assets(), config.automation
+    resources = {scope.namespace + name: resource for name, resource in _resources(config).items()}
+    assets, automation = AssetFactory(config, replace(scope, resources=resources)).assets(), config.automation
+    if not assets:
+        return dg.Definitions(resources=resources)
+    project = digest_of(config.storage.root)[:12]  # a URL may hold a password
+    triggers, loaded = Triggers(assets, project, automation.running), {asset.key for asset in assets}
+    look = partial(_look, read_config, scope, loaded)
+    return dg.Definitions(
+        assets=assets,
+        resources=resources,
+        sensors=[
+            triggers.change_sensor(f"{scope.namespace}on_change", look, automation.interval_seconds),
+            # In a user's project, their own assets and runs are none of mtk's business.
+            *webhook_sensors(scope.namespace, assets if scope.namespace else None),
+        ],
+        schedules=_schedules(triggers, automation, loaded, read_config, scope),
+    )
+
+
+def _resources(config: Config) -> dict[str, dg.ConfigurableResource]:
     resources = {
         "storage": Storage(**config.storage.model_dump()),
         "gpu": Gpu(**config.gpu.model_dump()),
         "hub": Hub(**config.hub.model_dump()),
         **engine_resources(config.engine),
     }
-    resources["storage"] = Storage(**config.storage.model_dump(), settings_digest=settings_digest(resources))
-    # In a user's project, their own assets and runs are none of mtk's business.
-    own = assets if scope.namespace else None
-    loaded = {asset.key for asset in assets}
-    look = partial(_look, read_config, scope, loaded)
-    project = digest_of(config.storage.root)[:12]  # a URL may hold a password
-    sensors = [
-        change_sensor(look, automation.interval_seconds, automation.running, scope.namespace, own, project),
-        *webhook_sensors(scope.namespace, own),
-    ]
-    return dg.Definitions(
-        assets=assets,
-        resources={scope.namespace + name: resource for name, resource in resources.items()},
-        sensors=sensors if assets else [],
-        schedules=_schedules(automation, loaded, read_config, scope, project),
-    )
+    values = {name: resource.model_dump(exclude={STAMP}) for name, resource in resources.items()}
+    return resources | {"storage": Storage(**config.storage.model_dump(), settings_digest=digest_of(values)[:16])}
 
 
 def _look(read_config: Callable[[], Config], scope: Scope, loaded: set[dg.AssetKey]) -> Fingerprints | str:
@@ -92,18 +99,18 @@ def _look(read_config: Callable[[], Config], scope: Scope, loaded: set[dg.AssetK
 
 
 def _schedules(
+    triggers: Triggers,
     settings: AutomationSettings,
     present: set[dg.AssetKey],
     read_config: Callable[[], Config],
     scope: Scope,
-    project: str,
 ) -> list[dg.ScheduleDefinition]:
     def engine_alone() -> Config:  # new media or a hub outage is no reason to lose a week's measurement
         config = read_config()
         return Config(engine=config.engine, storage=config.storage, automation=config.automation)
 
     look, start = partial(_look, read_config, scope, present), scope.namespace
-    schedule = partial(scheduled, timezone=settings.timezone, running=settings.running, look=look, project=project)
+    schedule = partial(triggers.schedule, timezone=settings.timezone, look=look)
     sweeps = {key for key in present if key.path[-1] == "token_parity_report"}
     bs_opt = scope.key("bs_opt")
     engine = present & set(map(scope.key, ["onnx_model", "dynamic_engine", "bs_opt", "production_engine"]))

@@ -6,10 +6,9 @@ from typing import Any
 import dagster as dg
 
 from mtk_assets.assets.metadata import place
-from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.reporting import record_upstream, reported
 from mtk_assets.assets.scope import Scope
 from mtk_assets.assets.training import Dataset
-from mtk_assets.assets.upstream import record_upstream
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import is_url
 from mtk_assets.dataset.settings import BLENDED, TrainingSettings
@@ -29,7 +28,7 @@ def blend_assets(settings: TrainingSettings, datasets: list[Dataset], scope: Sco
         """An Energon metadataset that draws samples from each corpus's dataset in proportion to its weight."""
         from mtk_assets.dataset.blend import BLEND, write_blend
 
-        with reported(context):
+        with reported(context, scope):
             folder = settings.blend_location(storage.location)
             if is_url(folder):
                 raise InputError(folder, "is a URL, but a blend is kept on a disk. Set training.out to a folder.")

@@ -19,7 +19,7 @@ def checkpoint_asset(
     def asset(context: dg.AssetExecutionContext, hub: Hub) -> dg.MaterializeResult:
         from mtk_assets.checkpoints.checkpoint import require_whole
 
-        with reported(context):
+        with reported(context, scope):
             require_whole(checkpoint := find(hub.client()))
         digest = short_digest(checkpoint.digest, checkpoint.stand_in)
         before = last_shown(context, scope.key(name)).get("weights_digest")

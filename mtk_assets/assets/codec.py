@@ -46,7 +46,7 @@ def codec_assets(settings: ParitySettings, scope: Scope = TOP_LEVEL) -> list[dg.
         """Captured streams: the codes that a client received, its audio, and a server's audio for the same prompt."""
         from mtk_assets.parity.audio.captures import list_captures
 
-        with reported(context):
+        with reported(context, scope):
             folder = settings.captures or _own_captures(checkpoint(hub.client()))
             digests = [capture.digest() for capture in list_captures(folder, settings.max_capture_seconds)]
         return dg.MaterializeResult(
@@ -77,7 +77,7 @@ def codec_assets(settings: ParitySettings, scope: Scope = TOP_LEVEL) -> list[dg.
         from mtk_assets.parity.audio.codec_report import CodecReport, report_codec
         from mtk_assets.parity.plots import codec_plot
 
-        with reported(context), device_lock(gpu.device):
+        with reported(context, scope), device_lock(gpu.device):
             codec, out = Codec(checkpoint(hub.client()), gpu.device), Store(storage.location("codec_parity_report"))
             folder = settings.captures or _own_captures(codec.checkpoint)
             report = report_codec(folder, codec, settings, out, CodecReport.stored(out), run_id=run_id(context))

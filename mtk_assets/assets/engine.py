@@ -11,9 +11,8 @@ import dagster as dg
 from pydantic import Field
 
 from mtk_assets.assets.metadata import image, kept, place, rounded, short_digest
-from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.reporting import record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
-from mtk_assets.assets.upstream import record_upstream
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import STAND_IN
@@ -109,7 +108,7 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
         """The ONNX model to size."""
         from mtk_assets.engine.model import find_model
 
-        with reported(context):
+        with reported(context, scope):
             model = find_model(settings, _resource(context, scope, "hub").client())
         shape = " x ".join(str(size or "batch") for size in model.shapes(model.fixed_batch or 0)[model.input_name])
         return dg.MaterializeResult(
@@ -192,7 +191,7 @@ def _chain(context: dg.AssetExecutionContext, scope: Scope, settings: EngineSett
     from mtk_assets.engine.chain import open_chain
 
     storage, hub, *tools = (_resource(context, scope, name) for name in RESOURCES)
-    with reported(context):
+    with reported(context, scope):
         root = local_root(settings.folder or storage.root)
         with open_chain(settings, Tools(*tools), hub.client(), root) as chain:
             yield chain

@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from mtk_assets.assets.launchpad import run_of
+from mtk_assets.assets.reporting import run_of
 from mtk_assets.core.retention import keep_report
 from mtk_assets.core.store import Store
 from mtk_assets.core.wording import short_figure

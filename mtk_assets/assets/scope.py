@@ -1,8 +1,8 @@
 """Give one corpus's assets their keys, their places and their resources."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any
 
@@ -17,6 +17,8 @@ class Scope:
     namespace: str = ""  # the start of the name of each resource, sensor, schedule and job
     corpus: str = ""
     priority: int = 0  # of its steps
+    # As the settings give them, by their full names. A run's config is compared with these.
+    resources: Mapping[str, dg.ConfigurableResource] = field(default_factory=dict, compare=False)
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([*self.prefix, *filter(None, [self.corpus]), asset])

@@ -50,7 +50,7 @@ def sweep_assets(
         from mtk_assets.parity.tokens.comparison import TableIds
         from mtk_assets.parity.tokens.sweep import SweepReport, sweep_table
 
-        with reported(context):
+        with reported(context, scope):
             out = Store(storage.location(scope.folder("token_parity_report")))
             earlier = stored.sweeps if (stored := SweepReport.stored(out)) else {}
             sweeps, stand_in = {}, False
@@ -62,7 +62,7 @@ def sweep_assets(
                     model = tokens.model(
                         Gpu(device=gpu.device, precision=cast(Precision, manifest.recipe.precision)), hub
                     )
-                    ids, sources = TableIds(table, manifest), tokens.sources(context, storage)
+                    ids, sources = TableIds(table, manifest), tokens.sources(storage)
                     with device_lock(gpu.device):
                         sweeps[name] = sweep_table(ids, sources, model, settings, earlier.get(name))
                 stand_in |= manifest.recipe.stand_in

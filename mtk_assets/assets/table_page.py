@@ -19,6 +19,11 @@ SHOWN_CAUSES = 4
 DRIFT_SOURCES = 1000
 
 
+def rows_location(table: "Table", manifest: "Manifest") -> str:
+    """It is the page's `dagster/uri`, and differs for each version."""
+    return table.store.where(f"{manifest.folder}/rows")
+
+
 def table_metadata(table: "Table", run: "Update", storage: Storage, shown: Metadata) -> Metadata:
     """`shown` is the metadata of the asset's last materialization."""
     from mtk_assets.tables.changes import describe_changes, version_before
@@ -26,7 +31,7 @@ def table_metadata(table: "Table", run: "Update", storage: Storage, shown: Metad
 
     manifest, recipe = run.manifest, run.manifest.recipe
     before, seen = version_before(table, manifest), overview(table, manifest)
-    rows = table.store.where(f"{manifest.folder}/rows")
+    rows = rows_location(table, manifest)
     if shown.get("dagster/uri") == rows:
         version, drift = f"None since version {manifest.version}, of {manifest.created:%F %R} UTC", shown.get("drift")
     else:

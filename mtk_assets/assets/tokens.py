@@ -1,22 +1,19 @@
 """The assets that every tokenizer has: its checkpoint, its sources, and its token table with two checks."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
 from mtk_assets.assets.checkpoints import checkpoint_asset
-from mtk_assets.assets.launchpad import run_of
 from mtk_assets.assets.metadata import last_shown, place, rounded
-from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.reporting import evaluation, failed_check, made_in_this_run, record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
-from mtk_assets.assets.table_page import SEE_EVENTS, table_metadata
-from mtk_assets.assets.upstream import evaluation, failed_check, record_upstream
+from mtk_assets.assets.table_page import SEE_EVENTS, rows_location, table_metadata
 from mtk_assets.assets.watch import Watch
-from mtk_assets.core.digests import digest_of, sharing_digests
-from mtk_assets.core.files import File
+from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.wording import percent
 from mtk_assets.errors import CheckFailed
@@ -38,27 +35,9 @@ Illustrate = Callable[["Table", "Manifest", Any, Gpu, Hub], dict[str, Any]]  # A
 Context = dg.AssetExecutionContext
 
 
-@dataclass
-class _RunMemory:
-    """What one corpus's steps of one run share, where they share a process. Tables go by their location."""
-
-    digests: dict[File, str] = field(default_factory=dict)
-    listings: "dict[str, tuple[list[int], list[Source]]]" = field(default_factory=dict)  # with the table's versions
-    updates: "dict[str, Update]" = field(default_factory=dict)
-
-
-def _memory(context: Context, scope: Scope) -> _RunMemory:
-    return _memory_of(run.run_id, scope) if (run := run_of(context)) else _RunMemory()
-
-
-@lru_cache(maxsize=2)  # corpora run one after another, and a listing can take gigabytes
-def _memory_of(run_id: str, scope: Scope) -> _RunMemory:
-    return _RunMemory()
-
-
 @dataclass(frozen=True)
 class TokenTable:
-    """A token table as every asset gets at it, so that each can run with nothing materialized."""
+    """A corpus's token table, and the settings that build it. With it, any asset can run with nothing materialized."""
 
     spec: TokenizerSpec
     settings: Any  # the spec's section, with sources
@@ -85,19 +64,10 @@ class TokenTable:
     def table(self, storage: Storage) -> "Table":
         return storage.table(self.scope.folder(self.name))
 
-    def sources(self, context: Context, storage: Storage) -> "list[Source]":
-        """Listed once in a run. Again only for a retry, or if another writer has committed since."""
+    def sources(self, storage: Storage) -> "list[Source]":
         from mtk_assets.tables.update import scan
 
-        memory, table = _memory(context, self.scope), self.table(storage)
-        location, versions = table.store.location, table.versions()[-1:]
-        if memory.listings.get(location, (None,))[0] != versions or context.retry_number:
-            with sharing_digests(memory.digests):
-                memory.listings[location] = (
-                    versions,
-                    scan(table, self.root, self.spec.modality, self.settings.read_options),
-                )
-        return memory.listings[location][1]
+        return scan(self.table(storage), self.root, self.spec.modality, self.settings.read_options)
 
     def model(self, gpu: Gpu, hub: Hub) -> "Model":
         return self.spec.open(self.settings, gpu.settings(), hub.client())
@@ -115,59 +85,55 @@ class TokenTable:
                 token_producer(self.model(gpu, hub), gpu.executor(hub.client())),
                 self.settings.allow_shrink,
                 retry_rejects=self.settings.retry_rejects,
-                scanner=partial(self.sources, context, storage),
             )
         except CheckFailed as error:
             yield failed_check(context, self.key, MATCHES, error)
             raise
-        memory, location = _memory(context, self.scope), table.store.location
-        memory.updates[location], memory.listings[location] = run, ([run.manifest.version], run.sources)
         return run
 
     def upstream(self, context: Context, storage: Storage, gpu: Gpu, hub: Hub) -> "Generator[Any, None, Manifest]":
         """For an asset that reads the table: `manifest = yield from tokens.upstream(...)`.
 
-        Unless this run has just done so, it updates the table. A version that the UI does not show yet is recorded as
-        the table's own materialization.
+        It updates the table, unless the table's own step has just done so. A version that the UI does not show yet is
+        recorded as the table's own materialization.
         """
-        table = self.table(storage)
-        if (run := _memory(context, self.scope).updates.get(table.store.location)) is None:
-            run = yield from self.update(context, storage, gpu, hub)
-            key, made = self.key, self.result(context, run, storage, gpu, hub)
-            shown = last_shown(context, key).get("dagster/uri")  # which names the version
-            if made.metadata and shown == made.metadata["dagster/uri"]:
-                yield from (evaluation(key, check) for check in made.check_results)
-            else:
-                yield from record_upstream(context, key, made)
+        table, key = self.table(storage), self.key
+        if made_in_this_run(context, key):  # and its checks passed, since they block this step
+            return table.manifest()
+        run = yield from self.update(context, storage, gpu, hub)
+        if last_shown(context, key).get("dagster/uri") == rows_location(table, run.manifest):
+            yield from (evaluation(key, check) for check in self._checks(run, table))
+        else:
+            yield from record_upstream(context, key, self.result(context, run, storage, gpu, hub))
         run.require_few_rejects(self.settings.max_rejected_share, table)
         return run.manifest
 
     def result(self, context: Context, run: "Update", storage: Storage, gpu: Gpu, hub: Hub) -> dg.MaterializeResult:
-        table, manifest, allowed = self.table(storage), run.manifest, self.settings.max_rejected_share
+        table, manifest = self.table(storage), run.manifest
         metadata = table_metadata(table, run, storage, last_shown(context, self.key))
         metadata |= self.illustrate(table, manifest, self.settings, gpu, hub) if self.illustrate else {}
-        first_rejects = table.rejects(manifest).slice(0, 20).to_pylist()
-        share, most = percent(run.rejected_share, 1), percent(allowed, 1)
         return dg.MaterializeResult(
-            data_version=dg.DataVersion(manifest.digest),
-            metadata=metadata,
-            check_results=[
-                dg.AssetCheckResult(
-                    check_name=MATCHES,
-                    passed=True,  # the table refuses anything else
-                    description=manifest.evidence,
-                    metadata={"weights": manifest.weights, **rounded(manifest.agreement.model_dump())},
-                ),
-                dg.AssetCheckResult(
-                    check_name=FEW_REJECTS,
-                    passed=run.rejected_share <= allowed,
-                    description=f"{share.capitalize()} of the sources were rejected, and {most} may be.",
-                    metadata=rounded(
-                        {"share": run.rejected_share, "first_rejects": dg.MetadataValue.json(first_rejects)}
-                    ),
-                ),
-            ],
+            data_version=dg.DataVersion(manifest.digest), metadata=metadata, check_results=self._checks(run, table)
         )
+
+    def _checks(self, run: "Update", table: "Table") -> list[dg.AssetCheckResult]:
+        manifest, allowed = run.manifest, self.settings.max_rejected_share
+        first_rejects = table.rejects(manifest).slice(0, 20).to_pylist()
+        share, limit = percent(run.rejected_share, 1), percent(allowed, 1)
+        return [
+            dg.AssetCheckResult(
+                check_name=MATCHES,
+                passed=True,  # the table refuses anything else
+                description=manifest.evidence,
+                metadata={"weights": manifest.weights, **rounded(manifest.agreement.model_dump())},
+            ),
+            dg.AssetCheckResult(
+                check_name=FEW_REJECTS,
+                passed=run.rejected_share <= allowed,
+                description=f"{share.capitalize()} of the sources were rejected. The limit is {limit}.",
+                metadata=rounded({"share": run.rejected_share, "first_rejects": dg.MetadataValue.json(first_rejects)}),
+            ),
+        ]
 
 
 def tokenizer_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict[str, object]:
@@ -205,8 +171,8 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
         code_version="1",
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
-        with reported(context):
-            sources = tokens.sources(context, storage)
+        with reported(context, tokens.scope):
+            sources = tokens.sources(storage)
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of([(source.name, source.digest) for source in sources])),
             metadata={
@@ -244,7 +210,7 @@ def _tokens_asset(tokens: TokenTable, deps: list[dg.AssetKey]) -> dg.AssetsDefin
         check_specs=[matches, few_rejects],
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
-        with reported(context):
+        with reported(context, tokens.scope):
             run = yield from tokens.update(context, storage, gpu, hub)
             result = tokens.result(context, run, storage, gpu, hub)
         yield result

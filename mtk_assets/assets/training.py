@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from mtk_assets.assets.metadata import Metadata, last_shown, place, short_digest
-from mtk_assets.assets.reporting import reported
+from mtk_assets.assets.reporting import failed_check, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.assets.tokens import TokenTable
-from mtk_assets.assets.upstream import failed_check
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.wording import counted
@@ -146,7 +145,7 @@ def _dataset_asset(dataset: Dataset) -> dg.AssetsDefinition:
         check_specs=[reads_back],
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
-        with reported(context):
+        with reported(context, dataset.scope):
             result = yield from dataset.update(context, storage, gpu, hub)
         yield result
 

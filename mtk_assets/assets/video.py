@@ -1,6 +1,5 @@
 """What the `video` group has beyond any tokenizer's assets: `frame_sets`, and images on the pages."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -42,16 +41,15 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
         from mtk_assets.models.cosmos.previews import contact_sheet
         from mtk_assets.tables.update import update_table
 
-        with reported(context):
+        with reported(context, scope):
             table = storage.table(scope.folder("frame_sets"))
-            producer, scanner = frame_set_producer(settings, gpu.decoders), partial(tokens.sources, context, storage)
+            producer = frame_set_producer(settings, gpu.decoders)
             run = update_table(
                 table,
                 tokens.root,
                 producer,
                 settings.allow_shrink,
                 retry_rejects=settings.retry_rejects,
-                scanner=scanner,
             )
             metadata = table_metadata(table, run, storage, last_shown(context, scope.key("frame_sets")))
             if sheet := contact_sheet(table, run.manifest, settings, run.sources):
@@ -66,9 +64,9 @@ def reconstruction_metadata(
 ) -> dict[str, Any]:
     from mtk_assets.models.cosmos.previews import reconstruction
 
-    try:  # tokenizing never downloads the decoder, and never fails for want of it
+    try:  # tokenizing never downloads the decoder, and never fails without it
         decoder = find_decoder(settings, hub.client().with_offline(True))
         made = reconstruction(table, manifest, settings, decoder, gpu.device)
     except MtkError as error:
-        return {"reconstruction": f"None, for want of a decoder.jit that runs. {error}"}
+        return {"reconstruction": f"Skipped: no decoder.jit that runs. {error}"}
     return {"reconstruction": dg.MetadataValue.md(made[0]), "psnr_db": round(made[1], 2)} if made else {}

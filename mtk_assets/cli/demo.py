@@ -31,7 +31,7 @@ def _demo(args: argparse.Namespace) -> None:
         settings, left_out = for_samples(args.stand_ins), []
     config, home = load_config(settings), _dagster_home()
     require_no_real_data(config)
-    not_run = f"Not run, for want of a checkpoint: {', '.join(left_out)}. --stand-ins (STAND_INS=1) tries them without."
+    not_run = f"Skipped, with no checkpoint: {', '.join(left_out)}. To try them anyway, pass --stand-ins (STAND_INS=1)."
     try:
         _materialize(config, home)
     except MtkError:
@@ -90,31 +90,26 @@ def _dagster_home() -> Path:
 def _materialize(config: Config, home: Path) -> None:
     import dagster as dg
 
-    from mtk_assets.definitions import build_definitions
+    from mtk_assets.project import build_definitions
+    from mtk_resources.dagster_internals import job_of_all_assets, read_run_log
 
-    job = build_definitions(lambda: config).resolve_implicit_global_asset_job_def()
+    job = job_of_all_assets(build_definitions(lambda: config))
     # Dagster's console log is mostly its own bookkeeping. All of it is in the UI.
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     print("Running the assets through Dagster.", file=sys.stderr)
-    with dg.DagsterInstance.from_config(str(home)) as instance:
+    with dg.DagsterInstance.local_temp(str(home)) as instance:
         result = job.execute_in_process(run_config=quiet, instance=instance, raise_on_error=False)
+        log = read_run_log(instance, result.run_id)
 
-    faults, exit_code = [], MtkError.exit_code
-    for event in result.get_step_failure_events():
-        failure = event.step_failure_data
-        if failure.user_failure_data:
-            faults.append(failure.user_failure_data.description)
-            exit_code = max(exit_code, getattr(failure.user_failure_data.metadata.get("exit_code"), "value", 1))
-        else:
-            faults.append(f"{event.step_key}: {failure.error_display_string.strip()}")
-    for check in result.get_asset_check_evaluations():
-        if not check.passed and check.description not in faults:
+    faults = [failed.message if failed.expected else f"{failed.step}: {failed.message}" for failed in log.failed_steps]
+    for _, check in log.failed_checks:
+        if check.description not in faults:
             fault = f"{check.asset_key.to_user_string()} failed its check {check.check_name}. {check.description or ''}"
             if check.severity == dg.AssetCheckSeverity.WARN:
                 print(f"warning: {fault}", file=sys.stderr)
             else:
                 faults.append(fault)
     if faults or not result.success:
-        error = MtkError("\nmtk: ".join(dict.fromkeys(map(str, faults))) or "the run failed. The UI has its log.")
-        error.exit_code = exit_code
+        error = MtkError("\nmtk: ".join(dict.fromkeys(faults)) or "the run failed. The UI has its log.")
+        error.exit_code = max([MtkError.exit_code, *(failed.exit_code for failed in log.failed_steps)])
         raise error

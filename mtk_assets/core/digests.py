@@ -7,9 +7,8 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
@@ -26,8 +25,6 @@ SAVE_SECONDS = 60
 
 Fault = InputError | OSError
 
-_shared: ContextVar[dict[File, str] | None] = ContextVar("shared", default=None)
-
 
 def digest_of(value: object) -> str:
     """The SHA-256 of anything that JSON can hold."""
@@ -37,16 +34,6 @@ def digest_of(value: object) -> str:
 def user_cache() -> Path:
     """Where mtk keeps what belongs to no project and can be made again."""
     return platformdirs.user_cache_path("mtk")
-
-
-@contextlib.contextmanager
-def sharing_digests(known: dict[File, str]) -> Iterator[None]:
-    """Every memo reads `known` and adds to it, so that a file which is in several tables is hashed once."""
-    token = _shared.set(known)
-    try:
-        yield
-    finally:
-        _shared.reset(token)
 
 
 def read_digest(file: File) -> str | Fault:
@@ -88,9 +75,6 @@ class DigestMemo:
         """Reads the files that it does not know. With another `read`, it remembers what that returns instead."""
         found: dict[File, str | Fault] = {file: self.known[file] for file in files if file in self.known}
         unknown = [file for file in files if file not in found]
-        shared = _shared.get()
-        if shared is None or read is not read_digest:
-            shared = {}
         unsaved, saved_at = {}, time.monotonic()
         with (
             ThreadPoolExecutor(READERS) as readers,
@@ -98,10 +82,10 @@ class DigestMemo:
         ):
             for start in range(0, len(unknown), FILES_AT_ONCE):
                 batch, now = unknown[start : start + FILES_AT_ONCE], time.time_ns()
-                for file, digest in zip(batch, readers.map(lambda f: shared.get(f) or read(f), batch), strict=True):
+                for file, digest in zip(batch, readers.map(read, batch), strict=True):
                     found[file] = digest
                     if isinstance(digest, str) and now - file.changed_ns > SETTLED_NS:
-                        unsaved[file] = shared[file] = digest
+                        unsaved[file] = digest
                     bar.update()
                     if time.monotonic() - saved_at > SAVE_SECONDS:
                         self.remember(unsaved)

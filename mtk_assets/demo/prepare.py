@@ -30,7 +30,7 @@ def for_samples(stand_ins: bool = False) -> Path:
 
 
 def for_own_media(media: Path, stand_ins: bool) -> tuple[Path, list[str]]:
-    """An mtk.toml beside tables of its own, and the tokenizers that it leaves out for want of a checkpoint."""
+    """An mtk.toml beside tables of its own, and the tokenizers that it leaves out because they have no checkpoint."""
     media = Path(os.path.abspath(media))
     found = {modality: bool(list_sources(media, modality)) for modality in {spec.modality for spec in TOKENIZERS}}
     if not (wanted := [spec for spec in TOKENIZERS if found[spec.modality]]):

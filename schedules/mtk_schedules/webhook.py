@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 
 import dagster as dg
 
+from mtk_resources.dagster_internals import read_run_log
+
 WEBHOOK_VARIABLE = "MTK_WEBHOOK_URL"
 CHAT_LENGTH = 1900  # Discord refuses a message of over 2,000 characters
 
@@ -43,23 +45,19 @@ def webhook_sensors(
 
 
 def _report(context: dg.RunStatusSensorContext, steps: set[str] | None) -> None:
-    run, kinds = context.dagster_run, dg.DagsterEventType
-    wanted = {kinds.STEP_FAILURE, kinds.ASSET_CHECK_EVALUATION, kinds.ASSET_MATERIALIZATION_PLANNED}
-    events = [entry.get_dagster_event() for entry in context.instance.all_logs(run.run_id, of_type=wanted)]
-    own = [event for event in events if steps is None or event.step_key in steps]
-    faults = []
-    for event in own:
-        if event.is_step_failure:
-            failure = event.step_failure_data
-            known = failure.user_failure_data
-            faults.append(f"{event.step_key}: {known.description if known else failure.error_display_string.strip()}")
-        elif (
-            event.event_type == kinds.ASSET_CHECK_EVALUATION and not (check := event.asset_check_evaluation_data).passed
-        ):
-            cause = check.description or "see the run."
-            faults.append(f"{check.asset_key.to_user_string()} failed {check.check_name}: {cause}")
-    unexplained = run.is_failure and not any(event.is_step_failure for event in events)  # as when it was killed
-    if faults or (unexplained and (own or steps is None)):
+    def is_ours(step: str) -> bool:
+        return steps is None or step in steps
+
+    run = context.dagster_run
+    log = read_run_log(context.instance, run.run_id)
+    faults = [
+        f"{check.asset_key.to_user_string()} failed {check.check_name}: {check.description or 'see the run.'}"
+        for step, check in log.failed_checks
+        if is_ours(step)
+    ]
+    faults += [f"{failed.step}: {failed.message}" for failed in log.failed_steps if is_ours(failed.step)]
+    unexplained = run.is_failure and not log.failed_steps  # as when it was killed
+    if faults or (unexplained and (steps is None or steps & log.planned_steps)):
         text = f"mtk run {run.run_id} of {run.job_name}: {' '.join(faults) or 'it failed.'}"
         _post({"text": text, "run_id": run.run_id, "job": run.job_name, "status": run.status.value, "faults": faults})
 

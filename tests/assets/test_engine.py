@@ -286,9 +286,9 @@ def test_the_dagster_command_measures_the_demo_from_nothing(tmp_path):
     assert profile["bs_opt"] == 0 or profile["fps_per_stream"] >= 30
 
 
-def test_the_resources_are_the_tools_and_keep_their_public_arguments(nvidia):
+def test_the_resources_are_the_tools(nvidia):
     resources = engine_resources(load_config().engine)
 
-    assert "TensorRT" in resources["tensorrt"].run(arguments=["--help"], patience=60, cwd=None).out
-    assert "GStreamer" in resources["deepstream"].launch(arguments=["--version"], patience=60).out
+    assert "TensorRT" in resources["tensorrt"].run(arguments=["--help"], idle_timeout=60, cwd=None).out
+    assert "GStreamer" in resources["deepstream"].launch(arguments=["--version"], idle_timeout=60).out
     assert resources["onnx_runtime"].session(model=write_model("a.onnx"), optimize=True).get_inputs()

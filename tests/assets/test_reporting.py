@@ -4,6 +4,7 @@ import dagster as dg
 import pytest
 
 from mtk_assets.assets import reporting
+from mtk_assets.assets.scope import TOP_LEVEL
 from mtk_assets.errors import CheckFailed, InputError, Unreachable
 
 
@@ -23,7 +24,7 @@ def test_only_what_may_pass_is_retried(error, attempts, monkeypatch):
 
     @dg.asset
     def failing(context: dg.AssetExecutionContext) -> None:
-        with reporting.reported(context):
+        with reporting.reported(context, TOP_LEVEL):
             seen.append(context.retry_number)
             raise error
 

@@ -1,20 +1,18 @@
 """The UI never disagrees with the disk."""
 
-from collections import Counter
 from pathlib import Path
 
 import dagster as dg
 import pytest
 from dagster._core.definitions.data_version import extract_data_provenance_from_entry
 
+from mtk_assets.assets.table_page import table_metadata
 from mtk_assets.config import load_config
-from mtk_assets.core import digests
 from mtk_assets.definitions import build_definitions
 from mtk_assets.models.whispervq.model import FastEncoder
-from mtk_assets.tables import update
 from mtk_assets.tables.table import Table
 from mtk_resources import Storage
-from tests.support.clips import noise, tone, write_video, write_wav
+from tests.support.clips import write_wav
 
 TOKENS, SWEEP, DATASET = "whispervq_tokens", "token_parity_report", "energon_dataset"
 TABLE = f"out/{TOKENS}"
@@ -93,13 +91,14 @@ def test_the_sweep_publishes_no_version(materialize):
     assert Table(TABLE).versions() == [1]
 
 
-@pytest.mark.parametrize("keys", [[TOKENS], [DATASET], [TOKENS, DATASET]])
+@pytest.mark.parametrize("keys", [[TOKENS], [DATASET], [TOKENS, DATASET], [SWEEP, DATASET]])
 def test_too_many_rejects_fail_the_run_and_publish_no_dataset(keys, materialize):
     Path("in/broken.wav").touch()
 
     result = materialize(*keys)
 
-    assert (result.success, checks(result)) == (False, {"matches_reference": True, "rejected_share": False})
+    assert not result.success
+    assert checks(result).items() >= {("matches_reference", True), ("rejected_share", False)}
     assert (Table(TABLE).manifest().rows, Path("out", DATASET).exists()) == (1, False)
 
 
@@ -113,18 +112,16 @@ def test_a_mismatch_under_another_asset_fails_the_tables_own_check(materialize, 
     assert (result.success, check.asset_key.path, check.passed) == (False, [TOKENS], False)
 
 
-def test_one_run_lists_each_tables_sources_once_and_hashes_a_file_once(materialize, cosmos_checkpoint, monkeypatch):
-    write_video("in/clip.mkv", noise(8), rate=25, sound=tone(0.3, 48000))
-    calls, scan, read = Counter(), update.scan, digests.read_digest
-    monkeypatch.setattr(digests, "SETTLED_NS", 0)
-    monkeypatch.setattr(update, "scan", lambda *args, **how: calls.update(["listing"]) or scan(*args, **how))
-    monkeypatch.setattr(digests, "read_digest", lambda file: calls.update([file.name]) or read(file))
-    monkeypatch.setattr("mtk_assets.sources.memos.read_digest", digests.read_digest)
-    keys = ["video_sources", "frame_sets", "audio_sources", TOKENS, "whispervq_reference_ids"]
+def test_a_run_exports_the_version_that_it_checked(materialize, monkeypatch):
+    def then_a_file_arrives(*args):
+        write_wav("in/late.wav", seed=1)
+        return table_metadata(*args)
 
-    assert materialize(*keys, video={"sources": "in", "checkpoint": cosmos_checkpoint}).success
+    monkeypatch.setattr("mtk_assets.assets.tokens.table_metadata", then_a_file_arrives)
 
-    assert (calls["listing"], calls["clip.mkv"]) == (2, 1)
+    result = materialize(TOKENS, DATASET)
+
+    assert (result.success, len(result.get_asset_check_evaluations()), Table(TABLE).versions()) == (True, 3, [1])
 
 
 def test_a_launchpad_from_before_an_edit_is_refused_and_an_override_is_logged(job, materialize, caplog):

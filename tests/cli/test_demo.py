@@ -64,7 +64,7 @@ def test_a_users_folder_gets_the_tokenizers_that_can_be_had_and_the_rest_are_nam
     result = mtk("demo", "--media", "talks")
 
     assert result.code == 0
-    assert "Not run, for want of a checkpoint: WhisperVQ." in result.out
+    assert "Skipped, with no checkpoint: WhisperVQ." in result.out
     assert "WhisperVQ is left out. zai-org/GLM-TTS: is no local folder" in result.err
     assert soundfile.info(re.search(r"To hear a\.wav decoded.* play (.*)", result.out)[1]).frames == 7 * 1920
 

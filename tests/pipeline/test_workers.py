@@ -15,11 +15,11 @@ from mtk_assets import CheckFailed, MtkError, read_rejects
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import OutOfMemory
 from mtk_assets.pipeline import workers
+from mtk_assets.pipeline.ray_cluster import ray_slots
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.heartbeat import running
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import Share, fill_share
-from mtk_resources import Ray
 from tests.support.clips import write_wav
 from tests.support.faulty import Mortal, WrongAtTheEnd
 from tests.support.servers import ray_cluster
@@ -168,7 +168,7 @@ def test_one_workers_mismatch_withdraws_the_shards_of_all(cluster, update, speec
 
 @pytest.mark.slow
 def test_ray_has_a_slot_for_each_gpu(cluster):
-    with Ray(address=cluster).places("auto") as slots:
+    with ray_slots(cluster, "auto") as slots:
         assert [device for device, _, _ in slots] == ["cuda", "cuda"]
         actors = [start() for _, _, start in slots]
         seen = [actor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result(120) for actor in actors]

@@ -19,7 +19,7 @@ from huggingface_hub import constants
 from mtk_assets.assets import reporting
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
-from mtk_schedules import change_sensor, liveness
+from mtk_schedules import triggers
 from tests.support.clips import noise, write_frames, write_wav
 
 DOWNSTREAM = {"token_parity_report", "energon_dataset"}
@@ -166,7 +166,7 @@ def add_run(instance, status, tags):
 
 
 def test_a_change_waits_for_a_run_in_the_queue_but_not_for_one_that_was_killed(tick, defs, instance, monkeypatch):
-    monkeypatch.setattr(liveness, "DEAD_SECONDS", 0)
+    monkeypatch.setattr(triggers, "DEAD_SECONDS", 0)
     tags = dg.DagsterRun.tags_for_sensor(defs.resolve_sensor_def("on_change"))
     add_run(instance, dg.DagsterRunStatus.STARTED, tags)
     queued = add_run(instance, dg.DagsterRunStatus.QUEUED, tags)
@@ -211,7 +211,7 @@ def test_a_schedule_waits_for_its_run_for_as_long_as_that_has_a_heartbeat(defs, 
     run = add_run(stored_instance, dg.DagsterRunStatus.STARTED, dg.DagsterRun.tags_for_schedule(refresh))
     assert "still at work" in tick().skip_message
 
-    monkeypatch.setattr(liveness, "DEAD_SECONDS", 0)
+    monkeypatch.setattr(triggers, "DEAD_SECONDS", 0)
     assert tick().run_requests
 
     def updated():
@@ -232,10 +232,10 @@ def test_a_run_that_waits_for_a_pool_is_not_taken_for_dead(monkeypatch):
         return max(event.timestamp for event in instance.all_logs(run.run_id))
 
     def reason_at(now):
-        monkeypatch.setattr(liveness, "time", SimpleNamespace(time=lambda: now))
-        return liveness.reason_to_wait(instance, {"mine": "yes"})
+        monkeypatch.setattr(triggers, "time", SimpleNamespace(time=lambda: now))
+        return triggers.reason_to_wait(instance, {"mine": "yes"})
 
-    assert active.CONCURRENCY_CLAIM_MESSAGE_INTERVAL < liveness.DEAD_SECONDS
+    assert active.CONCURRENCY_CLAIM_MESSAGE_INTERVAL < triggers.DEAD_SECONDS
     monkeypatch.setattr(active, "CONCURRENCY_CLAIM_MESSAGE_INTERVAL", 0)
     with dg.instance_for_test({"concurrency": {"pools": {"granularity": "op"}}}) as instance:
         slots = instance.event_log_storage
@@ -251,8 +251,8 @@ def test_a_run_that_waits_for_a_pool_is_not_taken_for_dead(monkeypatch):
             run, touched = record.dagster_run, record.update_timestamp.timestamp()
             assert any(time.sleep(0.05) or last_event() > touched + 2 for _ in range(600))
 
-            assert "still at work" in reason_at(touched + liveness.DEAD_SECONDS + 1)
-            assert reason_at(time.time() + 2 * liveness.DEAD_SECONDS) is None
+            assert "still at work" in reason_at(touched + triggers.DEAD_SECONDS + 1)
+            assert reason_at(time.time() + 2 * triggers.DEAD_SECONDS) is None
         finally:
             slots.free_concurrency_slots_for_run(holder)
             waiting.join(60)
@@ -329,12 +329,3 @@ def test_each_schedule_asks_for_its_own_work(defs, stored_instance):
         {"ops": {"bs_opt": {"config": {"again": True}}}},
     )
     assert (sweep.cron_schedule, sweep.execution_timezone) == ("15 3 * * *", "Europe/Berlin")
-
-
-def test_a_sensor_of_ones_own_may_give_fingerprints_by_name():
-    sensor = change_sensor(lambda: {"mine": "new"}, 30, True)
-    definitions = dg.Definitions(assets=[dg.asset(lambda: None, name="mine")], sensors=[sensor])
-    cursor = json.dumps({"mine": [None, None]})
-    context = dg.build_sensor_context(dg.DagsterInstance.ephemeral(), cursor, definitions=definitions)
-
-    assert json.loads(sensor(context).cursor) == {"mine": [None, "new"]}

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import dagster as dg
 import pytest
 
-from mtk_schedules import webhook_sensors
+from mtk_schedules.webhook import webhook_sensors
 
 SECRET = "s3cr3t" + "-token"
 
