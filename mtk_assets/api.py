@@ -14,10 +14,10 @@ from mtk_assets.core.settings import CodePath, GpuSettings, KernelName, Precisio
 from mtk_assets.dataset import export as exporting
 from mtk_assets.errors import InputError
 from mtk_assets.media.given import as_array, given_audio, given_image
-from mtk_assets.models.cosmos.chunks import frame_size, resize
+from mtk_assets.models.cosmos.chunks import pixels_of_images
 from mtk_assets.models.cosmos.decoder import Decoder
 from mtk_assets.models.cosmos.ids import SPACE, from_text, grid_of, to_text
-from mtk_assets.models.cosmos.spec import COSMOS, ConventionName, find_decoder
+from mtk_assets.models.cosmos.spec import COSMOS, ConventionName
 from mtk_assets.models.registry import spec_named
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
 from mtk_assets.pipeline.executors import executor_for
@@ -115,8 +115,7 @@ class Cosmos:
         frames = list(frames)
         grid_of(len(frames), SPACE, SPACE)  # refuses a wrong count before any frame is read
         images = [given_image(frame, self._config.video.limits) for frame in frames]
-        size = frame_size(self._config.video.convention, *images[0].size)
-        return np.stack([resize(image, size) for image in images])
+        return pixels_of_images(images, self._config.video.convention)
 
     @cached_property
     def _encoder(self) -> LoadedEncoder:
@@ -125,7 +124,7 @@ class Cosmos:
     @cached_property
     def _decoder(self) -> Decoder:
         video = self._config.video
-        return Decoder(find_decoder(video, self._config.hub), self._config.gpu, video.path)
+        return Decoder(COSMOS.find_decoder(video, self._config.hub), self._config.gpu, video.path)
 
 
 class _AudioTokenizer:

@@ -11,7 +11,7 @@ from mtk_assets.assets.tokens import TokenTable, tokenizer_assets, tokenizer_inp
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import MtkError
-from mtk_assets.models.cosmos.spec import VideoSettings, find_decoder
+from mtk_assets.models.cosmos.spec import COSMOS, VideoSettings
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def reconstruction_metadata(
     from mtk_assets.models.cosmos.previews import reconstruction
 
     try:  # tokenizing never downloads the decoder, and never fails without it
-        decoder = find_decoder(settings, hub.client().with_offline(True))
+        decoder = COSMOS.find_decoder(settings, hub.client().with_offline(True))
         made = reconstruction(table, manifest, settings, decoder, gpu.device)
     except MtkError as error:
         return {"reconstruction": f"Skipped: no decoder.jit that runs. {error}"}

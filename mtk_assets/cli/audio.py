@@ -2,11 +2,10 @@
 
 import argparse
 import json
-from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mtk_assets.cli.decoding import add_source_flags, chosen_range, stand_in_note, table_rows, with_own_checkpoint
 from mtk_assets.cli.outputs import check_output, save_text
@@ -14,11 +13,6 @@ from mtk_assets.cli.tokenize import add_checkpoint_flags, add_model_flags, add_o
 from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import InputError
 from mtk_assets.pipeline.spec import TokenizerSpec
-
-if TYPE_CHECKING:
-    import numpy as np
-
-LEAD_IN_SECONDS = 30  # decoded ahead of --start and dropped, since a decoder remembers what came before
 
 
 def add_actions(actions: Any, spec: TokenizerSpec) -> None:
@@ -61,10 +55,9 @@ def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
 
 
 def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
-    import numpy as np
-
     from mtk_assets.media.writing import write_audio
     from mtk_assets.parity.tokens.files import as_frames, read_ids
+    from mtk_assets.pipeline.audio import ids_of_rows
 
     check_output(args.output, args.ids)
     given = getattr(args, "codebooks", None)
@@ -72,7 +65,7 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
         manifest, rows = found
         made_by = manifest.recipe.checkpoint
         config, start = with_own_checkpoint(args, spec, manifest, args.ids), rows[0]["start"]
-        ids = np.concatenate([row["ids"] for row in rows]).reshape(-1, manifest.recipe.codebooks)
+        ids = ids_of_rows(rows, manifest.recipe)
     else:
         config, start = settings_for(args, spec.section), 0
         read = read_ids(Path(args.ids))
@@ -83,17 +76,8 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
     if made_by not in (None, model.checkpoint.digest):
         cause = f"was made by weights with the digest {made_by!s:.16}, not by {model.checkpoint.label}."
         raise InputError(args.ids, f"{cause} Give those as --checkpoint.")
-    rate, hop = model.sample_rate, model.samples_per_id
-    wanted = chosen_range(args, start, rate, len(ids) * hop)
-    first, stop = max(0, wanted.start - LEAD_IN_SECONDS * rate) // hop, -(-wanted.stop // hop)  # in frames
+    wanted = chosen_range(args, start, model.sample_rate, len(ids) * model.samples_per_id)
     with device_lock(config.gpu.device):
-        blocks = model.decode(model.decoder(), ids[first:stop, :given], args.ids)
-        seconds = write_audio(args.output, _trimmed(blocks, first * hop, wanted), rate)
+        blocks = model.decode(model.decoder(), ids[:, :given], args.ids, wanted)
+        seconds = write_audio(args.output, blocks, model.sample_rate)
     print(f"Saved {seconds:.2f} s{stand_in_note(model.checkpoint)}: {args.output}")
-
-
-def _trimmed(blocks: "Iterable[np.ndarray]", position: int, wanted: range) -> "Iterator[np.ndarray]":
-    """The wanted samples of blocks that begin at `position`."""
-    for block in blocks:
-        yield block[max(0, wanted.start - position) : max(0, wanted.stop - position)]
-        position += len(block)

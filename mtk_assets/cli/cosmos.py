@@ -17,7 +17,7 @@ from mtk_assets.core.files import read_text
 from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, Grid
-from mtk_assets.models.cosmos.spec import COSMOS, find_decoder, layout
+from mtk_assets.models.cosmos.spec import COSMOS, DECODER_LAYOUT
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.sources.suffixes import VIDEO
 
@@ -89,7 +89,7 @@ def _decode(args: argparse.Namespace) -> None:
     else:
         clip = Clip.of_chunks(_from_text(args))
     wanted = chosen_range(args, clip.start, clip.rate, clip.frames if is_video else clip.padded_frames)
-    checkpoint = find_decoder(config.video, config.hub)
+    checkpoint = COSMOS.find_decoder(config.video, config.hub)
     with device_lock(config.gpu.device):
         decoded = clip.decode(Decoder(checkpoint, config.gpu, config.video.path), wanted)
         frames = tqdm(decoded, total=len(wanted), desc="decode", unit=" frames", disable=None)
@@ -103,7 +103,7 @@ def _decode(args: argparse.Namespace) -> None:
 
 
 def _has_decoder_alone(args: argparse.Namespace) -> bool:
-    folder = local_folder(args.checkpoint, layout("decoder")) if args.checkpoint else None
+    folder = local_folder(args.checkpoint, DECODER_LAYOUT) if args.checkpoint else None
     return bool(folder and (folder / "decoder.jit").exists() and not (folder / "encoder.jit").exists())
 
 

@@ -63,15 +63,14 @@ def _demo(args: argparse.Namespace) -> None:
 
 
 def _decode_a_row(config: Config, spec: TokenizerSpec) -> None:
-    import numpy as np
-
     from mtk_assets.media.writing import write_audio
+    from mtk_assets.pipeline.audio import ids_of_rows
     from mtk_assets.tables.table import Table
 
     table = Table(config.storage.location(spec.tokens_asset))
     manifest, out = table.manifest(), Path(config.storage.root, f"{spec.name}_decoded.wav")
     for row in next(table.parts(manifest)).slice(0, 1).to_pylist():
-        model, ids = config.open_model(spec), np.reshape(row["ids"], (-1, manifest.recipe.codebooks))
+        model, ids = config.open_model(spec), ids_of_rows([row], manifest.recipe)
         with device_lock(config.gpu.device):
             write_audio(out, model.decode(model.decoder(), ids), model.sample_rate)
         noise = " (noise, since the weights are a stand-in)" if manifest.recipe.stand_in else ""

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mtk_assets.checkpoints.find import Layout, find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import PINS, Config, load_config
 from mtk_assets.demo.settings import toml_line
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.registry import TOKENIZERS
 
 if TYPE_CHECKING:
@@ -73,18 +73,16 @@ def _pins(config: Config, group: str, hub: HubClient) -> list[str]:
     if found.stand_in:
         return ["# stand-in weights, which each machine builds for itself: there is nothing to pin"]
     pins = {"checkpoint": getattr(config, group).checkpoint, "revision": found.commit, "digest": found.digest}
-    if group == COSMOS.section:
-        pins["decoder_digest"] = _decoder_digest(config, found, hub)
+    for spec in TOKENIZERS:
+        if spec.section == group and spec.decoder:
+            pins["decoder_digest"] = _decoder_digest(config.section_of(spec), spec.decoder.layout, found, hub)
     return [toml_line(key, value) for key, value in pins.items() if value]
 
 
-def _decoder_digest(config: Config, encoder: "Checkpoint", hub: HubClient) -> str | None:
-    from mtk_assets.checkpoints.find import find_checkpoint
-    from mtk_assets.models.cosmos.spec import layout
+def _decoder_digest(video: Any, layout: Layout, encoder: "Checkpoint", hub: HubClient) -> str | None:
 
-    video = config.video
     try:
-        return find_checkpoint(video.checkpoint, encoder.commit, layout("decoder"), hub, video.decoder_digest).digest
+        return find_checkpoint(video.checkpoint, encoder.commit, layout, hub, video.decoder_digest).digest
     except InputError as error:
         if video.decoder_digest or error.transient:
             raise

@@ -14,9 +14,6 @@ from mtk_assets.config import Config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
-from mtk_assets.models.cosmos.decoder import Decoder
-from mtk_assets.models.cosmos.ids import CHUNK_FRAMES
-from mtk_assets.models.cosmos.spec import COSMOS, find_decoder
 from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.audio.align import snr_db
@@ -53,20 +50,21 @@ def _published(settings: Any) -> Any:
 def _tokenizer(spec: TokenizerSpec, config: Config, hub: HubClient, report: Report) -> None:
     model = spec.open(_published(config.section_of(spec)), config.gpu, hub)
     inputs, encoded = _both_paths(model, report)
-    if encoded and spec is COSMOS:
-        _cosmos_decoder(model, hub, inputs[0], encoded[0].ids, report)
+    if encoded and spec.decoder:
+        _video_decoder(model, hub, inputs[0], encoded[0].ids, report)
 
 
-def _cosmos_decoder(model: Model, hub: HubClient, chunk: np.ndarray, ids: np.ndarray, report: Report) -> None:
-    with report.step("video.decoder"):
-        checkpoint, exact = find_decoder(model.settings, hub), GpuSettings(device=model.gpu.device)
-        report.fact("video.decoder", _described(checkpoint))
-        frames = Decoder(checkpoint, exact, "reference").decode(ids)
-        psnr, flat = _psnr(chunk, frames[:CHUNK_FRAMES]), _psnr(chunk, chunk.mean((0, 1, 2)))
-        report.verdict("video.rebuilt", psnr > flat, f"PSNR {psnr:.1f} dB, where one flat colour gives {flat:.1f}")
-        with report.step("video.fast_decoder"):
-            psnr = _psnr(frames, Decoder(checkpoint, exact, "fast").decode(ids))
-            report.verdict("video.fast_decoder", psnr >= LEAST_DECODER_PSNR, f"PSNR {psnr:.1f} dB between the paths")
+def _video_decoder(model: Model, hub: HubClient, chunk: np.ndarray, ids: np.ndarray, report: Report) -> None:
+    spec, group = model.spec, model.spec.section
+    with report.step(f"{group}.decoder"):
+        checkpoint, exact = spec.find_decoder(model.settings, hub), GpuSettings(device=model.gpu.device)
+        report.fact(f"{group}.decoder", _described(checkpoint))
+        frames = spec.load_decoder(checkpoint, exact, "reference").decode(ids)
+        psnr, flat = _psnr(chunk, frames[: len(chunk)]), _psnr(chunk, chunk.mean((0, 1, 2)))
+        report.verdict(f"{group}.rebuilt", psnr > flat, f"PSNR {psnr:.1f} dB, where one flat colour gives {flat:.1f}")
+        with report.step(f"{group}.fast_decoder"):
+            psnr = _psnr(frames, spec.load_decoder(checkpoint, exact, "fast").decode(ids))
+            report.verdict(f"{group}.fast_decoder", psnr >= LEAST_DECODER_PSNR, f"PSNR {psnr:.1f} dB between the paths")
 
 
 def _codec(config: Config, hub: HubClient, report: Report) -> None:

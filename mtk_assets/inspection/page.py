@@ -22,14 +22,12 @@ from mtk_assets.errors import MtkError, from_os_error
 from mtk_assets.inspection.figures import Chosen, Figures
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.writing import write_video
-from mtk_assets.models.cosmos.chunks import FRAME_RATE, STRIDES, chunk_pixels
-from mtk_assets.models.cosmos.ids import CHUNK_FRAMES
-from mtk_assets.models.cosmos.spec import COSMOS, ConventionName
 from mtk_assets.parity.reports import templates
+from mtk_assets.pipeline.audio import ids_of_rows
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.source import Modality, Source
+from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import Manifest, Recipe
 from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
@@ -60,37 +58,6 @@ def video_player(frames: Iterable[np.ndarray], rate: int) -> Player:
         return Player("video/mp4", path.read_bytes())
 
 
-class Originals:
-    """It needs no checkpoint, so a table whose weights are gone still shows its media."""
-
-    def __init__(self, table: Table, manifest: Manifest, modality: Modality, limits: Limits) -> None:
-        self.sources = TableSources(table, manifest, modality)
-        self.modality, self.preprocessing = modality, manifest.recipe.preprocessing
-        self.limits = replace(limits, max_seconds=math.inf)  # only the start is read
-
-    def texts(self, names: list[str]) -> dict[str, str]:
-        return {name: record.text for name, record in self.sources.records(need_text=False, names=names).items()}
-
-    def player(self, chosen: Chosen) -> Player:
-        source = self.sources.source(chosen.name)
-        return self._audio(source) if self.modality == "audio" else self._video(source, chosen.seconds)
-
-    def _audio(self, source: Source) -> Player:
-        from mtk_assets.media.resample import windows  # imports torch
-
-        rate = int(self.preprocessing["sample_rate"])
-        with closing(decode(source_audio, source, self.limits)) as blocks:  # type: ignore[type-var]
-            return audio_player(next(windows(blocks, rate, SECONDS["audio"])).samples, rate)
-
-    def _video(self, source: Source, seconds: float) -> Player:
-        # Another tokenizer's preprocessing is unknown, and `aspect` keeps the shape of the frames.
-        convention: ConventionName = "square" if self.preprocessing.get("convention") == "square" else "aspect"
-        rate = FRAME_RATE // STRIDES[convention]
-        count = math.ceil(round(min(seconds, SECONDS["video"]) * rate, 6))
-        chunks = decode(chunk_pixels, source, self.limits, convention, math.ceil(count / CHUNK_FRAMES))
-        return video_player(np.concatenate([pixels for pixels, _, _ in chunks])[:count], rate)
-
-
 @dataclass
 class Sample:
     source: Chosen
@@ -108,50 +75,56 @@ class Samples:
         self.notes: list[str] = []
         self.stand_in = False  # the decoder's weights
 
-    def add_originals(self, originals: Originals) -> None:
+    def add_originals(self, table: Table, manifest: Manifest, spec: TokenizerSpec, limits: Limits) -> None:
+        """This needs no checkpoint, so a table whose weights are gone still shows its media."""
+        sources = TableSources(table, manifest, spec.modality)
+        limits = replace(limits, max_seconds=math.inf)  # only the start is read
         with _noting(self.notes, "The texts are not shown."):
-            texts = originals.texts([sample.source.name for sample in self.shown])
+            records = sources.records(need_text=False, names=[sample.source.name for sample in self.shown])
             for sample in self.shown:
-                sample.text = texts[sample.source.name]
+                sample.text = records[sample.source.name].text
         for sample in self.shown:
             with _noting(sample.notes, "The original is not shown."):
-                sample.original = originals.player(sample.source)
+                source = sources.source(sample.source.name)
+                if spec.modality == "audio":
+                    sample.original = _original_audio(source, limits, manifest.recipe)
+                else:
+                    seconds = min(sample.source.seconds, SECONDS["video"])
+                    frames, rate = spec.model_class.first_frames(source, limits, manifest.recipe, seconds)
+                    sample.original = video_player(frames, rate)
 
     def add_decoded(self, spec: TokenizerSpec, recipe: Recipe, own_settings: Callable[[], Config]) -> None:
         """`own_settings` finds the settings that name the table's own checkpoint."""
-        if not spec.decodes or (spec.modality == "video" and spec != COSMOS):
+        if not (spec.decodes if spec.modality == "audio" else spec.decoder):
             self.notes.append(f"The ids are not decoded: mtk has no decoder for {spec.title}.")
             return
         with _noting(self.notes, "The ids are not decoded."):
             config = own_settings()
             with device_lock(config.gpu.device):
-                if spec == COSMOS:
-                    self._decode_cosmos(recipe, config)
-                else:
-                    self._decode_audio(spec, recipe, config)
+                (self._decode_audio if spec.modality == "audio" else self._decode_video)(spec, recipe, config)
 
     def _decode_audio(self, spec: TokenizerSpec, recipe: Recipe, config: Config) -> None:
         model = config.open_model(spec)
         decoder, rate, self.stand_in = model.decoder(), model.sample_rate, model.checkpoint.stand_in
         for sample in self.shown:
-            count = round(min(sample.source.seconds, SECONDS["audio"]) * rate)
-            ids = np.concatenate([row["ids"] for row in sample.source.rows]).reshape(-1, recipe.codebooks)
-            blocks = model.decode(decoder, ids[: -(-count // model.samples_per_id)], sample.source.name)
-            sample.decoded = audio_player(np.concatenate(list(blocks))[:count], rate)
+            wanted = range(round(min(sample.source.seconds, SECONDS["audio"]) * rate))
+            blocks = model.decode(decoder, ids_of_rows(sample.source.rows, recipe), sample.source.name, wanted)
+            sample.decoded = audio_player(np.concatenate(list(blocks)), rate)
 
-    def _decode_cosmos(self, recipe: Recipe, config: Config) -> None:
-        from mtk_assets.models.cosmos.decoder import (
-            Clip,  # imports torch
-            Decoder,
-        )
-        from mtk_assets.models.cosmos.spec import find_decoder
-
-        checkpoint = find_decoder(config.video, config.hub)
-        decoder, self.stand_in = Decoder(checkpoint, config.gpu, config.video.path), checkpoint.stand_in
+    def _decode_video(self, spec: TokenizerSpec, recipe: Recipe, config: Config) -> None:
+        settings = config.section_of(spec)
+        checkpoint = spec.find_decoder(settings, config.hub)
+        decoder, self.stand_in = spec.load_decoder(checkpoint, config.gpu, settings.path), checkpoint.stand_in
         for sample in self.shown:
-            clip = Clip.of_rows(sample.source.rows, recipe)
-            wanted = range(min(clip.frames, SECONDS["video"] * clip.rate))
-            sample.decoded = video_player(clip.decode(decoder, wanted), clip.rate)
+            sample.decoded = video_player(*decoder.first_frames(sample.source.rows, recipe, SECONDS["video"]))
+
+
+def _original_audio(source: Source, limits: Limits, recipe: Recipe) -> Player:
+    from mtk_assets.media.resample import windows  # imports torch
+
+    rate = int(recipe.preprocessing["sample_rate"])
+    with closing(decode(source_audio, source, limits)) as blocks:  # type: ignore[type-var]
+        return audio_player(next(windows(blocks, rate, SECONDS["audio"])).samples, rate)
 
 
 @contextmanager
@@ -175,7 +148,7 @@ def inspect_page(
     figures = Figures(table, manifest, count, SECONDS[spec.modality])
     samples = Samples(figures.chosen)
     if samples.shown:
-        samples.add_originals(Originals(table, manifest, spec.modality, limits))
+        samples.add_originals(table, manifest, spec, limits)
         samples.add_decoded(spec, manifest.recipe, own_settings)
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), jinja2.PackageLoader("mtk_assets.parity")])
     template = templates().overlay(loader=loader).get_template("inspect.html")

@@ -8,10 +8,9 @@ from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.spec import TokenizerSpec
 
+BUILT_IN = (COSMOS, WHISPERVQ, MIMI)
 TOKENIZERS: tuple[TokenizerSpec, ...] = (
-    COSMOS,
-    WHISPERVQ,
-    MIMI,
+    *BUILT_IN,
     # Those of other installed packages. Unlike a call to register them, this reaches workers and the daemon too.
     *(entry.load() for entry in sorted(entry_points(group="mtk.tokenizers"), key=lambda entry: entry.name)),
 )

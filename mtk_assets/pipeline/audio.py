@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,10 @@ from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
 from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.source import Source
-from mtk_assets.tables.format import IDS, TIME_COLUMNS, column
+from mtk_assets.tables.format import IDS, TIME_COLUMNS, Recipe, column
 
 WINDOW_SECONDS = 30
+LEAD_IN_SECONDS = 30  # decoded ahead of a range and dropped, since a decoder remembers what came before
 GRID = column("grid", pa.list_(pa.int32()), "The shape of the ids: frames, codebooks.")
 
 
@@ -84,19 +85,33 @@ class AudioModel(Model):
         self.checkpoint.require_unchanged()
         return decoder
 
-    def decode(self, decoder: AudioDecoder, ids: ArrayLike, origin: object = "ids") -> Iterator[np.ndarray]:
-        """Blocks of samples at `sample_rate`. Bad ids are refused at the call, before any block is asked for."""
+    def decode(
+        self, decoder: AudioDecoder, ids: ArrayLike, origin: object = "ids", wanted: range | None = None
+    ) -> Iterator[np.ndarray]:
+        """Blocks of samples at `sample_rate`, from ids of shape (frames, codebooks), which `ids_of_rows` gives.
+
+        `wanted` chooses a range of the samples. Bad ids are refused at the call, before any block is asked for.
+        """
         frames, most = checked_ids(ids, self.codebook_size, origin), self.most_codebooks
         if frames.ndim != 2 or frames.shape[1] > most:
             raise InputError(origin, f"has shape {frames.shape}, not (frames, codebooks) with 1 to {most} codebooks.")
-        return self._decoded(decoder, frames)
+        return self._decoded(decoder, frames, range(len(frames) * self.samples_per_id) if wanted is None else wanted)
 
-    def _decoded(self, decoder: AudioDecoder, frames: np.ndarray) -> Iterator[np.ndarray]:
+    def _decoded(self, decoder: AudioDecoder, frames: np.ndarray, wanted: range) -> Iterator[np.ndarray]:
+        hop = self.samples_per_id
+        first, stop = max(0, wanted.start - LEAD_IN_SECONDS * self.sample_rate) // hop, -(-wanted.stop // hop)
+        position = first * hop
         with self.explained("decoding"):
-            for block in decoder.decode(frames):
+            for block in decoder.decode(frames[first:stop]):
                 if not np.isfinite(block).all():
                     raise InputError(self.checkpoint.label, "gives samples that are not finite. Is it damaged?")
-                yield block
+                yield block[max(0, wanted.start - position) : max(0, wanted.stop - position)]
+                position += len(block)
+
+
+def ids_of_rows(rows: Iterable[dict[str, Any]], recipe: Recipe) -> np.ndarray:
+    """A source's rows in a table, as one array of (frames, codebooks)."""
+    return np.concatenate([row["ids"] for row in rows]).reshape(-1, recipe.codebooks)
 
 
 def window_ids(encoder: LoadedEncoder, items: Iterable[Item]) -> list[np.ndarray]:

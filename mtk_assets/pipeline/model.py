@@ -17,9 +17,11 @@ import pyarrow as pa
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.core.settings import CodePath, GpuSettings, KernelName, Precision
 from mtk_assets.errors import WORKAROUND, InputError, Mismatch, MtkError, OutOfMemory, brief
+from mtk_assets.media.limits import Limits
 from mtk_assets.pipeline.encoded import Encoded, Pending
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.pipeline.tuning import Remembered
+from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Gate
 from mtk_assets.tables.format import Recipe
@@ -27,6 +29,7 @@ from mtk_assets.tables.producer import UpstreamCheck
 
 if TYPE_CHECKING:
     import torch
+    from PIL import Image
 
     from mtk_assets.kernels.plain import Kernel
 
@@ -97,6 +100,21 @@ class Model(ABC):
         If there are no parts, or one raises InputError or OSError, `items` is used instead.
         """
         return []
+
+    def input_from_images(self, images: "Sequence[Image.Image]") -> np.ndarray:
+        """For video: what the encoders take for one row, from its frames as RGB images."""
+        raise InputError(self.spec.title, "cannot encode a list of images.")
+
+    @staticmethod
+    def first_frames(source: Source, limits: Limits, recipe: Recipe, seconds: float) -> tuple[np.ndarray, int]:
+        """For video: the start of a source as uint8 (time, height, width, 3), and its frames a second.
+
+        `mtk inspect` shows them, with no checkpoint. Override this to show the frames as the encoder was given them.
+        """
+        from mtk_assets.pipeline.video import FRAME_RATE, preview_frames  # imports PyAV
+
+        count = math.ceil(round(seconds * FRAME_RATE, 6))
+        return np.stack(list(decode(preview_frames, source, limits, count))), FRAME_RATE
 
     @abstractmethod
     def load(self, path: CodePath, dtype: "torch.dtype") -> Encoder:

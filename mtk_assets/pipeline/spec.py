@@ -1,8 +1,9 @@
 """All that mtk needs to know of a tokenizer before it runs one: its settings and its spec. This imports no torch."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Protocol
 
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
@@ -10,8 +11,15 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.find import Layout, find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CheckpointName, CodePath, Digest, GpuSettings, Location, Section
+from mtk_assets.errors import InputError
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits, OnDamage
 from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike
+
+    from mtk_assets.tables.format import Recipe
 
 # As the UI shows it, as in "raw/recordings".
 AssetKey = Annotated[str, Field(pattern=r"^[^/\s]+(/[^/\s]+)*$")]
@@ -71,6 +79,25 @@ class TokenSpelling(NamedTuple):
     end: str
 
 
+class VideoDecoder(Protocol):
+    """Made from its checkpoint, the settings of [gpu], and "fast" or "reference"."""
+
+    def decode(self, ids: "ArrayLike") -> "np.ndarray":
+        """uint8 (time, height, width, 3) from one row's grid of ids."""
+
+    def first_frames(
+        self, rows: Sequence[dict[str, Any]], recipe: "Recipe", seconds: float
+    ) -> "tuple[Iterator[np.ndarray], int]":
+        """The start of a source, from its rows in a table: each frame, and the frames a second."""
+
+
+class DecoderSpec(NamedTuple):
+    """A video decoder. Its file lies beside the encoder's, and the setting `decoder_digest` pins it."""
+
+    layout: Layout
+    model: str  # the "module:class" of its VideoDecoder
+
+
 @dataclass(frozen=True)
 class TokenizerSpec:
     name: str  # of its command and its recipes, and the start of its assets' keys
@@ -85,7 +112,10 @@ class TokenizerSpec:
     sources_asset: str
     row: str  # what one row of its table holds, as in "window of up to 30 s"
     options: tuple[str, ...] = ()  # its own settings that can change a table
-    decodes: bool = False
+    decodes: bool = False  # an audio tokenizer does so through its Model, and a video tokenizer through `decoder`
+    decoder: DecoderSpec | None = None
+    # Reads a text form of its own: from a text and its file's name, the flat ids of each row. None for any other text.
+    read_text: "Callable[[str, object], list[np.ndarray] | None] | None" = None
 
     @property
     def checkpoint_asset(self) -> str:
@@ -95,9 +125,31 @@ class TokenizerSpec:
     def tokens_asset(self) -> str:
         return f"{self.name}_tokens"
 
+    @property
+    def model_class(self) -> Any:
+        return resolve_name(self.model)
+
     def find_checkpoint(self, settings: TokenizerSettings, hub: HubClient) -> Checkpoint:
         return find_checkpoint(settings.checkpoint, settings.revision, self.layout, hub, settings.digest)
 
     def open(self, settings: TokenizerSettings, gpu: GpuSettings, hub: HubClient) -> Any:
         """Its Model. This finds the checkpoint, and loads no weights."""
-        return resolve_name(self.model)(self, settings, gpu, self.find_checkpoint(settings, hub))
+        return self.model_class(self, settings, gpu, self.find_checkpoint(settings, hub))
+
+    def find_decoder(self, settings: Any, hub: HubClient) -> Checkpoint:
+        """It is found apart from the encoder, so encoding neither needs nor downloads it."""
+        assert self.decoder
+        layout, pin = self.decoder.layout, settings.decoder_digest
+        found = find_checkpoint(settings.checkpoint, settings.revision, layout, hub, pin)
+        # Whoever pins the encoder does not want unknown code run from the file beside it.
+        if settings.digest and not pin:
+            raise InputError(
+                found.origin,
+                f"the encoder is pinned and {', '.join(layout.files)} is not, so it was not loaded. "
+                f'If you trust it, set decoder_digest = "{found.digest}" under [{self.section}].',
+            )
+        return found
+
+    def load_decoder(self, checkpoint: Checkpoint, gpu: GpuSettings, path: CodePath) -> VideoDecoder:
+        assert self.decoder
+        return resolve_name(self.decoder.model)(checkpoint, gpu, path)

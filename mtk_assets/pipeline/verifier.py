@@ -2,18 +2,32 @@
 
 import time
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mtk_assets.errors import Mismatch
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
-from mtk_assets.tables.agreement import Agreement
+from mtk_assets.tables.agreement import Agreement, Gate
 
 EARLY_ITEMS, EARLY_SECONDS = 3, 6  # whichever comes first: on a small CPU, one long item can take longer
 TIME_SHARE = 0.02  # of the run, up to which further batches are sampled
 GROWTH = 1.5  # an item this many times as large as any that was verified is verified too
+
+
+class Judgement(NamedTuple):
+    """Ids against the reference's for one item. Each array is flat, and as long as the longer of the two."""
+
+    unequal: np.ndarray  # bool
+    near_ties: np.ndarray  # bool: unequal, but so near the boundary that fp32 rounding explains it
+    faults: np.ndarray  # bool: further from the boundary than the gate allows
+    distances: np.ndarray  # from the boundary. Infinite for an id that has no partner, or is in no codebook.
+
+    @property
+    def furthest(self) -> float:
+        """The largest distance of an unequal id that has one."""
+        return float(self.distances.max(initial=0, where=self.unequal & np.isfinite(self.distances)))
 
 
 class Verifier:
@@ -39,9 +53,19 @@ class Verifier:
     def expected(self, data: Any) -> Encoded:
         return self.reference.encode([data])[0]
 
-    def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
-        """In the shape of the expected ids."""
-        return self.reference.network.distances(expected, ids.reshape(expected.ids.shape))
+    def judge(self, expected: Encoded, ids: np.ndarray, gate: Gate | None = None) -> Judgement:
+        """Tell near-ties from faults among `ids`, of any shape or length. `gate` is the model's own by default."""
+        right, ids = expected.ids.ravel(), ids.ravel()
+        shared, unpaired = min(len(right), len(ids)), abs(len(right) - len(ids))
+        given = np.append(ids[:shared], right[shared:]).reshape(expected.ids.shape)
+        distances = self.reference.network.distances(expected, given).ravel()
+        distances = np.append(distances[:shared], np.full(unpaired, np.inf))
+        unequal = np.append(ids[:shared] != right[:shared], np.ones(unpaired, bool))
+        far = ~(distances < (gate or self.model.gate).distance)  # NaN is far
+        # In a residual quantizer, a changed id changes what is right for the rest of its frame, so an equal id can be
+        # far too. It counts only where no wrong id accounts for it.
+        faults = far & unequal if (far & unequal).any() else far
+        return Judgement(unequal, unequal & (distances < self.model.exact_gate.distance), faults, distances)
 
     def compare(self, expected: Encoded, actual: Encoded) -> Agreement:
         if (expected.ids.shape, expected.latents.shape) != (actual.ids.shape, actual.latents.shape):
@@ -50,7 +74,7 @@ class Verifier:
             items=1,
             ids=expected.ids.size,
             equal=int((expected.ids == actual.ids).sum()),
-            distance=float(self.distances(expected, actual.ids).max()),
+            distance=float(self.judge(expected, actual.ids).distances.max()),
             latent_error=self.model.latent_error(expected.latents, actual.latents),
         )
 

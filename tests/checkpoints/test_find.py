@@ -12,7 +12,7 @@ from mtk_assets import Cosmos, InputError, WhisperVQ
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
-from mtk_assets.models.cosmos.spec import COSMOS, VideoSettings, find_decoder
+from mtk_assets.models.cosmos.spec import COSMOS, VideoSettings
 from mtk_assets.models.whispervq.spec import WHISPERVQ, SpeechSettings
 from tests.support.clips import cut_off, tone
 from tests.support.codec import CODEC_GOLDENS, write_checkpoint
@@ -73,7 +73,7 @@ def test_a_pin_is_the_whole_digest_or_its_start(folder):
 
 def test_torchscript_that_is_not_the_pinned_file_is_never_loaded(cosmos_checkpoint, monkeypatch):
     settings = VideoSettings(checkpoint=cosmos_checkpoint)
-    encoder, decoder = (find(settings, None).digest for find in (COSMOS.find_checkpoint, find_decoder))
+    encoder, decoder = (find(settings, None).digest for find in (COSMOS.find_checkpoint, COSMOS.find_decoder))
     frames, grid = np.zeros((8, 16, 16, 3), np.uint8), np.zeros((2, 1, 1), int)
 
     def cosmos(**pins):

@@ -7,7 +7,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.cli.fetch import finders
 from mtk_assets.config import load_config
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.spec import find_decoder
+from mtk_assets.models.registry import spec_named
 from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
 
 MIMI = "kyutai/mimi"
@@ -60,7 +60,9 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
             group: (COMMIT, pins[group]["digest"]) for group in pins
         }
         assert (
-            find_decoder(config.video, config.hub).digest == pins["video"]["decoder_digest"] != pins["video"]["digest"]
+            spec_named("cosmos").find_decoder(config.video, config.hub).digest
+            == pins["video"]["decoder_digest"]
+            != pins["video"]["digest"]
         )
     assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 4
     assert not requests

@@ -11,7 +11,7 @@ from mtk_assets.errors import MtkError, OutOfMemory
 from mtk_assets.models.cosmos import reference as cosmos_reference
 from mtk_assets.models.cosmos.decoder import Decoder as CosmosDecoder
 from mtk_assets.models.cosmos.model import FastDecoder
-from mtk_assets.models.cosmos.spec import COSMOS, find_decoder
+from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.mimi.reference import Decoder as MimiDecoder
 from mtk_assets.models.qwen3_codec.config import CodecConfig
 from mtk_assets.models.qwen3_codec.model import Decoder as Qwen3Decoder
@@ -93,7 +93,7 @@ def test_a_full_gpu_is_not_taken_for_a_damaged_trace(cosmos_checkpoint, monkeypa
         model.reference()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with pytest.raises(MtkError, match="loading on cuda:1 failed: CUDA out of memory"):
-        CosmosDecoder(find_decoder(model.settings, HubClient()), GpuSettings(device="cuda:1"), "reference")
+        CosmosDecoder(COSMOS.find_decoder(model.settings, HubClient()), GpuSettings(device="cuda:1"), "reference")
 
 
 def test_a_trace_is_never_optimized(cosmos_checkpoint):

@@ -1,9 +1,8 @@
 """Cut a clip into chunks of eight resized frames, by either convention, with one decoder process or several."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache, partial
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -11,27 +10,21 @@ import numpy as np
 from PIL import Image
 
 from mtk_assets.core.child import still_working
-from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.file import Media
-from mtk_assets.media.frame import UNLIKE_FRAMES, Frame, at_rate
-from mtk_assets.media.images import look_unrelated, read_animation, read_frames
+from mtk_assets.errors import InputError
+from mtk_assets.media.frame import Frame, at_rate
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.parts import Part, Seam, find_seams
-from mtk_assets.media.video import probe_video, read_video
-from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, SPACE
+from mtk_assets.media.video import probe_video
+from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, SPACE, grid_of
 from mtk_assets.models.cosmos.spec import ConventionName
+from mtk_assets.pipeline.video import FRAME_RATE, is_animation, source_frames
 from mtk_assets.sources.isolated import decode, local_copy
-from mtk_assets.sources.numbering import GAPS
-from mtk_assets.sources.segments import video_segment
 from mtk_assets.sources.source import Source
-from mtk_assets.sources.suffixes import ANIMATIONS, MAYBE_ANIMATED
 
-FRAME_RATE = 30
 SQUARE_SIDE, SHORT_SIDE = 160, 256
 LONGEST_SIDE = 8 * SHORT_SIDE  # memory grows with it, and a file of a few pixels can be any shape
 STRIDES: dict[ConventionName, int] = {"square": 1, "aspect": 3}  # a chunk takes every n-th frame
 
-Read = Callable[[Media, Limits], Iterator[Frame]]
 ChunkPixels = tuple[np.ndarray, dict[str, Any], tuple[str, ...]]
 
 
@@ -65,6 +58,13 @@ def resize(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
 
 
+def pixels_of_images(images: Sequence[Image.Image], convention: ConventionName) -> np.ndarray:
+    """uint8 (time, height, width, 3) from RGB images, all at the size that the convention gives the first."""
+    grid_of(len(images), SPACE, SPACE)  # refuses a count that the model cannot take
+    size = frame_size(convention, *images[0].size)
+    return np.stack([resize(image, size) for image in images])
+
+
 def with_pixels(chunks: Iterable[Chunk]) -> Iterator[tuple[np.ndarray, dict[str, float]]]:
     """uint8 (time, height, width, 3), and the chunk's times. A frame is converted once, however long it is held."""
     image = None
@@ -82,7 +82,7 @@ def chunk_pixels(
 ) -> Iterator[ChunkPixels]:
     """Each chunk's pixels, its columns in a token table, and notes on the source."""
     notes: dict[str, None] = {}
-    chunks = islice(_source_chunks(source, limits, convention, read_video, notes), first)
+    chunks = islice(cut(source_frames(source, limits, notes), convention), first)
     # One chunk behind, so that the last has the notes of frames that no chunk shows.
     for (pixels, times), _ in pairwise(chain(with_pixels(chunks), [(np.empty(0), {})])):
         yield pixels, times, tuple(notes)
@@ -90,51 +90,10 @@ def chunk_pixels(
 
 def chunk_plans(source: Source, limits: Limits, convention: ConventionName) -> Iterator[dict[str, Any]]:
     """Each chunk's row in `frame_sets`."""
-    for chunk in _source_chunks(source, limits, convention, probe_video, {}):
+    for chunk in cut(source_frames(source, limits, {}, probe_video), convention):
         width, height = chunk.size
         times = [float(frame.time) for frame in chunk.frames]
         yield {**chunk.times, "frame_times": times, "width": width, "height": height}
-
-
-def is_animation(source: Source) -> bool:
-    return source.paths[0].suffix.lower() in ANIMATIONS | MAYBE_ANIMATED
-
-
-def _source_chunks(
-    source: Source, limits: Limits, convention: ConventionName, read: Read, notes: dict[str, None]
-) -> Iterator[Chunk]:
-    """Adds to `notes` those of each frame that it reads."""
-
-    def noting(frames: Iterable[Frame]) -> Iterator[Frame]:
-        for frame in frames:
-            notes.update(dict.fromkeys(frame.notes))
-            yield frame
-
-    if source.is_folder:
-        read = partial(_read_folder, source, notes)
-    elif is_animation(source):
-        read = read_animation
-    frames = video_segment(source, source.span, limits, read) if source.span else read(source.paths[0], limits)
-    return cut(at_rate(noting(frames), FRAME_RATE), convention)
-
-
-def _read_folder(source: Source, notes: dict[str, None], _: Media, limits: Limits) -> Iterator[Frame]:
-    paths = source.paths
-    if len(paths) == 1:
-        raise Unsuitable(source.location, "holds one image, which is not a clip.")
-    if len(paths) < CHUNK_FRAMES:
-        cause = f"has {len(paths)} frames, but a chunk needs {CHUNK_FRAMES}. Add frames or move the images."
-        raise InputError(source.location, cause)
-    frames = read_frames(paths, FRAME_RATE, limits)
-    first = [replace(frame, image=cache(frame.image)) for frame in islice(frames, CHUNK_FRAMES)]
-    if look_unrelated(first):
-        if source.note == GAPS:
-            way_out = "If they are one, number them without gaps and pass --retry-rejects."
-            raise InputError(
-                source.location, f"is no clip: its numbers have gaps, and its images look unrelated. {way_out}"
-            )
-        notes[UNLIKE_FRAMES] = None
-    return chain(first, frames)
 
 
 def cut(frames: Iterable[Frame], convention: ConventionName) -> Iterator[Chunk]:

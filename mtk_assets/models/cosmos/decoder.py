@@ -12,13 +12,14 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.core.devices import DTYPES, resolve_device
 from mtk_assets.core.settings import CodePath, GpuSettings
 from mtk_assets.errors import InputError, MtkError, brief
-from mtk_assets.models.cosmos.chunks import FRAME_RATE, SHORT_SIDE, STRIDES
+from mtk_assets.models.cosmos.chunks import SHORT_SIDE, STRIDES
 from mtk_assets.models.cosmos.fsq import CODEBOOK_SIZE
 from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, SPACE, TIME
 from mtk_assets.models.cosmos.model import FastDecoder
 from mtk_assets.models.cosmos.reference import ReferenceDecoder
 from mtk_assets.models.cosmos.spec import ConventionName
 from mtk_assets.pipeline.encoded import checked_ids
+from mtk_assets.pipeline.video import FRAME_RATE
 from mtk_assets.tables.format import Recipe
 
 
@@ -45,6 +46,12 @@ class Decoder:
             cause = "gave frames of the wrong size, or not finite. Use the decoder of DV8x16x16, in fp32."
             raise InputError(self.weights, cause)
         return ((video + 1) * 127.5).round().clip(0, 255).astype(np.uint8)
+
+    def first_frames(
+        self, rows: Sequence[dict[str, Any]], recipe: Recipe, seconds: float
+    ) -> tuple[Iterator[np.ndarray], int]:
+        clip = Clip.of_rows(rows, recipe)
+        return clip.decode(self, range(min(clip.frames, round(seconds * clip.rate)))), clip.rate
 
 
 @dataclass(frozen=True)

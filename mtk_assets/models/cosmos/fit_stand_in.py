@@ -14,8 +14,9 @@ from torch import Tensor
 from mtk_assets.media.frame import at_rate
 from mtk_assets.media.video import read_video
 from mtk_assets.models.cosmos import stand_in
-from mtk_assets.models.cosmos.chunks import FRAME_RATE, frame_size, resize
+from mtk_assets.models.cosmos.chunks import frame_size, resize
 from mtk_assets.models.cosmos.stand_in import WEIGHTS, WIDTH
+from mtk_assets.pipeline.video import FRAME_RATE
 from mtk_assets.samples import SAMPLES
 
 PEAK_RATE = 1.5e-3

@@ -1,17 +1,20 @@
 """Cosmos for the registry: the [video] section of mtk.toml, the checkpoint's files, and the spec."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import Layout, find_checkpoint
+from mtk_assets.checkpoints.find import Layout
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CheckpointName, Digest
-from mtk_assets.errors import InputError
 from mtk_assets.media.limits import DEFAULT_LIMITS
-from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec, TokenSpelling
+from mtk_assets.pipeline.spec import DecoderSpec, TokenizerSettings, TokenizerSpec, TokenSpelling
+
+if TYPE_CHECKING:
+    import numpy as np
 
 ConventionName = Literal["square", "aspect"]
 
@@ -23,31 +26,20 @@ class VideoSettings(TokenizerSettings):
     max_pixels: int = Field(default=DEFAULT_LIMITS.max_pixels, ge=1, description="A larger frame rejects its source.")
 
 
-Part = Literal["encoder", "decoder"]
-
-
-def find_decoder(settings: VideoSettings, hub: HubClient) -> Checkpoint:
-    """It is found apart from the encoder, so encoding neither needs nor downloads it."""
-    found = find_checkpoint(settings.checkpoint, settings.revision, layout("decoder"), hub, settings.decoder_digest)
-    # Whoever pins the encoder does not want unknown code run from the file beside it.
-    if settings.digest and not settings.decoder_digest:
-        raise InputError(
-            found.origin,
-            "the encoder is pinned and decoder.jit is not, so it was not loaded. "
-            f'If you trust it, set decoder_digest = "{found.digest}" under [video].',
-        )
-    return found
-
-
-def layout(part: Part) -> Layout:
-    return Layout(files=(f"{part}.jit",), stand_in="cosmos-2", build_stand_in=_build_stand_in)
-
-
 def _build_stand_in(folder: Path, hub: HubClient) -> str:
     from mtk_assets.models.cosmos.stand_in import build_stand_in
 
     return build_stand_in(folder)
 
+
+def _read_text(text: str, origin: object) -> "list[np.ndarray] | None":
+    from mtk_assets.models.cosmos.ids import from_text  # imports numpy
+
+    return from_text(text, origin) if re.search(r"<cosmos[_>]| cosmos tokens:", text) else None
+
+
+ENCODER_LAYOUT = Layout(files=("encoder.jit",), stand_in="cosmos-2", build_stand_in=_build_stand_in)
+DECODER_LAYOUT = replace(ENCODER_LAYOUT, files=("decoder.jit",))
 
 COSMOS = TokenizerSpec(
     name="cosmos",
@@ -55,7 +47,7 @@ COSMOS = TokenizerSpec(
     section="video",
     modality="video",
     settings=VideoSettings,
-    layout=layout("encoder"),
+    layout=ENCODER_LAYOUT,
     spelling=TokenSpelling("<cosmos_{}>", "<cosmos>", "</cosmos>"),
     code_version=2,
     model="mtk_assets.models.cosmos.tokenizer:CosmosModel",
@@ -63,4 +55,6 @@ COSMOS = TokenizerSpec(
     row="chunk of eight frames",
     options=("convention",),
     decodes=True,
+    decoder=DecoderSpec(DECODER_LAYOUT, "mtk_assets.models.cosmos.decoder:Decoder"),
+    read_text=_read_text,
 )

@@ -1,20 +1,31 @@
 """Cosmos as a tokenizer for tables."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from mtk_assets.core.settings import CodePath
+from mtk_assets.media.limits import Limits
 from mtk_assets.models.cosmos import fsq
-from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_pixels_in_parts, preprocessing
-from mtk_assets.models.cosmos.spec import VideoSettings
+from mtk_assets.models.cosmos.chunks import (
+    STRIDES,
+    chunk_pixels,
+    chunk_pixels_in_parts,
+    pixels_of_images,
+    preprocessing,
+)
+from mtk_assets.models.cosmos.ids import CHUNK_FRAMES
+from mtk_assets.models.cosmos.spec import ConventionName, VideoSettings
 from mtk_assets.pipeline.model import Encoder, Item, Model
+from mtk_assets.pipeline.video import FRAME_RATE
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Gate
-from mtk_assets.tables.format import IDS, TIME_COLUMNS, column
+from mtk_assets.tables.format import IDS, TIME_COLUMNS, Recipe, column
 
 if TYPE_CHECKING:
     import torch
@@ -46,6 +57,17 @@ class CosmosModel(Model):
     def parts(self, source: Source, most: int) -> Sequence[Generator[Item, None, None]]:
         parts = chunk_pixels_in_parts(source, self.settings.limits, self.settings.convention, most)
         return [(Item(pixels, columns, notes=notes) for pixels, columns, notes in part) for part in parts]
+
+    def input_from_images(self, images: Sequence[Image.Image]) -> np.ndarray:
+        return pixels_of_images(images, self.settings.convention)
+
+    @staticmethod
+    def first_frames(source: Source, limits: Limits, recipe: Recipe, seconds: float) -> tuple[np.ndarray, int]:
+        convention = cast(ConventionName, recipe.preprocessing["convention"])
+        rate = FRAME_RATE // STRIDES[convention]
+        count = math.ceil(round(seconds * rate, 6))
+        chunks = decode(chunk_pixels, source, limits, convention, math.ceil(count / CHUNK_FRAMES))
+        return np.concatenate([pixels for pixels, _, _ in chunks])[:count], rate
 
     def load(self, path: CodePath, dtype: "torch.dtype") -> Encoder:
         from mtk_assets.models.cosmos.model import FastEncoder

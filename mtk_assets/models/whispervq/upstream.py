@@ -47,7 +47,7 @@ class Upstream:
                 raise Mismatch(f"{name}: the checkout {self.folder} gives {len(theirs)} ids, and mtk {len(ours)}.")
             distance = 0.0
             if (ours != theirs).any():  # only the reference's latents can tell a near-tie from a fault
-                distance = float(verifier.distances(verifier.expected(samples)._replace(ids=ours), theirs).max())
+                distance = float(verifier.judge(verifier.expected(samples)._replace(ids=ours), theirs).distances.max())
             agreement += Agreement(items=1, ids=len(ours), equal=int((ours == theirs).sum()), distance=distance)
             if fault := self.model.gate.fault(agreement):
                 raise Mismatch(

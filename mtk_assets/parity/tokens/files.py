@@ -10,7 +10,6 @@ import numpy as np
 
 from mtk_assets.core.files import decode_text
 from mtk_assets.errors import InputError, brief
-from mtk_assets.models.cosmos.ids import from_text
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.pipeline.reference_ids import INDEX
 from mtk_assets.pipeline.spec import TokenizerSpec
@@ -42,9 +41,9 @@ def read_ids(file: Path) -> IdFile:
     text = decode_text(data, file).strip()
     if text.startswith(("{", "[")):
         return _from_json(file, text)
-    if re.search(r"<cosmos[_>]| cosmos tokens:", text):
-        return IdFile([ids.astype(np.int64) for ids in from_text(text, file)], "cosmos")
     for spec in TOKENIZERS:
+        if spec.read_text and (rows := spec.read_text(text, file)) is not None:
+            return IdFile([ids.astype(np.int64) for ids in rows], spec.name)
         if spec.spelling.pattern.partition("{}")[0] in text:
             return IdFile(_from_tokens(file, text, spec), spec.name)
     return IdFile([_from_numbers(file, text)])

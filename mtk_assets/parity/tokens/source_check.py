@@ -17,11 +17,10 @@ from mtk_assets.core.wording import counted
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import AudioBlock, read_audio
 from mtk_assets.media.images import read_image_as_stored
-from mtk_assets.models.cosmos.chunks import frame_size, resize
-from mtk_assets.models.cosmos.ids import SPACE, grid_of
 from mtk_assets.pipeline.audio import WINDOW_SECONDS, AudioModel
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.model import LoadedEncoder, Model
+from mtk_assets.pipeline.model import Model
+from mtk_assets.pipeline.verifier import Judgement, Verifier
 
 Inputs = Callable[[], Iterator[Any]]  # what the encoder takes for each row
 RIGHT = "right"
@@ -89,10 +88,8 @@ def _windows(model: AudioModel, blocks: Callable[[], Iterator[AudioBlock]]) -> I
 
 
 def frame_inputs(model: Model, files: Sequence[Path]) -> dict[str, Inputs]:
-    grid_of(len(files), SPACE, SPACE)
     images = [read_image_as_stored(file, model.settings.limits) for file in files]
-    size = frame_size(model.settings.convention, *images[0].size)
-    pixels = np.stack([resize(image, size) for image in images])
+    pixels = model.input_from_images(images)
     return {RIGHT: lambda: iter([pixels]), "bgr": lambda: iter([pixels[..., ::-1].copy()])}
 
 
@@ -100,7 +97,8 @@ class SourceCheck:
     def __init__(self, model: Model, inputs: dict[str, Inputs], row: int | None, dump: Store | None) -> None:
         """With `row`, only that row of the source counts. `dump` gets each stage of the reference as a .npy file."""
         self.model, self.inputs, self.first = model, inputs, row or 0
-        self.reference: LoadedEncoder = model.reference()
+        self.verifier = Verifier(model)
+        self.reference = self.verifier.reference
         self.expected: list[Encoded] = []
         for number, data in islice(enumerate(inputs[RIGHT]()), row, None if row is None else row + 1):
             self.expected += self.reference.encode([data])
@@ -113,26 +111,21 @@ class SourceCheck:
         """Of flat ids."""
         starts = np.cumsum([0, *(expected.ids.size for expected in self.expected[:-1])])
         rows = np.split(ids, starts[1:])
-        distances = np.concatenate([self._distances(*pair) for pair in zip(self.expected, rows, strict=True)])
-        unequal, faults = distances >= 0, distances >= self.model.exact_gate.distance
-        first = int(faults.argmax()) if faults.any() else None
+        found = Judgement(*map(np.concatenate, zip(*map(self._judge, self.expected, rows), strict=True)))
+        first = int(found.faults.argmax()) if found.faults.any() else None
         row = int(np.searchsorted(starts, first or 0, side="right")) - 1
         return Judged(
-            ids=len(distances),
-            unequal=int(unequal.sum()),
-            near_ties=int((unequal & ~faults).sum()),
-            faults=int(faults.sum()),
-            distance=distances.max(initial=0, where=np.isfinite(distances)),
+            ids=len(found.unequal),
+            unequal=int(found.unequal.sum()),
+            near_ties=int(found.near_ties.sum()),
+            faults=int(found.faults.sum()),
+            distance=found.furthest,
             first_fault=first,
             slip=None if first is None else self._slip(row, ids[starts[row] :]),
         )
 
-    def _distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
-        """Each id's distance from its boundary: -1 if it is equal, and infinite if it has no partner."""
-        right, shared = expected.ids.ravel(), min(expected.ids.size, len(ids))
-        given = np.append(ids[:shared], right[shared:])
-        found = self.reference.network.distances(expected, given.reshape(expected.ids.shape)).ravel()
-        return np.append(np.where(given == right, -1, found)[:shared], np.full(abs(len(ids) - len(right)), np.inf))
+    def _judge(self, expected: Encoded, ids: np.ndarray) -> Judgement:
+        return self.verifier.judge(expected, ids, self.model.exact_gate)
 
     def _slip(self, row: int, ids: np.ndarray) -> str | None:
         """The slip that explains every fault in a row, if one does. `ids` start at that row, and may run past it."""
@@ -142,14 +135,14 @@ class SourceCheck:
             if data is None or not (expected := self.reference.queue([data])[0]).is_finite:
                 continue
             own = ids[: expected.ids.size]
-            faults = self._distances(expected, own)[: len(own)] >= self.model.exact_gate.distance
+            faults = self._judge(expected, own).faults[: len(own)]
             if len(own) in (least, expected.ids.size) and not faults.any() and not self._is_right(row, own):
                 return name
         return None
 
     def _is_right(self, row: int, ids: np.ndarray) -> bool:
         """Whether the ids fit the reference with no slip. Their fault is then a surplus, which no slip explains."""
-        return bool((self._distances(self.expected[row], ids) < self.model.exact_gate.distance).all())
+        return not self._judge(self.expected[row], ids).faults.any()
 
     def _dump(self, store: Store, row: int, data: Any, expected: Encoded) -> None:
         name = "samples" if isinstance(self.model, AudioModel) else "pixels"

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, ClassVar
 
-import numpy as np
 from pydantic import BaseModel
 
 from mtk_assets.core.wording import counted, percent
@@ -173,23 +172,19 @@ def _encode_again(ids: TableIds, source: Source, numbers: set[int], verifier: Ve
 
 
 def _judge(source: str, row: Row, data: Any, verifier: Verifier) -> Sampled:
-    model, expected = verifier.model, verifier.expected(data)
+    expected = verifier.expected(data)
     found = compare_rows(source, [row._replace(ids=expected.ids.ravel())], [row])
     if found is None:
         return Sampled(source=source, row=row.number, ids=len(row.ids))
-    distances = np.zeros(0)  # an id that has no partner, or no code, has no distance and is a fault
-    if found.length_a == found.length_b and row.ids.min() >= 0 and row.ids.max() < model.codebook_size:
-        distances = verifier.distances(expected, row.ids).ravel()
-        distances = distances[expected.ids.ravel() != row.ids]
-    unequal = found.ids - found.equal
+    judged = verifier.judge(expected, row.ids)
     return Sampled(
         source=source,
         row=row.number,
-        ids=found.ids,
-        unequal=unequal,
-        near_ties=int((distances < model.exact_gate.distance).sum()),
-        faults=unequal - int((distances < model.gate.distance).sum()),
-        distance=distances.max(initial=0, where=np.isfinite(distances)),
+        ids=len(judged.unequal),
+        unequal=int(judged.unequal.sum()),
+        near_ties=int(judged.near_ties.sum()),
+        faults=int(judged.faults.sum()),
+        distance=judged.furthest,
         difference=found,
     )
 

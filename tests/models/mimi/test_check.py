@@ -31,7 +31,7 @@ def test_a_table_holds_the_ids_of_one_pass_frame_after_frame(update, mimi):
     ]
     judge = Verifier(model)
     expected = judge.expected(Row(resample(samples, 16_000, 24_000)))
-    assert judge.distances(expected, np.concatenate(rows.ids.tolist())).max() < 1e-5
+    assert judge.judge(expected, np.concatenate(rows.ids.tolist())).distances.max() < 1e-5
     assert model.recipe.digest != mimi(codebooks=9).recipe.digest
 
 
@@ -123,7 +123,7 @@ def near_tie(judge):
 def test_the_ids_that_a_near_tie_changes_are_no_fault(judge, near_tie):
     expected, other = near_tie
 
-    distances = judge.distances(expected, other.ids)
+    distances = judge.judge(expected, other.ids).distances
 
     assert (expected.ids != other.ids).sum() > 3
     assert np.count_nonzero(distances) == 1
@@ -134,7 +134,10 @@ def test_a_wrong_id_cannot_hide_behind_a_near_tie(judge, near_tie):
     expected, other = near_tie
     other.ids[0, -1] = expected.ids[0, -1]
 
-    assert judge.distances(expected, other.ids)[0, -1] > 1e-3
+    found = judge.judge(expected, other.ids)
+
+    assert found.distances[-1] > 1e-3
+    assert found.faults.nonzero()[0].tolist() == [7]
 
 
 @pytest.mark.parametrize("outside", [-1, 2048])
@@ -143,4 +146,14 @@ def test_an_id_out_of_range_is_infinitely_far(outside, judge, near_tie):
     ids = expected.ids.copy()
     ids[0, 5] = outside
 
-    assert judge.distances(expected, ids).tolist() == [[0, 0, 0, 0, 0, np.inf, 0, 0]]
+    assert judge.judge(expected, ids).distances.tolist() == [0, 0, 0, 0, 0, np.inf, 0, 0]
+
+
+@pytest.mark.parametrize(("count", "faults"), [(6, [6, 7]), (8, []), (9, [8])])
+def test_an_id_with_no_partner_is_a_fault(count, faults, judge, near_tie):
+    expected, _ = near_tie
+
+    found = judge.judge(expected, np.resize(expected.ids, count))
+
+    assert found.faults.nonzero()[0].tolist() == found.unequal.nonzero()[0].tolist() == faults
+    assert (found.near_ties.any(), found.furthest) == (False, 0)

@@ -1,0 +1,72 @@
+"""What video tokenizers share: a source's frames at one rate, whether it is a video, an animation or a folder."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain, islice
+
+import numpy as np
+
+from mtk_assets.errors import InputError, Unsuitable
+from mtk_assets.media.file import Media
+from mtk_assets.media.frame import UNLIKE_FRAMES, Frame, at_rate
+from mtk_assets.media.images import look_unrelated, read_animation, read_frames
+from mtk_assets.media.limits import Limits
+from mtk_assets.media.video import read_video
+from mtk_assets.sources.numbering import GAPS
+from mtk_assets.sources.segments import video_segment
+from mtk_assets.sources.source import Source
+from mtk_assets.sources.suffixes import ANIMATIONS, MAYBE_ANIMATED
+
+FRAME_RATE = 30  # also the rate at which a folder of images plays
+FEWEST_IMAGES = 8  # in a folder that is a clip
+PREVIEW_SIDE = 256
+
+Read = Callable[[Media, Limits], Iterator[Frame]]
+
+
+def source_frames(source: Source, limits: Limits, notes: dict[str, None], read: Read = read_video) -> Iterator[Frame]:
+    """A frame for each tick of FRAME_RATE. The notes of every frame that is read are added to `notes`."""
+
+    def noting(frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            notes.update(dict.fromkeys(frame.notes))
+            yield frame
+
+    if source.is_folder:
+        read = partial(_read_folder, source, notes)
+    elif is_animation(source):
+        read = read_animation
+    frames = video_segment(source, source.span, limits, read) if source.span else read(source.paths[0], limits)
+    return at_rate(noting(frames), FRAME_RATE)
+
+
+def preview_frames(source: Source, limits: Limits, count: int) -> Iterator[np.ndarray]:
+    """A source's first frames as small uint8 (height, width, 3), with the even sides that a video file needs."""
+    size = None
+    for frame in islice(source_frames(source, limits, {}), count):
+        size = size or tuple(2 * max(1, round(PREVIEW_SIDE / 2 * side / max(frame.size))) for side in frame.size)
+        yield np.asarray(frame.image().resize((size[0], size[1])))
+
+
+def is_animation(source: Source) -> bool:
+    return source.paths[0].suffix.lower() in ANIMATIONS | MAYBE_ANIMATED
+
+
+def _read_folder(source: Source, notes: dict[str, None], _: Media, limits: Limits) -> Iterator[Frame]:
+    paths = source.paths
+    if len(paths) == 1:
+        raise Unsuitable(source.location, "holds one image, which is not a clip.")
+    if len(paths) < FEWEST_IMAGES:
+        cause = f"has {len(paths)} frames, but a chunk needs {FEWEST_IMAGES}. Add frames or move the images."
+        raise InputError(source.location, cause)
+    frames = read_frames(paths, FRAME_RATE, limits)
+    first = [replace(frame, image=cache(frame.image)) for frame in islice(frames, FEWEST_IMAGES)]
+    if look_unrelated(first):
+        if source.note == GAPS:
+            way_out = "If they are one, number them without gaps and pass --retry-rejects."
+            raise InputError(
+                source.location, f"is no clip: its numbers have gaps, and its images look unrelated. {way_out}"
+            )
+        notes[UNLIKE_FRAMES] = None
+    return chain(first, frames)
