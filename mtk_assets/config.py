@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from mtk_assets.core.files import is_url, read_text
 from mtk_assets.core.settings import AutomationSettings, GpuSettings, Section, StorageSettings
 from mtk_assets.dataset.settings import FORMATS, TrainingSettings
 from mtk_assets.engine.settings import EngineSettings
-from mtk_assets.errors import InputError
+from mtk_assets.errors import InputError, MtkError, from_os_error
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.pipeline.spec import TokenizerSpec
@@ -78,6 +78,33 @@ class Config(_WithTokenizers):
             places.append(f"{self.engine.folder or self.storage.root}/bs_opt")
         # A dataset is a link to its version, so only the folder above is resolved.
         return [place if is_url(place) else str(Path(place).parent.resolve() / Path(place).name) for place in places]
+
+    def for_each_corpus(self, visit: Callable[[str, "Config"], None]) -> None:
+        """The top-level sections come first, as "". One corpus's fault stops no other, and is raised at the end."""
+        faults: dict[str, MtkError] = {}
+        for name, corpus in self.corpora.items():
+            try:
+                visit(name, corpus)
+            except (MtkError, OSError) as error:
+                if len(self.corpora) == 1 or isinstance(error, BrokenPipeError):  # `| head` is no corpus's fault
+                    raise
+                fault = error if isinstance(error, MtkError) else from_os_error(error)
+                log.warning("%s", fault)
+                faults[f"corpus {name}" if name else "the top-level sections"] = fault
+        if faults:
+            summary = MtkError(f"{', '.join(faults)}: failed, for the reasons above.")
+            summary.exit_code = max(fault.exit_code for fault in faults.values())
+            raise summary
+
+    def made_tables(self) -> list[str]:
+        """The locations of this one corpus's tables that have a version."""
+        from mtk_assets.tables.table import Table
+
+        locations = map(self.storage.location, ["frame_sets", *(spec.tokens_asset for spec in TOKENIZERS)])
+        return [location for location in locations if Table(location).versions()]
+
+    def dataset_locations(self) -> list[str]:
+        return [self.training.location(format, self.storage.location) for format in FORMATS]
 
     def section_of(self, spec: TokenizerSpec) -> Any:
         return getattr(self, spec.section)

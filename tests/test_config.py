@@ -5,7 +5,7 @@ import pytest
 
 from mtk_assets.config import load_config
 from mtk_assets.core.store import Store
-from mtk_assets.demo.settings import DEMO, MARKER, config_or_demo, require_no_real_data
+from mtk_assets.demo import DEMO, MARKER, config_or_demo, require_no_real_data
 from mtk_assets.errors import InputError
 from mtk_assets.tables.table import Table
 

@@ -9,7 +9,7 @@ import pytest
 from mtk_assets import read_table
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
-from mtk_assets.demo.settings import DEMO
+from mtk_assets.demo import DEMO
 from mtk_assets.models.cosmos import frame_sets
 from mtk_assets.models.cosmos.decoder import Decoder
 from mtk_assets.models.whispervq.model import FastEncoder

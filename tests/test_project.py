@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 
 from mtk_assets import InputError, mtk_definitions, read_table
-from mtk_assets.demo.settings import DEMO
+from mtk_assets.demo import DEMO
 from tests.support.clips import write_wav
 from tests.support.engine_builders import write_clip, write_model
 

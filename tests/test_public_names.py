@@ -13,7 +13,7 @@ from docs.generate import members
 from mtk_assets.cli import build_parser
 from mtk_assets.config import OTHER_VARIABLES, Config, load_config
 from mtk_assets.definitions import build_definitions
-from mtk_assets.demo.settings import DEMO
+from mtk_assets.demo import DEMO
 
 SNAPSHOT = Path(__file__).with_name("public_names.txt")
 REWRITE = "python -m tests.test_public_names"

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import dagster as dg
 
-from mtk_assets.assets.checkpoints import checkpoint_asset
 from mtk_assets.assets.metadata import place, report_metadata, rounded, run_id, short_digest
 from mtk_assets.assets.reporting import reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
+from mtk_assets.assets.tokens import checkpoint_asset
 from mtk_assets.assets.watch import Watch
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.hub import HubClient

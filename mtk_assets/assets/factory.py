@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from mtk_assets.assets.blend import blend_assets
 from mtk_assets.assets.codec import codec_assets, codec_inputs
 from mtk_assets.assets.engine import engine_assets, engine_inputs
 from mtk_assets.assets.scope import Scope
 from mtk_assets.assets.speech import speech_assets, speech_inputs
 from mtk_assets.assets.sweep import sweep_assets, sweep_inputs
 from mtk_assets.assets.tokens import Illustrate, TokenTable, tokenizer_assets, tokenizer_checkpoint, tokenizer_inputs
-from mtk_assets.assets.training import Dataset, training_assets, training_inputs
+from mtk_assets.assets.training import Dataset, blend_assets, training_assets, training_inputs
 from mtk_assets.assets.video import reconstruction_metadata, video_assets, video_inputs
 from mtk_assets.assets.watch import Watch
 from mtk_assets.config import Config

@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from mtk_assets.assets.checkpoints import checkpoint_asset
-from mtk_assets.assets.metadata import last_shown, place, rounded
+from mtk_assets.assets.metadata import (
+    SEE_EVENTS,
+    last_shown,
+    place,
+    rounded,
+    rows_location,
+    short_digest,
+    table_metadata,
+)
 from mtk_assets.assets.reporting import evaluation, failed_check, made_in_this_run, record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
-from mtk_assets.assets.table_page import SEE_EVENTS, rows_location, table_metadata
 from mtk_assets.assets.watch import Watch
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.wording import percent
@@ -214,5 +222,31 @@ def _tokens_asset(tokens: TokenTable, deps: list[dg.AssetKey]) -> dg.AssetsDefin
             run = yield from tokens.update(context, storage, gpu, hub)
             result = tokens.result(context, run, storage, gpu, hub)
         yield result
+
+    return asset
+
+
+def checkpoint_asset(
+    scope: Scope, name: str, group: str, description: str, find: Callable[[HubClient], Checkpoint]
+) -> dg.AssetsDefinition:
+    @scope.asset(name, group, description=description, kinds={"huggingface"}, code_version="1")
+    def asset(context: dg.AssetExecutionContext, hub: Hub) -> dg.MaterializeResult:
+        from mtk_assets.checkpoints.checkpoint import require_whole
+
+        with reported(context, scope):
+            require_whole(checkpoint := find(hub.client()))
+        digest = short_digest(checkpoint.digest, checkpoint.stand_in)
+        before = last_shown(context, scope.key(name)).get("weights_digest")
+        changes = "None." if before == digest else f"These weights replace {before}."
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(checkpoint.digest),
+            metadata={
+                **({"changes": changes} if before else {}),
+                "weights_digest": digest,
+                "weights": checkpoint.label,
+                "folder": dg.MetadataValue.path(checkpoint.folder),
+                "bytes": {name: file.size for name, file in checkpoint.stamps.items()},
+            },
+        )
 
     return asset

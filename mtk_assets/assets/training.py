@@ -1,4 +1,4 @@
-"""The `training` group."""
+"""The `training` group: each corpus's datasets, and their blend."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from mtk_assets.assets.metadata import Metadata, last_shown, place, short_digest
-from mtk_assets.assets.reporting import failed_check, reported
+from mtk_assets.assets.reporting import failed_check, record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.assets.tokens import TokenTable
 from mtk_assets.assets.watch import Watch
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.files import is_url
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.wording import counted
-from mtk_assets.dataset.settings import CODE_VERSION, Format, TrainingSettings
-from mtk_assets.errors import CheckFailed
+from mtk_assets.dataset.settings import BLENDED, CODE_VERSION, Format, TrainingSettings
+from mtk_assets.errors import CheckFailed, InputError
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class Dataset:
-    """One corpus's export in one format, as its own asset and the blend get at it."""
+    """One corpus's export in one format. Its own asset makes it, and so does the blend if it is missing."""
 
     settings: TrainingSettings
     tables: list[TokenTable]
@@ -150,3 +152,50 @@ def _dataset_asset(dataset: Dataset) -> dg.AssetsDefinition:
         yield result
 
     return asset
+
+
+def blend_assets(settings: TrainingSettings, datasets: list[Dataset], scope: Scope) -> list[dg.AssetsDefinition]:
+    """`settings` are the top level's, and `datasets` those that have a weight."""
+    if not datasets:
+        return []
+
+    @scope.asset(
+        BLENDED, "training", deps=[dataset.key for dataset in datasets], kinds={"file"}, code_version="1", pool="gpu"
+    )
+    def blended_dataset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
+        """An Energon metadataset that draws samples from each corpus's dataset in proportion to its weight."""
+        from mtk_assets.dataset.blend import BLEND, write_blend
+
+        with reported(context, scope):
+            folder = settings.blend_location(storage.location)
+            if is_url(folder):
+                raise InputError(folder, "is a URL, but a blend is kept on a disk. Set training.out to a folder.")
+            for dataset in datasets:
+                if not dataset.link(storage).exists():  # only then, or one corpus's change would run them all
+                    context.log.info("%s is missing, so it is made first.", dataset.key.to_user_string())
+                    made = yield from dataset.update(context, storage, gpu, hub)
+                    yield from record_upstream(context, dataset.key, made)
+            weights = [dataset.settings.weight for dataset in datasets]
+            links = [dataset.link(storage) for dataset in datasets]
+            exports = write_blend(Path(folder), dict(zip(links, weights, strict=True))).values()
+        total = sum(weight for weight, info in zip(weights, exports, strict=True) if info.samples["train"])
+        shares: list[dict[str, Any]] = [
+            {
+                "dataset": dataset.key.to_user_string(),
+                "share": round(weight / total, 4) if info.samples["train"] else 0.0,
+                "train_samples": info.samples["train"],
+            }
+            for dataset, weight, info in zip(datasets, weights, exports, strict=True)
+        ]
+        yield dg.MaterializeResult(
+            data_version=dg.DataVersion(digest_of([weights, [info.digest for info in exports]])),
+            metadata={
+                "output": place(storage, Path(folder, BLEND)),
+                "dagster/uri": str(Path(folder, BLEND)),
+                "dagster/row_count": sum(sum(info.samples.values()) for info in exports),
+                "weights": "stand-in" if any(info.stand_in for info in exports) else "as in the tables",
+                "blend": dg.MetadataValue.table([dg.TableRecord(row) for row in shares]),
+            },
+        )
+
+    return [blended_dataset]

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from mtk_assets.assets.metadata import last_shown
+from mtk_assets.assets.metadata import SEE_EVENTS, last_shown, table_metadata
 from mtk_assets.assets.reporting import reported
-from mtk_assets.assets.table_page import SEE_EVENTS, table_metadata
 from mtk_assets.assets.tokens import TokenTable, tokenizer_assets, tokenizer_inputs
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.settings import GpuSettings

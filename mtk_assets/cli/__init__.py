@@ -1,6 +1,6 @@
 """The `mtk` command. Results go to stdout, progress and logs to stderr.
 
-Each module in COMMANDS has a `register` that adds its commands. They import what is heavy only when they run.
+Each command's module has a `register` that adds its commands. They import what is heavy only when they run.
 """
 
 import argparse
@@ -10,26 +10,31 @@ import select
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.metadata import version
 
 from tqdm import tqdm
 
+from mtk_assets.cli import (
+    audio,
+    cosmos,
+    dataset,
+    demo,
+    doctor,
+    engine,
+    fetch,
+    gc,
+    init,
+    inspect,
+    parity,
+    status,
+    whispervq,
+)
+from mtk_assets.cli.tokenize import add_tokenize
 from mtk_assets.errors import MtkError, from_os_error
+from mtk_assets.models.registry import TOKENIZERS
 
-COMMANDS = [
-    "init",
-    "demo",
-    "fetch",
-    "status",
-    "inspect",
-    "gc",
-    "tokenizers",
-    "dataset",
-    "engine",
-    "doctor",
-    "parity",
-]
+# These two take the flags, and print the lines, of the scripts that they replace.
+OWN_ACTIONS = {"cosmos": cosmos.add_actions, "whispervq": whispervq.add_actions}
 STDOUT = 1
 
 
@@ -52,8 +57,14 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mtk {version('mtk')}")
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error; it may stand anywhere")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        import_module(f"{__name__}.{name}").register(commands)
+    for module in (init, demo, fetch, status, inspect, gc):
+        module.register(commands)
+    for spec in TOKENIZERS:
+        group = commands.add_parser(spec.name, help=f"{spec.title} tokens of {spec.modality}")
+        add_actions = OWN_ACTIONS.get(spec.name, audio.add_actions if spec.modality == "audio" else add_tokenize)
+        add_actions(group.add_subparsers(metavar="ACTION", required=True), spec)
+    for module in (dataset, engine, doctor, parity):
+        module.register(commands)
     return parser
 
 

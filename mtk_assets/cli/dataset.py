@@ -9,7 +9,7 @@ from typing import Any
 from mtk_assets.config import KEYS, Config, load_config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.dataset.settings import FORMATS
-from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.demo import config_or_demo
 from mtk_assets.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """mtk demo"""
 
 import argparse
+import logging
 import os
 import shlex
 import sys
@@ -10,11 +11,17 @@ from typing import Any
 from mtk_assets.cli.init import DAGSTER_YAML
 from mtk_assets.cli.status import describe_table
 from mtk_assets.config import Config, config_file, load_config
+from mtk_assets.core.digests import digest_of
 from mtk_assets.core.locks import device_lock
-from mtk_assets.demo.prepare import for_own_media, for_samples
-from mtk_assets.demo.settings import require_no_real_data
-from mtk_assets.errors import MtkError
+from mtk_assets.core.settings import STAND_IN
+from mtk_assets.demo import DEMO, demo_settings, require_no_real_data, save_settings
+from mtk_assets.errors import InputError, MtkError
+from mtk_assets.models.mimi.spec import MIMI, MimiSettings
+from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.sources.listing import list_sources
+
+log = logging.getLogger(__name__)
 
 
 def register(commands: Any) -> None:
@@ -98,10 +105,10 @@ def _materialize(config: Config, home: Path) -> None:
     print("Running the assets through Dagster.", file=sys.stderr)
     with dg.DagsterInstance.local_temp(str(home)) as instance:
         result = job.execute_in_process(run_config=quiet, instance=instance, raise_on_error=False)
-        log = read_run_log(instance, result.run_id)
+        ran = read_run_log(instance, result.run_id)
 
-    faults = [failed.message if failed.expected else f"{failed.step}: {failed.message}" for failed in log.failed_steps]
-    for _, check in log.failed_checks:
+    faults = [failed.message if failed.expected else f"{failed.step}: {failed.message}" for failed in ran.failed_steps]
+    for _, check in ran.failed_checks:
         if check.description not in faults:
             fault = f"{check.asset_key.to_user_string()} failed its check {check.check_name}. {check.description or ''}"
             if check.severity == dg.AssetCheckSeverity.WARN:
@@ -110,5 +117,43 @@ def _materialize(config: Config, home: Path) -> None:
                 faults.append(fault)
     if faults or not result.success:
         error = MtkError("\nmtk: ".join(dict.fromkeys(faults)) or "the run failed. The UI has its log.")
-        error.exit_code = max([MtkError.exit_code, *(failed.exit_code for failed in log.failed_steps)])
+        error.exit_code = max([MtkError.exit_code, *(failed.exit_code for failed in ran.failed_steps)])
         raise error
+
+
+def for_samples(stand_ins: bool = False) -> Path:
+    """Mimi is the one tokenizer whose published weights are small, and open to all."""
+    if stand_ins:
+        return save_settings(DEMO)
+    published = MimiSettings()
+    log.info("Getting %s (385 MB, unless it is in the cache).", published.checkpoint)
+    try:
+        MIMI.find_checkpoint(published, load_config(DEMO).hub)
+    except InputError as error:
+        log.warning("The demo uses a stand-in for Mimi, whose ids mean nothing. %s", error)
+    return save_settings(demo_settings())
+
+
+def for_own_media(media: Path, stand_ins: bool) -> tuple[Path, list[str]]:
+    """An mtk.toml beside tables of its own, and the tokenizers that it leaves out because they have no checkpoint."""
+    media = Path(os.path.abspath(media))
+    found = {modality: bool(list_sources(media, modality)) for modality in {spec.modality for spec in TOKENIZERS}}
+    if not (wanted := [spec for spec in TOKENIZERS if found[spec.modality]]):
+        raise InputError(media, "holds no video, audio or frames. Give a folder that does.")
+    section = {"sources": media, **({"checkpoint": STAND_IN} if stand_ins else {})}
+    sections = {spec.section: section for spec in wanted}
+    config, left_out = load_config(sections), []
+    for spec in wanted:
+        try:
+            spec.find_checkpoint(config.section_of(spec), config.hub)
+        except InputError as error:
+            log.warning("%s is left out. %s", spec.title, error)
+            left_out.append(spec.title)
+            del sections[spec.section]
+    if not sections:
+        cause = (
+            "no tokenizer has a checkpoint, for the reasons above. To try mtk without, pass --stand-ins (STAND_INS=1)."
+        )
+        raise InputError(media, cause)
+    name = f"{media.name}-{digest_of(str(media))[:8]}{'-stand-in' if stand_ins else ''}"
+    return save_settings({"storage": {"root": f"mtk-data/{name}"}, **sections}), left_out

@@ -13,7 +13,7 @@ from mtk_assets.cli.report import Report
 from mtk_assets.config import Config, config_file
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import STAND_IN
-from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.demo import config_or_demo
 from mtk_assets.engine.backends.tools import open_tools
 from mtk_assets.errors import CheckFailed, OutOfMemory
 from mtk_assets.models.registry import BUILT_IN

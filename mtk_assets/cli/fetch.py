@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mtk_assets.checkpoints.find import Layout, find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import PINS, Config, load_config
-from mtk_assets.demo.settings import toml_line
+from mtk_assets.demo import toml_line
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import TOKENIZERS
 

@@ -9,11 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mtk_assets.cli.corpora import dataset_locations, for_each_corpus, made_tables
 from mtk_assets.config import Config
 from mtk_assets.core.retention import Retention, collect_reports, has_history
 from mtk_assets.dataset import versions
-from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.demo import config_or_demo
 from mtk_assets.engine.layout import PRODUCTION, SEARCH
 from mtk_assets.errors import InputError
 
@@ -57,13 +56,13 @@ class _Collector:
 
     def project(self, config: Config) -> None:
         # The top level's datasets may be of any corpus's tables. If one cannot be read, no table is safe to collect.
-        for_each_corpus(config, partial(self._corpus, self._datasets(config)))
+        config.for_each_corpus(partial(self._corpus, self._datasets(config)))
 
     def _corpus(self, top_level_pins: list[versions.Pin], name: str, corpus: Config) -> None:
         from mtk_assets.engine.layout import unused_engines
 
         pins = top_level_pins + (self._datasets(corpus) if name else [])
-        for place in made_tables(corpus):
+        for place in corpus.made_tables():
             self._table(place, pins)
         for place in map(corpus.storage.location, REPORTS):
             self._reports(place)
@@ -80,13 +79,13 @@ class _Collector:
         for place in places:
             if not (place in tables or _link(place) or has_history(place)):
                 raise InputError(place, "is no table or dataset that mtk has published, and holds no report.")
-        exported = [place for corpus in config.corpora.values() for place in dataset_locations(corpus)]
+        exported = [place for corpus in config.corpora.values() for place in corpus.dataset_locations()]
         pins = [pin for place in dict.fromkeys(places + exported) for pin in self._dataset(place, place in places)]
         for place in dict.fromkeys(places):
             self._table(place, pins) if place in tables else self._reports(place)
 
     def _datasets(self, corpus: Config) -> list[versions.Pin]:
-        return [pin for place in dataset_locations(corpus) for pin in self._dataset(place, collect=True)]
+        return [pin for place in corpus.dataset_locations() for pin in self._dataset(place, collect=True)]
 
     def _dataset(self, place: str, collect: bool) -> list[versions.Pin]:
         """Returns the versions of tables that what stays was made from."""

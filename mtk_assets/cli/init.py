@@ -10,7 +10,7 @@ from typing import Any
 from mtk_assets.config import Config
 from mtk_assets.core.files import read_text
 from mtk_assets.core.settings import Section
-from mtk_assets.demo.settings import DEMO, toml_line
+from mtk_assets.demo import DEMO, toml_line
 from mtk_assets.models.registry import TOKENIZERS
 
 DEFINITIONS = "mtk_assets.definitions"

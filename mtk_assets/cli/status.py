@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mtk_assets.cli.corpora import dataset_locations, for_each_corpus, made_tables
 from mtk_assets.config import Config, config_file
 from mtk_assets.core.wording import counted
 from mtk_assets.dataset.versions import is_dataset
-from mtk_assets.demo.settings import config_or_demo, is_demo, own_places
+from mtk_assets.demo import config_or_demo, is_demo, own_places
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.models.registry import TOKENIZERS
 
@@ -46,7 +45,7 @@ def _describe_project(config: Config) -> None:
 
     origin = config_file() or f"the defaults, with {', '.join(own_places())}"
     print(f"Settings: {'the demo, since there is no mtk.toml' if is_demo() else origin}")
-    for_each_corpus(config, describe)
+    config.for_each_corpus(describe)
     in_use = {spec.section for corpus in config.corpora.values() for spec in corpus.tokenizers}
     for group in (spec.section for spec in TOKENIZERS if spec.section not in in_use):
         print(f"\nThe {group} group is off. To turn it on, set sources under [{group}].")
@@ -60,10 +59,10 @@ def _verify_project(config: Config) -> None:
     seen: list[str] = []
 
     def verify(name: str, corpus: Config) -> None:
-        seen.extend(made := [*made_tables(corpus), *filter(is_dataset, dataset_locations(corpus))])
+        seen.extend(made := [*corpus.made_tables(), *filter(is_dataset, corpus.dataset_locations())])
         _verify(made)
 
-    for_each_corpus(config, verify)
+    config.for_each_corpus(verify)
     if not seen:
         raise InputError("the settings", "name no table that has been made. Give a table's folder.")
 

@@ -12,7 +12,7 @@ import yaml
 from mtk_assets import read_table
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
-from mtk_assets.demo.settings import DEMO
+from mtk_assets.demo import DEMO
 from tests.support.checkpoints import write_whispervq
 from tests.support.clips import write_wav
 

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 from dagster._core.definitions.data_version import extract_data_provenance_from_entry
 
-from mtk_assets.assets.table_page import table_metadata
+from mtk_assets.assets.metadata import table_metadata
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
 from mtk_assets.models.whispervq.model import FastEncoder

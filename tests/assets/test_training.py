@@ -11,7 +11,7 @@ import pytest
 from mtk_assets.config import load_config
 from mtk_assets.dataset.format import Window, read_info
 from mtk_assets.definitions import build_definitions
-from mtk_assets.demo.settings import DEMO
+from mtk_assets.demo import DEMO
 from mtk_assets.samples import SAMPLES
 from mtk_assets.tables.table import read_table
 from tests.support.clips import write_wav

@@ -6,9 +6,9 @@ import pytest
 import soundfile
 
 from mtk_assets import read_table
+from mtk_assets.cli.demo import for_samples
 from mtk_assets.config import load_config
-from mtk_assets.demo.prepare import for_samples
-from mtk_assets.demo.settings import config_or_demo
+from mtk_assets.demo import config_or_demo
 from mtk_assets.samples import SAMPLES
 from tests.support.clips import write_wav
 from tests.support.hub import hub_server, put_in_hub_cache

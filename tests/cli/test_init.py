@@ -7,7 +7,7 @@ import yaml
 
 from mtk_assets.config import KEYS, Config, config_file, load_config
 from mtk_assets.definitions import build_definitions
-from mtk_assets.demo.settings import DEMO, save_settings
+from mtk_assets.demo import DEMO, save_settings
 from tests.support.servers import WORKSPACE
 
 

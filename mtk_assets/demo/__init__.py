@@ -1,1 +1,0 @@
-"""Sample media and stand-in checkpoints."""
