@@ -62,9 +62,8 @@ def sweep_assets(
                     model = tokens.model(
                         Gpu(device=gpu.device, precision=cast(Precision, manifest.recipe.precision)), hub
                     )
-                    ids, sources = TableIds(table, manifest), tokens.sources(storage)
                     with device_lock(gpu.device):
-                        sweeps[name] = sweep_table(ids, sources, model, settings, earlier.get(name))
+                        sweeps[name] = sweep_table(TableIds(table, manifest), model, settings, earlier.get(name))
                 stand_in |= manifest.recipe.stand_in
             if not sweeps:
                 raise InputError(

@@ -196,7 +196,7 @@ def _tokens(args: argparse.Namespace) -> None:
 def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
     """On the model that made the ids, as far as the flags and the two sides say which that is."""
     from mtk_assets.core.store import Store
-    from mtk_assets.models.registry import spec_named
+    from mtk_assets.models.registry import TOKENIZERS, spec_named
     from mtk_assets.parity.tokens.source_check import SourceCheck, audio_inputs, frame_inputs
     from mtk_assets.pipeline.audio import AudioModel
 
@@ -204,9 +204,12 @@ def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
     for file in args.frames or [args.audio]:
         file.stat()
     name, options = sides.made_by()
-    guess = "cosmos" if args.frames else "mimi" if args.codebooks or "codebooks" in options else "whispervq"
+    # If nothing names the tokenizer, it is the first of this modality, and one with codebooks if the ids have them.
+    modality, has_codebooks = "video" if args.frames else "audio", bool(args.codebooks or "codebooks" in options)
+    candidates = [spec for spec in TOKENIZERS if spec.modality == modality]
+    guess = min(candidates, key=lambda spec: ("codebooks" in spec.options) != has_codebooks).name
     spec = spec_named(args.tokenizer or name or guess, "--tokenizer")
-    if (spec.modality == "audio") != bool(args.audio):
+    if spec.modality != modality:
         raise InputError("--audio" if args.audio else "--frames", f"{spec.name} makes ids from {spec.modality}.")
     flags = {key: options[key] for key in spec.options if key in options}
     flags |= {key: value for key, value in vars(args).items() if value is not None}

@@ -16,7 +16,6 @@ from mtk_assets.parity.reports import MAX_STEPS, Chart, Report, templates
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.parity.tokens.comparison import open_ids
 from mtk_assets.parity.tokens.sweep import SweepReport, sweep_table
-from mtk_assets.tables.update import scan
 from tests.support.browser import awkward_numbers, browser_page, needs_chromium, overflow
 from tests.support.codec import CODEC_GOLDENS
 from tests.support.rounding import Rounding, draw_ids, make_table
@@ -101,9 +100,7 @@ def every_page(codec_page, mtk, model):
     make_table("table", {name: values})
     make_table("table", {}, Rounding(offset=0.2, version=2))
     mtk("parity", "tokens", "table@1", "table", "--out", ".")
-    ids = open_ids("table")
-    sources = scan(ids.table, Path("table-sources"), "audio")
-    sweep = sweep_table(ids, sources, Rounding(version=2), ParitySettings(sample_rows=1), None)
+    sweep = sweep_table(open_ids("table"), Rounding(version=2), ParitySettings(sample_rows=1), None)
     SweepReport(passed=False, stand_in=True, sweeps={"rounding_tokens": sweep}).write(Store("."), str(uuid.uuid4()))
 
     pages = [codec_page, *Path.cwd().glob("*.html")]

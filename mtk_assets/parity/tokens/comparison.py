@@ -3,15 +3,12 @@
 import heapq
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby, islice
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel, computed_field
 
 from mtk_assets.core.files import is_url
@@ -19,61 +16,51 @@ from mtk_assets.core.wording import counted, percent
 from mtk_assets.errors import InputError, brief
 from mtk_assets.parity.tokens.causes import Cause, find_causes, find_shift
 from mtk_assets.tables.format import Manifest
-from mtk_assets.tables.table import Table, table_and_version
+from mtk_assets.tables.table import Table, database, table_and_version
+
+if TYPE_CHECKING:
+    import duckdb
 
 log = logging.getLogger(__name__)
 
 PROFILE_BINS = 200
 
 LISTED = 10
+BATCH_IDS, BATCH_SOURCES = 1 << 25, 50_000  # the most of a table that a comparison holds at once
 
 
 class Row(NamedTuple):
+    """The flat ids of one row of a table, or of one part of a file."""
+
     number: int  # the table's `index`
     start: float | None  # seconds
     ids: np.ndarray
 
 
-@dataclass(frozen=True)
-class Entry:
-    digest: str
-    part: str
-    offset: int
-    rows: int
-
-
 class TableIds:
-    """A version's ids by source. It holds only a few parts in memory."""
+    """The ids of one version of a token table."""
 
     def __init__(self, table: Table, manifest: Manifest) -> None:
         if manifest.recipe.codebook_size is None:
             raise InputError(table.store.location, f"is a {manifest.recipe.name} table, which has no ids.")
-        self.table, self.manifest = table, manifest
-        self.sources: dict[str, Entry] = {}
-        for part, rows in zip(manifest.parts, table.parts(manifest, ["source", "digest"]), strict=True):
-            offset = 0
-            # Not Arrow's group_by, which gives the groups out of order even on one thread.
-            names = zip(rows["source"].to_pylist(), rows["digest"].to_pylist(), strict=True)
-            for (source, digest), run in groupby(names):
-                self.sources[source] = entry = Entry(digest, part, offset, rows=len(list(run)))
-                offset += entry.rows
-        self._part = lru_cache(maxsize=4)(self._read_part)
+        self.table, self.manifest, self.recipe = table, manifest, manifest.recipe
+        self.label = f"{table.store.location}@{manifest.version}"
 
-    @property
-    def label(self) -> str:
-        return f"{self.table.store.location}@{self.manifest.version}"
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """Every source's digest, by name. Unlike the rest of this class, it takes memory for each source."""
+        return self.table.digests(self.manifest)
 
-    def rows(self, source: str, codebooks: int | None = None) -> list[Row]:
-        """With `codebooks`, only that many ids of each frame."""
-        entry = self.sources[source]
-        rows = self._part(entry.part).slice(entry.offset, entry.rows)
-        ends = np.cumsum(pc.list_value_length(rows["ids"]).to_numpy())
-        ids = np.split(pc.list_flatten(rows["ids"]).to_numpy(), ends[:-1])
-        ids = [row.reshape(-1, self.manifest.recipe.codebooks)[:, :codebooks].ravel() for row in ids]
-        return list(map(Row, rows["index"].to_pylist(), rows["start"].to_pylist(), ids))
+    def read(self, names: Iterable[str], codebooks: int | None = None) -> Iterator[tuple[str, list[Row]]]:
+        """The rows of these sources, in the table's order. With `codebooks`, only that many ids of each frame."""
+        for name, rows in self.table.rows_by_source(self.manifest, names, ["index", "start", "ids"]):
+            ids = [row.reshape(-1, self.recipe.codebooks)[:, :codebooks].ravel() for row in rows["ids"].to_numpy()]
+            yield name, list(map(Row, rows["index"].to_pylist(), rows["start"].to_pylist(), ids))
 
-    def _read_part(self, part: str) -> pa.Table:
-        return next(self.table.parts(self.manifest.model_copy(update={"parts": [part]}), ["index", "start", "ids"]))
+    def scan(self, connection: "duckdb.DuckDBPyConnection", name: str) -> None:
+        """Give a database the sources that have rows, as the view `name`."""
+        sources = self.table.scan_sources(connection, self.manifest, ["source", "digest", "rows", "ids"])
+        sources.filter('"rows" > 0').create_view(name)
 
 
 def open_ids(name: str) -> TableIds:
@@ -206,37 +193,73 @@ class Comparison(BaseModel, frozen=True):
 def drift(table: Table, before: Manifest, after: Manifest, most: int | None = None) -> Comparison | None:
     """Between two versions, on at `most` that many of the sources that are the same in both."""
     try:
-        return compare_tables(TableIds(table, before), TableIds(table, after), same_content_only=True, most=most)
+        a, b = TableIds(table, before), TableIds(table, after)
+        with _matched(a, b) as connection:
+            pairs = connection.execute("FROM pairs WHERE NOT changed ORDER BY name LIMIT ?", [most])
+            return tally(_heading(a, b), _read_pairs(a, b, pairs))
     except InputError as error:
         log.warning("The drift from the previous recipe is not known: %s.", brief(error))
         return None
 
 
-def compare_tables(a: TableIds, b: TableIds, same_content_only: bool = False, most: int | None = None) -> Comparison:
+def compare_tables(a: TableIds, b: TableIds) -> Comparison:
     """Sources pair by name, or by content where a file was renamed. Only the codebooks that both have count."""
-    shared = min(a.manifest.recipe.codebooks, b.manifest.recipe.codebooks)
-    by_digest = {entry.digest: name for name, entry in b.sources.items() if name not in a.sources}
-    partners = {name: name if name in b.sources else by_digest.get(entry.digest) for name, entry in a.sources.items()}
-    renamed = {a.sources[name].digest for name, partner in partners.items() if partner not in (name, None)}
+    with _matched(a, b) as connection:
+        alone = {
+            view: [name for (name,) in connection.execute(f"SELECT source FROM {view} ORDER BY source").fetchall()]
+            for view in ("only_in_a", "only_in_b")
+        }
+        pairs = connection.execute("FROM pairs ORDER BY name")
+        return tally(_heading(a, b).model_copy(update=alone), _read_pairs(a, b, pairs))
 
-    def pairs() -> Iterator[Pair]:
-        paired = [(name, partner) for name, partner in partners.items() if partner is not None]
-        # Two runs fill their parts differently. In any other order, each source could cost a read of a whole part.
-        for name, partner in sorted(paired, key=lambda pair: (a.sources[pair[0]].part, b.sources[pair[1]].part)):
-            changed = a.sources[name].digest != b.sources[partner].digest
-            if not (changed and same_content_only):
-                note = "The source file itself differs." if changed else None
-                yield name, a.rows(name, shared), b.rows(partner, shared), note
 
-    recipe_a, recipe_b = a.manifest.recipe.model_dump(), b.manifest.recipe.model_dump()
-    heading = Comparison(
-        a=a.label,
-        b=b.label,
-        recipe_changes={key: (value, recipe_b[key]) for key, value in recipe_a.items() if value != recipe_b[key]},
-        only_in_a=sorted(name for name, partner in partners.items() if partner is None),
-        only_in_b=sorted(n for n, entry in b.sources.items() if n not in a.sources and entry.digest not in renamed),
-    )
-    return tally(heading, islice(pairs(), most))
+def _heading(a: TableIds, b: TableIds) -> Comparison:
+    ours, theirs = a.recipe.model_dump(), b.recipe.model_dump()
+    changes = {key: (value, theirs[key]) for key, value in ours.items() if value != theirs[key]}
+    return Comparison(a=a.label, b=b.label, recipe_changes=changes)
+
+
+@contextmanager
+def _matched(a: TableIds, b: TableIds) -> "Iterator[duckdb.DuckDBPyConnection]":
+    """A database with the views `pairs`, `only_in_a` and `only_in_b`."""
+    with database() as connection:
+        a.scan(connection, "a")
+        b.scan(connection, "b")
+        connection.execute("""
+            CREATE VIEW named_in_a AS FROM a ANTI JOIN b USING (source);
+            CREATE VIEW named_in_b AS FROM b ANTI JOIN a USING (source);
+            CREATE VIEW only_in_a AS FROM named_in_a ANTI JOIN named_in_b USING (digest);
+            CREATE VIEW only_in_b AS FROM named_in_b ANTI JOIN named_in_a USING (digest);
+            CREATE VIEW pairs AS
+                SELECT source AS name, source AS partner, a.digest != b.digest AS changed, b.ids
+                FROM a JOIN b USING (source)
+                UNION ALL
+                SELECT source, partner, false, renamed.ids
+                FROM named_in_a
+                JOIN (SELECT digest, min(source) AS partner, max(ids) AS ids FROM named_in_b GROUP BY digest) renamed
+                USING (digest)
+        """)
+        yield connection
+
+
+def _read_pairs(a: TableIds, b: TableIds, pairs: "duckdb.DuckDBPyConnection") -> Iterator[Pair]:
+    """Two tables store their sources in different orders, so a batch of B's is held while A's are read."""
+    codebooks = min(a.recipe.codebooks, b.recipe.codebooks)
+    for batch in _batches(pairs):
+        held = dict(b.read((partner for partner, _ in batch.values()), codebooks))
+        for name, rows in a.read(batch, codebooks):
+            partner, changed = batch[name]
+            yield name, rows, held[partner], "The source file itself differs." if changed else None
+
+
+def _batches(pairs: "duckdb.DuckDBPyConnection") -> Iterator[dict[str, tuple[str, bool]]]:
+    batch, size = {}, 0
+    for name, partner, changed, ids in iter(pairs.fetchone, None):
+        batch[name], size = (partner, changed), size + ids
+        if size >= BATCH_IDS or len(batch) >= BATCH_SOURCES:
+            yield batch
+            batch, size = {}, 0
+    yield batch
 
 
 def tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:

@@ -67,7 +67,7 @@ class Sides:
             raise InputError(b, f"holds {kinds[1]} ids, and {a} holds {kinds[0]} ids. Compare tables of one tokenizer.")
         self.collections = [side for side in (self.a, self.b) if not isinstance(side, Path)]
         for side in self.collections:
-            if not side.sources:
+            if isinstance(side, TableIds) and not side.manifest.rows:
                 raise InputError(side.label, "has no rows to compare.")
         if source is not None and not self.collections:
             raise InputError(a, "--source picks from a table or a folder, and both sides are files.")
@@ -83,9 +83,12 @@ class Sides:
         partners, unreadable = pair_names(list(self.a.sources), list(self.b.sources)), []
 
         def pairs() -> Iterator[Pair]:
-            for names in partners.items():
+            # A table is read once, in its own order. The folder's files can be opened in any.
+            table = next((side for side in self.collections if isinstance(side, TableIds)), None)
+            names = {pair[1] if table is self.b else pair[0]: pair for pair in partners.items()}
+            for name, rows in table.read(names) if table else dict.fromkeys(names).items():
                 try:
-                    yield self._rows(*names)
+                    yield self._rows(*names[name], rows)
                 except (InputError, OSError) as error:
                     unreadable.append(str(error if isinstance(error, InputError) else from_os_error(error)))
 
@@ -95,7 +98,7 @@ class Sides:
             "only_in_b": [] if _is_reference(self.a) else sorted(self.b.sources.keys() - set(partners.values())),
         }
         alone = alone if partners else {"only_in_a": sorted(self.a.sources), "only_in_b": sorted(self.b.sources)}
-        return tally(heading, pairs()).model_copy(update=alone | {"unreadable": unreadable})
+        return tally(heading, pairs()).model_copy(update=alone | {"unreadable": sorted(unreadable)})
 
     @cached_property
     def pair(self) -> Pair:
@@ -121,16 +124,16 @@ class Sides:
         if any(recipe.checkpoint != checkpoint.digest for recipe in self.recipes):
             raise InputError(checkpoint.label, "is not the checkpoint that made these ids. Give that as --checkpoint.")
 
-    def _rows(self, name_a: str, name_b: str) -> Pair:
-        a, b = self._read(self.a, name_a), self._read(self.b, name_b)
+    def _rows(self, name_a: str, name_b: str, table_rows: list[Row] | None = None) -> Pair:
+        a, b = self._read(self.a, name_a, table_rows), self._read(self.b, name_b, table_rows)
         rows_a, rows_b = self._pick(a, b, self.labels[0], name_a), self._pick(b, a, self.labels[1], name_b)
         if any(row.ids.min(initial=0) < 0 for row in rows_b):  # on one side alone it is padding, and a difference
             refuse_negative(self.labels[0], np.concatenate([row.ids for row in rows_a]))
         return name_a, *_shared_codebooks((rows_a, _width(self.a, a)), (rows_b, _width(self.b, b))), None
 
-    def _read(self, side: Side, name: str) -> list[Row] | IdFile:
+    def _read(self, side: Side, name: str, table_rows: list[Row] | None) -> list[Row] | IdFile:
         if isinstance(side, TableIds):
-            return side.rows(name)
+            return table_rows or dict(side.read([name]))[name]
         return self.files[side] if isinstance(side, Path) else read_ids(side.file(name))
 
     def _pick(self, own: list[Row] | IdFile, other: list[Row] | IdFile, label: str, name: str) -> list[Row]:
@@ -187,8 +190,6 @@ def _open(name: str) -> Side:
 
 
 def _recipe(side: Side) -> Recipe | None:
-    if isinstance(side, TableIds):
-        return side.manifest.recipe
     return reference_recipe(side) if isinstance(side, Path) else side.recipe
 
 
@@ -200,7 +201,7 @@ def _width(side: Side, read: list[Row] | IdFile) -> int | None:
     """The codebooks in a frame, where the side shows them."""
     if isinstance(read, IdFile):
         return _codebooks(read.parts[0])
-    return side.manifest.recipe.codebooks if isinstance(side, TableIds) else None
+    return side.recipe.codebooks if isinstance(side, TableIds) else None
 
 
 def _shared_codebooks(a: tuple[list[Row], int | None], b: tuple[list[Row], int | None]) -> tuple[list[Row], list[Row]]:
@@ -223,7 +224,9 @@ def _codebooks(ids: np.ndarray) -> int | None:
 
 def _find(side: Side, source: str) -> str:
     """The side's own name for a source."""
-    if isinstance(side, Path) or source in side.sources:
+    if isinstance(side, Path):
+        return source
+    if source in (side.table.digests(side.manifest, [source]) if isinstance(side, TableIds) else side.sources):
         return source
     if isinstance(side, IdFolder) and (found := pair_names([source], list(side.sources))):
         return found[source]

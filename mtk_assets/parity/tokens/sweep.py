@@ -1,16 +1,17 @@
 """Encode a rotating sample of a table's rows again on the reference path, and judge each id that differs."""
 
 import hashlib
-from collections import defaultdict
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
 from mtk_assets.core.wording import counted, percent
-from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.errors import InputError, MtkError, brief, from_os_error
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.parity.tokens.comparison import Comparison, Difference, Row, TableIds, compare_rows, drift
@@ -18,6 +19,15 @@ from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
+from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.table import database
+
+if TYPE_CHECKING:
+    import duckdb
+
+log = logging.getLogger(__name__)
+
+MOST_SKIPPED = 200  # rows whose media has changed or gone, after which a sweep makes do with those that it has
 
 # A row's number, then its source's digest. In this order a sample spreads over many sources.
 Key = tuple[int, str]
@@ -39,6 +49,7 @@ class Sampled(BaseModel, frozen=True):
 
 class Sweep(BaseModel, frozen=True):
     table: str
+    version: int | None = None  # the reports of mtk 0.2 have none
     table_digest: str
     recipe: str
     weights: str | None
@@ -78,35 +89,41 @@ class SweepReport(Report, frozen=True):
         return f"Equal to the reference: {ids - unequal:,} of {counted(ids, 'sampled id', ',')}."
 
 
-def sweep_table(
-    ids: TableIds, sources: list[Source], model: Model, settings: ParitySettings, earlier: Sweep | None
-) -> Sweep:
-    """A sweep that fails does not move the cursor, so the next one checks the same rows."""
+def sweep_table(ids: TableIds, model: Model, settings: ParitySettings, earlier: Sweep | None) -> Sweep:
+    """Check the rows that come after those of the `earlier` sweep. If that one failed, they are the same rows."""
     manifest = ids.manifest
     _require_same_recipe(ids, model)
     if earlier and earlier.recipe != manifest.recipe.digest:
         earlier = None
-    at_hand = {s.digest: s for s in sources if s.name in ids.sources and ids.sources[s.name].digest == s.digest}
-    counts = {digest: ids.sources[source.name].rows for digest, source in sorted(at_hand.items())}
-    cursor = earlier.cursor if earlier else START
-    keys = list(islice(rotation(counts, cursor), settings.sample_rows))
+    cursor, checked = (earlier.cursor, earlier.checked) if earlier else (START, {})
+    same_version = earlier and (earlier.version, earlier.table_digest) == (manifest.version, manifest.digest)
 
-    numbers = defaultdict(set)
-    for number, digest in keys:
-        numbers[digest].add(number)
-    verifier = Verifier(model)
-    sample = [row for digest in numbers for row in _encode_again(ids, at_hand[digest], numbers[digest], verifier)]
-    fault = _fault(sample, model, settings.min_equal_share)
-    names = {entry.digest: name for name, entry in ids.sources.items()}
-    checked = _still_held(earlier, ids, names) if earlier else {}
-    if not fault:
-        cursor = keys[-1]
-        for digest in numbers:
-            rows = ids.rows(names[digest])
-            passed = {number: _row_digest(rows[number]) for number in numbers[digest]}
-            checked[digest] = checked.get(digest, {}) | passed
+    with database() as connection:
+        ids.scan(connection, "sources")
+        # Copies of a file share their rows, so one of them stands for all.
+        connection.execute(
+            'CREATE VIEW contents AS SELECT digest, min(source) AS source, max("rows") AS size FROM sources GROUP BY 1'
+        )
+        due = rows_after(connection, cursor, settings.sample_rows + MOST_SKIPPED)
+        ((total_rows,),) = connection.execute("SELECT sum(size) FROM contents").fetchall()
+        if checked and not same_version:
+            held = connection.execute("SELECT source, digest FROM contents WHERE digest IN ?", [list(checked)])
+            checked = _still_held(ids, dict(held.fetchall()), checked)
+
+    verifier, sample = Verifier(model), list[Sampled]()
+    chosen = list(islice(_with_media(ids, model, due), settings.sample_rows))
+    sources, passed = {source.name: source for _, source in chosen}, {}
+    for name, rows in ids.read(sources):
+        keys = [key for key, source in chosen if source.name == name]
+        digests = {number: _row_digest(rows[number]) for number, _ in keys}
+        sample += _encode_again(sources[name], rows, set(digests), verifier)
+        passed[keys[0][1]] = digests
+    if not (fault := _fault(sample, model, settings.min_equal_share)):
+        cursor = chosen[-1][0]
+        checked = checked | {digest: checked.get(digest, {}) | digests for digest, digests in passed.items()}
     return Sweep(
         table=ids.label,
+        version=manifest.version,
         table_digest=manifest.digest,
         recipe=manifest.recipe.digest,
         weights=manifest.weights,
@@ -115,20 +132,37 @@ def sweep_table(
         precision=manifest.recipe.precision,
         sample=sample,
         cursor=cursor,
-        coverage=sum(map(len, checked.values())) / sum(ids.sources[name].rows for name in names.values()),
+        coverage=sum(map(len, checked.values())) / total_rows,
         checked=checked,
-        drift=earlier.drift if earlier and earlier.table == ids.label else _drift(ids),
+        drift=earlier.drift if earlier and same_version else _drift(ids),
     )
 
 
-def rotation(counts: dict[str, int], cursor: Key) -> Iterator[Key]:
-    """Every row once, from the one after `cursor`. `counts` gives each digest's rows, in the digests' order."""
+def rows_after(connection: "duckdb.DuckDBPyConnection", cursor: Key, most: int) -> dict[Key, str]:
+    """The next rows of `contents` after the cursor, going round to the start, each with its source's name."""
+    query = """
+        FROM (SELECT unnest(range(size)) AS number, digest, source FROM contents)
+        ORDER BY number < $1 OR (number = $1 AND digest <= $2), number, digest
+        LIMIT $3
+    """
+    return {(number, digest): name for number, digest, name in connection.execute(query, [*cursor, most]).fetchall()}
 
-    def rows(numbers: range) -> Iterator[Key]:
-        return ((number, digest) for number in numbers for digest, count in counts.items() if number < count)
 
-    yield from (key for key in rows(range(max(cursor[0], 0), max(counts.values(), default=0))) if key > cursor)
-    yield from (key for key in rows(range(cursor[0] + 1)) if key <= cursor)
+def _with_media(ids: TableIds, model: Model, due: dict[Key, str]) -> Iterator[tuple[Key, Source]]:
+    """The rows whose media is still what was tokenized, each with its opened source."""
+    media = TableSources(ids.table, ids.manifest, model.spec.modality)
+
+    @cache
+    def opened(name: str) -> Source | None:
+        try:
+            return media.source(name)
+        except (InputError, OSError) as error:
+            log.warning(
+                "The sweep skips a source. %s", error if isinstance(error, InputError) else from_os_error(error)
+            )
+            return None
+
+    return ((key, source) for key, name in due.items() if (source := opened(name)))
 
 
 def _require_same_recipe(ids: TableIds, model: Model) -> None:
@@ -142,13 +176,12 @@ def _require_same_recipe(ids: TableIds, model: Model) -> None:
         )
 
 
-def _still_held(earlier: Sweep, ids: TableIds, names: dict[str, str]) -> Checked:
-    if earlier.table == ids.label and earlier.table_digest == ids.manifest.digest:
-        return dict(earlier.checked)
+def _still_held(ids: TableIds, digests: dict[str, str], checked: Checked) -> Checked:
+    """The checked rows that still have the same ids. `digests` names a source of the table for each content."""
     held = {}
-    for digest in sorted(earlier.checked.keys() & names.keys(), key=lambda digest: ids.sources[names[digest]].part):
-        now = {row.number: _row_digest(row) for row in ids.rows(names[digest])}
-        held[digest] = dict(earlier.checked[digest].items() & now.items())
+    for name, rows in ids.read(digests):
+        now = {row.number: _row_digest(row) for row in rows}
+        held[digests[name]] = dict(checked[digests[name]].items() & now.items())
     return held
 
 
@@ -156,8 +189,8 @@ def _row_digest(row: Row) -> str:
     return hashlib.sha256(row.ids.tobytes()).hexdigest()[:8]
 
 
-def _encode_again(ids: TableIds, source: Source, numbers: set[int], verifier: Verifier) -> Iterator[Sampled]:
-    rows, left = ids.rows(source.name), set(numbers)
+def _encode_again(source: Source, rows: list[Row], numbers: set[int], verifier: Verifier) -> Iterator[Sampled]:
+    left = set(numbers)
     try:
         for row, item in zip(rows[: max(numbers) + 1], verifier.model.items(source), strict=False):
             if row.number in numbers:
@@ -191,7 +224,7 @@ def _judge(source: str, row: Row, data: Any, verifier: Verifier) -> Sampled:
 
 def _fault(sample: list[Sampled], model: Model, min_equal_share: float | None) -> str | None:
     if not sample:
-        return "The table has no row that can be encoded again."
+        return "The table has no row that can be encoded again: the media has changed or is gone."
     worst = max(sample, key=lambda row: row.faults)
     if worst.faults:
         detail = worst.difference.detail if worst.difference else "The source no longer gives that row."

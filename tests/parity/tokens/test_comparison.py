@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from mtk_assets.models.cosmos.ids import to_text
+from mtk_assets.parity.tokens import comparison
 from mtk_assets.parity.tokens.comparison import TableIds, open_ids
 from mtk_assets.parity.tokens.files import read_ids
-from mtk_assets.tables import parts
 from tests.support.rounding import Rounding, draw_ids, make_table
 
 ONE, TWO = draw_ids(250, seed=1), draw_ids(100, seed=2)
@@ -69,17 +69,20 @@ def test_tables_and_the_report_may_be_at_urls(tokens, table, tmp_path):
     assert "holds no published table" in tokens(f"{url}/absent", table)[1]
 
 
-def test_tables_whose_parts_differ_are_not_read_again_for_each_source(tokens, monkeypatch):
-    monkeypatch.setattr(parts, "FAN_IN", 99)  # these small parts stand for full ones, which are not merged
+def test_two_tables_are_read_a_batch_at_a_time_and_not_once_for_each_source(tokens, monkeypatch):
     sources = {f"{n:02d}.wav": draw_ids(5, seed=n) for n in range(30)}
     make_table("a", sources)
-    for first in range(6):  # each run adds a part, as each job of an array does
-        make_table("b", dict(list(sources.items())[first::6]))
-    reads, read = [], TableIds._read_part
-    monkeypatch.setattr(TableIds, "_read_part", lambda self, part: reads.append(part) or read(self, part))
+    make_table("b", {"last.wav": sources.pop("00.wav")} | sources | {"17.wav": changed(sources["17.wav"], 2)})
+    batches, read = [], TableIds.read
+    monkeypatch.setattr(comparison, "BATCH_IDS", 60)
+    monkeypatch.setattr(
+        TableIds, "read", lambda self, *args: batches.append(dict(read(self, *args))) or batches[-1].items()
+    )
 
-    assert tokens("a", "b")[0] == 0
-    assert len(reads) == len(set(reads)) == 7
+    code, found = tokens("a", "b")
+
+    assert (code, found["items"], found["equal"], found["first"]["item"]) == (1, 30, 149, "17.wav")
+    assert list(map(len, batches)) == [12, 12, 12, 12, 6, 6]
 
 
 def test_two_versions_of_one_table(tokens, table):
@@ -235,7 +238,7 @@ def test_each_of_many_sources_in_one_part_gets_its_own_ids():
 
     table = open_ids(make_table("a", sources))
 
-    found = {name: np.concatenate([row.ids for row in table.rows(name)]).tolist() for name in table.sources}
+    found = {name: np.concatenate([row.ids for row in rows]).tolist() for name, rows in table.read(sources)}
     assert found == {name: ids.tolist() for name, ids in sources.items()}
 
 

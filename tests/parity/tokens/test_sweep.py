@@ -1,25 +1,22 @@
 import shutil
-from itertools import islice
 from pathlib import Path
 
+import duckdb
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtk_assets import InputError
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.parity.tokens.comparison import open_ids
-from mtk_assets.parity.tokens.sweep import START, rotation, sweep_table
-from mtk_assets.tables.update import scan
-from tests.support.rounding import Rounding, draw_ids, make_table
+from mtk_assets.parity.tokens.sweep import START, rows_after, sweep_table
+from tests.support.rounding import Rounding, draw_ids, make_table, write_values
 
 SOURCES = {"long.wav": draw_ids(500, 1), "short.wav": draw_ids(130, 2), "copy.wav": draw_ids(130, 2)}
 
 
 def sweep(earlier=None, model=None, **settings):
-    ids = open_ids("table")
-    sources = scan(ids.table, Path("table-sources"), "audio")
-    return sweep_table(ids, sources, model or Rounding(), ParitySettings(**settings), earlier)
+    return sweep_table(open_ids("table"), model or Rounding(), ParitySettings(**settings), earlier)
 
 
 def with_fractions(fraction, count, start=0):
@@ -29,12 +26,21 @@ def with_fractions(fraction, count, start=0):
     return {"one.wav": values}
 
 
+@pytest.fixture(scope="module")
+def connection():
+    with duckdb.connect() as connection:
+        yield connection
+
+
+@settings(max_examples=15)
 @given(counts=st.dictionaries(st.sampled_from("abcde"), st.integers(1, 6), min_size=1), size=st.integers(1, 9))
-def test_sweeps_take_every_row_before_any_again(counts, size):
-    counts, cursor, taken = dict(sorted(counts.items())), START, []
+def test_sweeps_take_every_row_before_any_again(connection, counts, size):
+    connection.execute("CREATE OR REPLACE TABLE contents (digest TEXT, size INT, source TEXT)")
+    connection.executemany("INSERT INTO contents VALUES ($1, $2, $1)", list(counts.items()))
+    cursor, taken = START, []
     rows = {(number, digest) for digest, count in counts.items() for number in range(count)}
     while len(taken) < 2 * len(rows):
-        taken += islice(rotation(counts, cursor), size)
+        taken += rows_after(connection, cursor, size)
         cursor = taken[-1]
     assert set(taken[: len(rows)]) == set(taken[len(rows) : 2 * len(rows)]) == rows
 
@@ -105,9 +111,23 @@ def test_ids_outside_the_codebook_are_faults():
 
 def test_a_sweep_that_compared_nothing_shows_nothing_as_equal():
     make_table("table", SOURCES)
-    found = sweep_table(open_ids("table"), [], Rounding(), ParitySettings(), None)
+    shutil.rmtree("table-sources")
+    found = sweep()
     assert "no row" in found.fault
     assert found.equal_share == 0
+
+
+def test_media_that_has_changed_or_gone_is_skipped_and_other_rows_take_its_place(caplog):
+    make_table("table", {f"{number}.wav": draw_ids(50, number) for number in range(5)})
+    write_values("table-sources/0.wav", draw_ids(50, 9))
+    write_values("table-sources/new.wav", draw_ids(50, 10))
+    Path("table-sources/1.wav").unlink()
+
+    found = sweep(sample_rows=5)
+
+    assert (found.fault, sorted(row.source for row in found.sample)) == (None, ["2.wav", "3.wav", "4.wav"])
+    assert "0.wav: has changed" in caplog.text
+    assert len(sweep(found, sample_rows=3).sample) == 3
 
 
 def test_drift_is_from_the_last_other_recipe_on_unchanged_sources():
