@@ -34,11 +34,12 @@ SERVICE_VARIABLE = re.compile(r"\w+_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_[0-9
 CORPUS_SECTIONS = [*(spec.section for spec in TOKENIZERS), "training"]
 NOT_INHERITED = ("sources", "deps", "out")
 PINS = ("revision", "digest", "decoder_digest")  # of one checkpoint, so a corpus with another does not inherit them
+TOKENIZER_FOLDERS = [name for spec in TOKENIZERS for name in (spec.extra_asset, spec.tokens_asset) if name]
 # The assets that have a folder under storage.root, where a corpus of the same name would have its own.
 FOLDERS = {
-    *(spec.tokens_asset for spec in TOKENIZERS),
+    *TOKENIZER_FOLDERS,
     *(f"{kind}_dataset" for kind in (*FORMATS, "blended")),
-    *"frame_sets whispervq_reference_ids codec_parity_report token_parity_report".split(),
+    *"codec_parity_report token_parity_report".split(),
     *"onnx_model dynamic_engine bs_opt production_engine".split(),
 }
 
@@ -100,7 +101,7 @@ class Config(_WithTokenizers):
         """The locations of this one corpus's tables that have a version."""
         from mtk_assets.tables.table import Table
 
-        locations = map(self.storage.location, ["frame_sets", *(spec.tokens_asset for spec in TOKENIZERS)])
+        locations = map(self.storage.location, TOKENIZER_FOLDERS)
         return [location for location in locations if Table(location).versions()]
 
     def dataset_locations(self) -> list[str]:

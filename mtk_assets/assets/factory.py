@@ -31,12 +31,11 @@ class _Group(NamedTuple):
 
 
 def _group(spec: TokenizerSpec) -> _Group:
-    """Two tokenizers have assets beyond those that all have."""
-    own = {
-        "cosmos": _Group(video_assets, video_inputs, reconstruction_metadata),
-        "whispervq": _Group(speech_assets, speech_inputs),
+    extras = {
+        "frame_sets": _Group(video_assets, video_inputs, reconstruction_metadata),
+        "whispervq_reference_ids": _Group(speech_assets, speech_inputs),
     }
-    return own.get(spec.name, _Group(tokenizer_assets, tokenizer_inputs))
+    return extras[spec.extra_asset] if spec.extra_asset else _Group(tokenizer_assets, tokenizer_inputs)
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,13 @@ from mtk_assets.assets.watch import Watch
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.store import Store
-from mtk_assets.models.whispervq.spec import MODEL_CODE
 from mtk_resources import Gpu, Hub, Storage
 
 
 def speech_inputs(tokens: TokenTable, gpu: GpuSettings, watch: Watch) -> dict[str, object]:
     settings, inputs = tokens.settings, tokenizer_inputs(tokens, gpu, watch)
-    upstream = [settings.reference_python, *(settings.reference_dir.glob(MODEL_CODE) if settings.reference_dir else ())]
     return inputs | {
-        tokens.name: [inputs[tokens.name], str(settings.reference_dir), watch.files(upstream)],
+        tokens.name: [inputs[tokens.name], str(settings.reference_dir), watch.files(settings.outside_files)],
         "whispervq_reference_ids": [settings.reference_sample, tokens.checkpoint_key.path],
     }
 

@@ -39,7 +39,7 @@ SOURCES = {"video": "The video files and folders of frames.", "audio": "The audi
 
 MATCHES, FEW_REJECTS = "matches_reference", "rejected_share"
 
-Illustrate = Callable[["Table", "Manifest", Any, Gpu, Hub], dict[str, Any]]  # Any is the tokenizer's settings
+Illustrate = Callable[["TokenTable", "Table", "Manifest", Gpu, Hub], dict[str, Any]]
 Context = dg.AssetExecutionContext
 
 
@@ -119,7 +119,7 @@ class TokenTable:
     def result(self, context: Context, run: "Update", storage: Storage, gpu: Gpu, hub: Hub) -> dg.MaterializeResult:
         table, manifest = self.table(storage), run.manifest
         metadata = table_metadata(table, run, storage, last_shown(context, self.key))
-        metadata |= self.illustrate(table, manifest, self.settings, gpu, hub) if self.illustrate else {}
+        metadata |= self.illustrate(self, table, manifest, gpu, hub) if self.illustrate else {}
         return dg.MaterializeResult(
             data_version=dg.DataVersion(manifest.digest), metadata=metadata, check_results=self._checks(run, table)
         )

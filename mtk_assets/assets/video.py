@@ -10,7 +10,6 @@ from mtk_assets.assets.tokens import TokenTable, tokenizer_assets, tokenizer_inp
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import MtkError
-from mtk_assets.models.cosmos.spec import COSMOS, VideoSettings
 from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
@@ -59,13 +58,13 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
 
 
 def reconstruction_metadata(
-    table: "Table", manifest: "Manifest", settings: VideoSettings, gpu: Gpu, hub: Hub
+    tokens: TokenTable, table: "Table", manifest: "Manifest", gpu: Gpu, hub: Hub
 ) -> dict[str, Any]:
     from mtk_assets.models.cosmos.previews import reconstruction
 
     try:  # tokenizing never downloads the decoder, and never fails without it
-        decoder = COSMOS.find_decoder(settings, hub.client().with_offline(True))
-        made = reconstruction(table, manifest, settings, decoder, gpu.device)
+        decoder = tokens.spec.find_decoder(tokens.settings, hub.client().with_offline(True))
+        made = reconstruction(table, manifest, tokens.settings, decoder, gpu.device)
     except MtkError as error:
         return {"reconstruction": f"Skipped: no decoder.jit that runs. {error}"}
     return {"reconstruction": dg.MetadataValue.md(made[0]), "psnr_db": round(made[1], 2)} if made else {}

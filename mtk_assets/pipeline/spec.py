@@ -112,6 +112,7 @@ class TokenizerSpec:
     sources_asset: str
     row: str  # what one row of its table holds, as in "window of up to 30 s"
     options: tuple[str, ...] = ()  # its own settings that can change a table
+    extra_asset: str | None = None  # one in mtk_assets/assets that only this tokenizer has
     decodes: bool = False  # an audio tokenizer does so through its Model, and a video tokenizer through `decoder`
     decoder: DecoderSpec | None = None
     # Reads a text form of its own: from a text and its file's name, the flat ids of each row. None for any other text.

@@ -54,6 +54,7 @@ COSMOS = TokenizerSpec(
     sources_asset="video_sources",
     row="chunk of eight frames",
     options=("convention",),
+    extra_asset="frame_sets",
     decodes=True,
     decoder=DecoderSpec(DECODER_LAYOUT, "mtk_assets.models.cosmos.decoder:Decoder"),
     read_text=_read_text,

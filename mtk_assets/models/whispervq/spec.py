@@ -25,6 +25,12 @@ class SpeechSettings(AudioSettings):
             raise ValueError("reference_python has nothing to run without reference_dir")
         return self
 
+    @property
+    def outside_files(self) -> list[Path]:
+        """The code that the comparison with a checkout runs. The sensor watches it."""
+        checkout = sorted(self.reference_dir.glob(MODEL_CODE)) if self.reference_dir else []
+        return [*filter(None, [self.reference_python]), *checkout]
+
 
 def _build_stand_in(folder: Path, hub: HubClient) -> str:
     from mtk_assets.models.whispervq.stand_in import build_stand_in  # imports torch
@@ -49,4 +55,5 @@ WHISPERVQ = TokenizerSpec(
     model="mtk_assets.models.whispervq.tokenizer:WhisperVQModel",
     sources_asset="audio_sources",
     row="window of up to 30 s",
+    extra_asset="whispervq_reference_ids",
 )
