@@ -35,8 +35,8 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
         code_version=str(spec.code_version),
     )
     def frame_sets(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu) -> dg.MaterializeResult:
+        from mtk_assets.inspection.previews import contact_sheet
         from mtk_assets.models.cosmos.frame_sets import frame_set_producer
-        from mtk_assets.models.cosmos.previews import contact_sheet
         from mtk_assets.tables.update import update_table
 
         with reported(context, scope):
@@ -50,7 +50,7 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
                 retry_rejects=settings.retry_rejects,
             )
             metadata = table_metadata(table, run, storage, last_shown(context, scope.key("frame_sets")))
-            if sheet := contact_sheet(table, run.manifest, settings, run.sources):
+            if sheet := contact_sheet(table, run.manifest, spec, settings):
                 metadata["contact_sheet"] = dg.MetadataValue.md(sheet)
         return dg.MaterializeResult(data_version=dg.DataVersion(run.manifest.digest), metadata=metadata)
 
@@ -60,11 +60,11 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
 def reconstruction_metadata(
     tokens: TokenTable, table: "Table", manifest: "Manifest", gpu: Gpu, hub: Hub
 ) -> dict[str, Any]:
-    from mtk_assets.models.cosmos.previews import reconstruction
+    from mtk_assets.inspection.previews import reconstruction
 
     try:  # tokenizing never downloads the decoder, and never fails without it
         decoder = tokens.spec.find_decoder(tokens.settings, hub.client().with_offline(True))
-        made = reconstruction(table, manifest, tokens.settings, decoder, gpu.device)
+        made = reconstruction(table, manifest, tokens.spec, tokens.settings, decoder, gpu.device)
     except MtkError as error:
         return {"reconstruction": f"Skipped: no decoder.jit that runs. {error}"}
     return {"reconstruction": dg.MetadataValue.md(made[0]), "psnr_db": round(made[1], 2)} if made else {}

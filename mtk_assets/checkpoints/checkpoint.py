@@ -61,6 +61,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def require_whole(checkpoint: Checkpoint) -> None:
+    """Notice a file that is cut off, without loading its weights or running its code."""
     for file in checkpoint.files:
         try:
             match file.suffix:

@@ -14,6 +14,7 @@ from mtk_assets.config import Config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
+from mtk_assets.inspection.previews import psnr_db
 from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.audio.align import snr_db
@@ -60,10 +61,10 @@ def _video_decoder(model: Model, hub: HubClient, chunk: np.ndarray, ids: np.ndar
         checkpoint, exact = spec.find_decoder(model.settings, hub), GpuSettings(device=model.gpu.device)
         report.fact(f"{group}.decoder", _described(checkpoint))
         frames = spec.load_decoder(checkpoint, exact, "reference").decode(ids)
-        psnr, flat = _psnr(chunk, frames[: len(chunk)]), _psnr(chunk, chunk.mean((0, 1, 2)))
+        psnr, flat = psnr_db(chunk, frames[: len(chunk)]), psnr_db(chunk, chunk.mean((0, 1, 2)))
         report.verdict(f"{group}.rebuilt", psnr > flat, f"PSNR {psnr:.1f} dB, where one flat colour gives {flat:.1f}")
         with report.step(f"{group}.fast_decoder"):
-            psnr = _psnr(frames, spec.load_decoder(checkpoint, exact, "fast").decode(ids))
+            psnr = psnr_db(frames, spec.load_decoder(checkpoint, exact, "fast").decode(ids))
             report.verdict(f"{group}.fast_decoder", psnr >= LEAST_DECODER_PSNR, f"PSNR {psnr:.1f} dB between the paths")
 
 
@@ -106,7 +107,3 @@ def _both_paths(model: Model, report: Report) -> tuple[list[Any], list[Encoded]]
 
 def _described(checkpoint: Checkpoint) -> str:
     return f"{checkpoint.label}, digest {checkpoint.digest[:16]}"
-
-
-def _psnr(expected: np.ndarray, actual: np.ndarray) -> float:
-    return float(10 * np.log10(255**2 / max(np.mean((expected.astype(float) - actual) ** 2), 1e-5)))

@@ -80,7 +80,7 @@ class Samples:
         sources = TableSources(table, manifest, spec.modality)
         limits = replace(limits, max_seconds=math.inf)  # only the start is read
         with _noting(self.notes, "The texts are not shown."):
-            records = sources.records(need_text=False, names=[sample.source.name for sample in self.shown])
+            records = table.records(manifest, [sample.source.name for sample in self.shown])
             for sample in self.shown:
                 sample.text = records[sample.source.name].text
         for sample in self.shown:

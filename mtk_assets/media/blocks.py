@@ -10,6 +10,9 @@ from mtk_assets.errors import InputError
 
 BLOCK = 1 << 18  # samples, over all channels
 LOUDEST = 1e12  # a sample past this overflows a power spectrum in float32
+SILENT_CHANNEL = "the channel that was read is silent, and another is not (choose one with --channel)"
+SILENT_POWER = 1e-4  # of the loudest channel's: 40 dB below it, since an unused input still has noise
+Channel = int | Literal["mix"]
 
 
 class AudioBlock(NamedTuple):
@@ -49,12 +52,6 @@ def large_blocks(blocks: Iterable[AudioBlock]) -> Iterator[AudioBlock]:
         yield joined(held)
     if fault:
         raise fault
-
-
-Channel = int | Literal["mix"]
-
-SILENT_CHANNEL = "the channel that was read is silent, and another is not (choose one with --channel)"
-SILENT_POWER = 1e-4  # of the loudest channel's: 40 dB below it, since an unused input still has noise
 
 
 def one_channel(blocks: Iterable[AudioBlock], channel: Channel, name: str) -> Iterator[AudioBlock]:

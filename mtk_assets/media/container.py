@@ -32,6 +32,12 @@ COUNTED_LENGTH = {"avi", "w64", "wav"}
 LONGEST_GAP = 3600  # seconds. A longer one is a broken timestamp, and filling it would make up hours of tokens.
 SLACK = Fraction(1, 10)  # seconds by which a whole file may fall short of its declared length
 SMALL_TAGS = 1024  # bytes after an MP3 file's last frame
+# A program that writes to a pipe cannot know the length. It leaves 0, or a number near 2 or 4 GiB.
+_PLACEHOLDERS = (range(0x7F000000, 0x80000100), range(0xFFFFFF00, 0x100000100))
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_MATROSKA_SEGMENT = bytes.fromhex("18538067")
+_OGG_FIRST, _OGG_LAST = 2, 4  # a page's flags
+_OGG_POLYNOMIAL = 0x104C11DB7
 
 
 def require_whole(media: Media) -> None:
@@ -119,14 +125,6 @@ def _shortfall(media: Media) -> int | None:
     with open_media(media) as file:
         hide_ape_tag(file)
         return mp3_shortfall(file)
-
-
-# A program that writes to a pipe cannot know the length. It leaves 0, or a number near 2 or 4 GiB.
-_PLACEHOLDERS = (range(0x7F000000, 0x80000100), range(0xFFFFFF00, 0x100000100))
-_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
-_MATROSKA_SEGMENT = bytes.fromhex("18538067")
-_OGG_FIRST, _OGG_LAST = 2, 4  # a page's flags
-_OGG_POLYNOMIAL = 0x104C11DB7
 
 
 def is_cut_off(file: MediaFile) -> bool:

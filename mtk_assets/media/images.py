@@ -20,6 +20,8 @@ from mtk_assets.media.frame import Frame
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 
 log = logging.getLogger(__name__)
+# Milliseconds. Browsers show a frame that asks for 10 or fewer for 100, and files are made to suit them.
+TOO_SHORT, IN_ITS_PLACE = 10, 100
 
 
 def read_image(media: Media, limits: Limits = DEFAULT_LIMITS) -> Image.Image:
@@ -122,12 +124,8 @@ def _pillow_errors(media: Media) -> Iterator[None]:
         raise InputError(describe(media), f"is not a whole image: {brief(error)}.") from None
 
 
-# Milliseconds. Browsers show a frame that asks for 10 or fewer for 100, and files are made to suit them.
-TOO_SHORT, IN_ITS_PLACE = 10, 100
-
-
 def read_animation(media: Media, limits: Limits) -> Iterator[Frame]:
-    """It plays once. Transparency is dropped."""
+    """An animated GIF, WebP, AVIF or PNG as a clip. It plays once. Transparency is dropped."""
     with open_image(media, limits) as image:
         if not getattr(image, "is_animated", False):
             raise Unsuitable(describe(media), "holds one image, which is not a clip.")

@@ -7,6 +7,11 @@ from typing import Literal
 from mtk_assets.errors import InputError
 
 OnDamage = Literal["reject", "conceal"]
+CONCEALED = "damaged packets, concealed"
+WAY_OUT = "To keep the rest of a damaged file, pass --on-damage conceal."
+FEW, LARGEST_SHARE = 3, 0.1  # so many bad packets may be concealed, or this share of all
+# Raise this when mtk learns to read a file that it used to reject, so that rejects are tried again.
+RULES = 2
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,6 @@ class Limits:
 DEFAULT_LIMITS = Limits()
 
 
-CONCEALED = "damaged packets, concealed"
-WAY_OUT = "To keep the rest of a damaged file, pass --on-damage conceal."
-FEW, LARGEST_SHARE = 3, 0.1  # so many bad packets may be concealed, or this share of all
-
-
 class Damage:
     """The bad packets of one stream."""
 
@@ -58,11 +58,8 @@ class Damage:
         return (CONCEALED,) if self.count else ()
 
 
-# Raise this when mtk learns to read a file that it used to reject, so that rejects are tried again.
-RULES = 2
-
-
 def decoder_version(limits: Limits) -> str:
+    """All that decides whether a file is rejected, other than the file."""
     libraries = [f"{name} {version(name)}" for name in ("av", "pillow", "soundfile")]
     own = [f"rules {RULES}", f"{limits.max_pixels} pixels", f"{limits.max_seconds:g} s", f"{limits.on_damage} damage"]
     return ", ".join([*own, *libraries])

@@ -101,6 +101,7 @@ def random_checkpoint(model: str, size: str, scratch: Path) -> Path:
     return folder
 
 
+# Each model's fast encoder and its reference.
 PATHS: dict[str, tuple[Any, Any]] = {
     "cosmos": (cosmos.FastEncoder, cosmos_reference.ReferenceEncoder),
     "whispervq": (whispervq.FastEncoder, whispervq_reference.ReferenceEncoder),

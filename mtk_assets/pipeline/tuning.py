@@ -7,9 +7,15 @@ from mtk_assets.core.digests import digest_of, user_cache
 from mtk_assets.core.store import Store
 
 log = logging.getLogger(__name__)
+FIRST = {"cpu": 1, "cuda": 4}
+LARGEST = 64
+TRIALS = 4  # batches of each size. The best counts, since the first also warms the device up.
+GAIN = 1.1  # the speed-up that is worth doubling the size for
 
 
 class Remembered:
+    """What a probe found, kept in the user's cache. A cache that cannot be used is ignored."""
+
     def __init__(self, topic: str, key: object) -> None:
         self.store, self.name = Store(user_cache()), f"{topic}/{digest_of(key)[:32]}"
 
@@ -21,12 +27,6 @@ class Remembered:
     def write(self, value: object) -> None:
         with contextlib.suppress(OSError):
             self.store.write(self.name, str(value).encode())
-
-
-FIRST = {"cpu": 1, "cuda": 4}
-LARGEST = 64
-TRIALS = 4  # batches of each size. The best counts, since the first also warms the device up.
-GAIN = 1.1  # the speed-up that is worth doubling the size for
 
 
 class BatchSize:

@@ -12,6 +12,9 @@ import pytest
 import soundfile
 
 from mtk_assets import Cosmos, Mimi, read_rejects, read_table
+from mtk_assets.media.limits import DEFAULT_LIMITS
+from mtk_assets.pipeline.model import Model
+from mtk_assets.sources.listing import source_at
 from tests.support.browser import awkward_numbers, browser_page, needs_chromium, overflow
 from tests.support.clips import number_of, numbered, tone, write_frames, write_wav
 from tests.support.corpora import put, tokenize
@@ -104,6 +107,15 @@ def test_bad_input_gets_one_message(args, message, mtk):
 
     assert (result.code, result.err.count("\n"), Path("inspect.html").exists()) == (2, 1, False)
     assert message in result.err
+
+
+def test_any_video_tokenizer_can_show_the_start_of_a_source():
+    write_frames("in/clip", numbered(11, 48, 48))
+
+    frames, rate = Model.first_frames(source_at("in", "clip"), DEFAULT_LIMITS, None, seconds=0.1)
+
+    assert (frames.shape, rate) == ((3, 256, 256, 3), 30)
+    assert [number_of(frame) for frame in frames] == [0, 1, 2]
 
 
 @pytest.mark.slow

@@ -56,6 +56,8 @@ class Decoder:
 
 @dataclass(frozen=True)
 class Clip:
+    """The chunks of one source, as frames in time."""
+
     chunks: Sequence[np.ndarray]  # grids of one shape
     rate: int  # frames a second
     start: float = 0  # seconds on the source's clock

@@ -14,6 +14,12 @@ SPACE, TIME = 16, 8  # compression
 CHUNK_FRAMES = 8
 
 Grid = tuple[int, int, int]  # steps, rows and columns, in the order of the ids
+OPEN, CLOSE = "<cosmos>", "</cosmos>"
+
+_ID = re.compile(r"<cosmos_([0-9]+)>|([0-9]+)")
+_WORD = re.compile(r"<[^<>\s]*>|[^\s,<]+|<")
+_HEADING = re.compile(r"^([0-9]+) cosmos tokens:\s*$", re.MULTILINE)  # `mtk cosmos encode` prints these two
+_FOOTER = re.compile(r"^Saved: .*$", re.MULTILINE)
 
 
 def grid_of(frames: int, height: int, width: int) -> Grid:
@@ -23,14 +29,6 @@ def grid_of(frames: int, height: int, width: int) -> Grid:
     if height % SPACE or width % SPACE or not height or not width:
         raise InputError("frames", f"are {width}x{height}, but each side must be a multiple of {SPACE}.")
     return 1 + frames // TIME, height // SPACE, width // SPACE
-
-
-OPEN, CLOSE = "<cosmos>", "</cosmos>"
-
-_ID = re.compile(r"<cosmos_([0-9]+)>|([0-9]+)")
-_WORD = re.compile(r"<[^<>\s]*>|[^\s,<]+|<")
-_HEADING = re.compile(r"^([0-9]+) cosmos tokens:\s*$", re.MULTILINE)  # `mtk cosmos encode` prints these two
-_FOOTER = re.compile(r"^Saved: .*$", re.MULTILINE)
 
 
 def to_text(ids: ArrayLike) -> str:

@@ -31,9 +31,13 @@ _UNUSED = re.compile(
     r"|(inv_quant\.)?quantizer\.(_levels|_basis|implicit_codebook)"
     r"|(encoder\.down\.1\.downsample\.conv2|decoder\.up\.2\.upsample\.conv1)\.conv3d\.(weight|bias)"
 )
+PATCH = 4
+BANDS = 3 * PATCH**3
 
 
 class Weights:
+    """Hands out the tensors of encoder.jit or decoder.jit. None may be missing, misshapen or left over."""
+
     def __init__(self, path: Path, device: torch.device, dtype: torch.dtype, kernel: Kernel) -> None:
         self.path, self.device, self.dtype, self.kernel = path, device, dtype, kernel
         self.left = dict(load_jit(path, torch.device("cpu")).state_dict())
@@ -177,10 +181,6 @@ class Upsample:
             x = x + self.temporal(x)
         x = x.repeat_interleave(2, dim=2).repeat_interleave(2, dim=3)
         return self.mix(x + self.spatial(x))
-
-
-PATCH = 4
-BANDS = 3 * PATCH**3
 
 
 def haar_signs() -> Tensor:

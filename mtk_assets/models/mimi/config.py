@@ -104,7 +104,7 @@ def read_config(folder: Path, codebooks: int = 1) -> MimiConfig:
     return config
 
 
-Shapes = dict[str, tuple[int, ...]]
+Shapes = dict[str, tuple[int, ...]]  # of the published file's tensors, by name
 
 
 def branches(codebooks: int) -> dict[str, int]:

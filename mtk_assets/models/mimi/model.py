@@ -32,6 +32,11 @@ from mtk_assets.models.mimi.config import (
 )
 from mtk_assets.pipeline.encoded import Encoded, Pending, split_rows
 
+# Frames at once, for the first three stages and for all the rest. On a CPU the early activations (6 MB for a second of
+# audio) must stay in the cache, while the late weights are large and need many frames to pay for reading them.
+# On a GPU the sizes only bound the memory.
+BLOCK_FRAMES = {"cpu": (12, 400), "cuda": (750, 6000)}
+
 
 class Weights(NamedTuple):
     tensors: dict[str, Tensor]  # a layer takes its own out, so that they are not held twice
@@ -180,11 +185,6 @@ class ResidualQuantizer:
 
 
 Step = Callable[[Tensor, list[Stretch]], Tensor]
-
-# Frames at once, for the first three stages and for all the rest. On a CPU the early activations (6 MB for a second of
-# audio) must stay in the cache, while the late weights are large and need many frames to pay for reading them.
-# On a GPU the sizes only bound the memory.
-BLOCK_FRAMES = {"cpu": (12, 400), "cuda": (750, 6000)}
 
 
 def in_blocks(step: Step, frames: int) -> Step:

@@ -16,6 +16,9 @@ from mtk_assets.core.devices import exact_inference
 from mtk_assets.models.qwen3_codec.config import DILATIONS, KERNEL, CodecConfig, DecoderConfig
 
 State = dict[nn.Module, Any]  # of one stream; empty at its start
+# Frames at a time. They set speed and memory, and change the audio only by rounding.
+LATENT_STEP = 256
+VOCODER_STEP = 25
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -158,11 +161,6 @@ class TransformerLayer(nn.Module):
         x = x + self.self_attn_layer_scale["scale"] * self.self_attn(self.input_layernorm(x), state)
         y, mlp = self.post_attention_layernorm(x), self.mlp
         return x + self.mlp_layer_scale["scale"] * mlp["down_proj"](F.silu(mlp["gate_proj"](y)) * mlp["up_proj"](y))
-
-
-# Frames at a time. They set speed and memory, and change the audio only by rounding.
-LATENT_STEP = 256
-VOCODER_STEP = 25
 
 
 class Codebooks(nn.Module):

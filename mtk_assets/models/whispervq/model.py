@@ -21,6 +21,7 @@ from mtk_assets.pipeline.encoded import Encoded, Pending, split_rows
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
 _KNEE_HZ, _KNEE_MELS, _LOG_STEP = 1000, 15, math.log(6.4) / 27
+SEARCH_ROWS = {"cpu": 512, "cuda": 8192}  # scored against the codebook at once, which bounds the memory
 
 
 def mel_filters(bins: int) -> Tensor:
@@ -44,9 +45,6 @@ def log_mel(samples: Tensor, filters: Tensor, multiple: int) -> Tensor:
     power = torch.stft(padded, FFT_SIZE, HOP, window=window, return_complex=True)[:, :-1].abs() ** 2
     level = (filters @ power).clamp(min=1e-10).log10()
     return (torch.maximum(level, level.max() - 8) + 4) / 4
-
-
-SEARCH_ROWS = {"cpu": 512, "cuda": 8192}  # scored against the codebook at once, which bounds the memory
 
 
 def visible_keys(frames: list[int], real: list[int], block: int, causal: bool) -> tuple[np.ndarray, np.ndarray]:

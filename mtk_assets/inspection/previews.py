@@ -1,10 +1,10 @@
-"""Images for the UI, as Markdown: what goes into the tokenizer, and what comes back out."""
+"""Images for the UI, as Markdown: what goes into a video tokenizer, and what comes back out."""
 
 import base64
 import contextlib
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -16,11 +16,7 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.chunks import chunk_pixels
-from mtk_assets.models.cosmos.ids import CHUNK_FRAMES
-from mtk_assets.models.cosmos.spec import VideoSettings
-from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.source import Source
+from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec
 from mtk_assets.tables.format import Manifest
 from mtk_assets.tables.records import TableSources
 from mtk_assets.tables.table import Table
@@ -30,15 +26,20 @@ WIDTH = 960  # pixels. Dagster stores several copies of an image with each run, 
 REMEMBERED = "cache/reconstruction.json"
 
 
-def contact_sheet(table: Table, manifest: Manifest, settings: VideoSettings, sources: list[Source]) -> str | None:
+def contact_sheet(table: Table, manifest: Manifest, spec: TokenizerSpec, settings: TokenizerSettings) -> str | None:
     """The first chunk of the first few sources, a row each."""
-    chunks = _first_chunks(table, manifest, settings, {source.name: source for source in sources}.__getitem__)
+    chunks = _first_chunks(table, manifest, spec, settings)
     rows = [pixels for _, pixels in islice(chunks, SHEET_SOURCES)]
     return _markdown("The first chunk of the first sources", rows) if rows else None
 
 
 def reconstruction(
-    table: Table, manifest: Manifest, settings: VideoSettings, checkpoint: Checkpoint, device: str
+    table: Table,
+    manifest: Manifest,
+    spec: TokenizerSpec,
+    settings: TokenizerSettings,
+    checkpoint: Checkpoint,
+    device: str,
 ) -> tuple[str, float] | None:
     """One chunk above the decode of its ids, and the PSNR. It is remembered, so a rerun loads no decoder."""
     key = [manifest.digest, checkpoint.digest]
@@ -46,13 +47,11 @@ def reconstruction(
         stored_key, markdown, psnr = json.loads(table.store.read(REMEMBERED))
         if stored_key == key:
             return markdown, psnr
-    for row, pixels in _first_chunks(table, manifest, settings, TableSources(table, manifest, "video").source):
-        from mtk_assets.models.cosmos.decoder import Decoder
-
+    for row, pixels in _first_chunks(table, manifest, spec, settings):
         ids, gpu = np.reshape(row["ids"], row["grid"]), GpuSettings(device=device)
         with device_lock(device):
-            decoded = Decoder(checkpoint, gpu, settings.path).decode(ids)[:CHUNK_FRAMES]
-        psnr = float(10 * np.log10(255**2 / max(np.mean((decoded - pixels.astype(float)) ** 2), 1e-5)))
+            decoded = spec.load_decoder(checkpoint, gpu, settings.path).decode(ids)[: len(pixels)]
+        psnr = psnr_db(pixels, decoded)
         markdown = _markdown("A chunk above the decode of its ids", [pixels, decoded])
         if checkpoint.stand_in:
             markdown += "\n\nDecoded with stand-in weights, which were fitted to the demo's sample clips."
@@ -61,21 +60,28 @@ def reconstruction(
     return None
 
 
+def psnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
+    """Of pixels from 0 to 255."""
+    return float(10 * np.log10(255**2 / max(np.mean((expected.astype(float) - actual) ** 2), 1e-5)))
+
+
 def _first_chunks(
-    table: Table, manifest: Manifest, settings: VideoSettings, find: Callable[[str], Source]
+    table: Table, manifest: Manifest, spec: TokenizerSpec, settings: TokenizerSettings
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    sources = TableSources(table, manifest, spec.modality)
     for part in table.parts(manifest):
         for row in part.filter(pc.field("index") == 0).slice(0, SHEET_SOURCES).to_pylist():
             try:
-                source = find(row["source"])
-                ((pixels, _, _),) = decode(chunk_pixels, source, settings.limits, settings.convention, 1)
+                source = sources.source(row["source"])
+                pixels, _ = spec.model_class.first_frames(source, settings.limits, manifest.recipe, row["duration"])
             except (InputError, OSError, LookupError):  # it has changed since, and another will do
                 continue
             yield row, pixels
 
 
 def _markdown(caption: str, clips: list[np.ndarray]) -> str:
-    strips = [Image.fromarray(np.concatenate(list(clip), axis=1)) for clip in clips]
+    longest = max(map(len, clips))  # a shorter clip holds its last frame
+    strips = [Image.fromarray(np.concatenate([*clip, *[clip[-1]] * (longest - len(clip))], axis=1)) for clip in clips]
     strips = [strip.resize((WIDTH, max(1, strip.height * WIDTH // strip.width))) for strip in strips]
     file = io.BytesIO()
     Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips])).save(file, "JPEG", quality=80)
