@@ -18,7 +18,7 @@ STAND_IN_NOTE = "STAND-IN.txt"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    origin: str  # the folder, or the hub repo and commit
+    name: str  # its local folder, or its hub repo
     folder: Path
     stamps: dict[str, File]  # by file name
     digest: str
@@ -26,23 +26,32 @@ class Checkpoint:
     commit: str | None = None  # if it came from the hub
 
     @classmethod
-    def of(cls, origin: str, files: list[Path], commit: str | None = None) -> "Checkpoint":
+    def of(cls, name: str, files: list[Path], commit: str | None = None) -> "Checkpoint":
         folder = files[0].parent
         try:
             stamps = {file.name: file_at(str(file)) for file in files}
             digest = digest_of({file.name: file_digest(file) for file in files})
         except OSError as error:
             raise InputError(error.filename or folder, f"cannot be read: {brief(error)}.") from None
-        return cls(origin, folder, stamps, digest, (folder / STAND_IN_NOTE).exists(), commit)
+        return cls(name, folder, stamps, digest, (folder / STAND_IN_NOTE).exists(), commit)
 
     @property
     def files(self) -> list[Path]:
         return [self.folder / name for name in self.stamps]
 
     @property
+    def origin(self) -> str:
+        return f"{self.name}@{self.commit}" if self.commit else self.name
+
+    @property
     def label(self) -> str:
         """How to name these weights beside their output."""
         return f"stand-in ({self.origin})" if self.stand_in else self.origin
+
+    @property
+    def settings(self) -> dict[str, str | None]:
+        """The `checkpoint` and `revision` that find these weights again."""
+        return {"checkpoint": self.name, "revision": self.commit}
 
     def require_unchanged(self) -> None:
         """Call after loading, so that ids are never filed under the digest of other weights."""

@@ -50,7 +50,9 @@ def find_checkpoint(
     if missing := [pattern for pattern, files in matches.items() if not files]:
         kind = NotDownloaded if commit else InputError  # offline, a repo's folder may hold only its other files
         raise kind(origin, f"holds no {' or '.join(missing)}. {_how_to_supply(layout)}")
-    checkpoint = Checkpoint.of(origin, [file for files in matches.values() for file in files], commit)
+    checkpoint = Checkpoint.of(
+        name if commit else origin, [file for files in matches.values() for file in files], commit
+    )
     if digest and not checkpoint.digest.startswith(digest):
         raise InputError(
             origin,
