@@ -141,7 +141,7 @@ def _profile(args: argparse.Namespace) -> None:
 
 
 def _compare(args: argparse.Namespace) -> None:
-    from mtk_assets.engine.chain import compare, table
+    from mtk_assets.engine.chain import compare_models, comparison_table
     from mtk_assets.engine.layout import local_root
     from mtk_assets.engine.settings import parse_size
 
@@ -150,10 +150,10 @@ def _compare(args: argparse.Namespace) -> None:
     except ValueError as error:
         raise InputError("--size", f"{error}.") from None
     candidates = [_settings(args, model=model) for model in args.models]
-    profiles = compare(candidates, sizes, open_tools(candidates[0]), local_root(args.out))
+    profiles = compare_models(candidates, sizes, open_tools(candidates[0]), local_root(args.out))
     for note in (note for profile in profiles for note in profile.notes):
         log.warning("%s", note)
-    print(table(profiles))
+    print(comparison_table(profiles))
     if not any(profile.fits for profile in profiles):
         raise CheckFailed(f"None of them holds the frame rate with a stream count of {candidates[0].streams or 1}.")
 

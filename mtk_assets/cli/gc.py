@@ -13,7 +13,7 @@ from mtk_assets.config import Config
 from mtk_assets.core.retention import Retention, collect_reports, has_history
 from mtk_assets.dataset import versions
 from mtk_assets.demo import config_or_demo
-from mtk_assets.engine.layout import PRODUCTION, SEARCH
+from mtk_assets.engine.layout import PRODUCTION, SEARCH, unused_engines
 from mtk_assets.errors import InputError
 
 REPORTS = ("token_parity_report", "codec_parity_report")
@@ -59,8 +59,6 @@ class _Collector:
         config.for_each_corpus(partial(self._corpus, self._datasets(config)))
 
     def _corpus(self, top_level_pins: list[versions.Pin], name: str, corpus: Config) -> None:
-        from mtk_assets.engine.layout import unused_engines
-
         pins = top_level_pins + (self._datasets(corpus) if name else [])
         for place in corpus.made_tables():
             self._table(place, pins)

@@ -204,7 +204,7 @@ def open_backend(model: Model, settings: EngineSettings, tools: Tools) -> Backen
     return NvidiaBackend(model, clip, settings, trtexec, tools.deepstream, host)
 
 
-def compare(
+def compare_models(
     candidates: Sequence[EngineSettings], sizes: Sequence[tuple[int, int]], tools: Tools, root: Path
 ) -> list[Profile]:
     """Each model at each size that it can take. All are checked before the first is built."""
@@ -216,7 +216,7 @@ def compare(
             chain.check_model()
         with in_use(root):
             profiles = [_measured(chain) for chain in chains]
-    Store(root).write(COMPARISON, f"{table(profiles)}\n".encode())
+    Store(root).write(COMPARISON, f"{comparison_table(profiles)}\n".encode())
     return profiles
 
 
@@ -228,10 +228,13 @@ def _measured(chain: Chain) -> Profile:
     return profile
 
 
-def table(profiles: Sequence[Profile]) -> str:
+def comparison_table(profiles: Sequence[Profile]) -> str:
     """In Markdown, padded so that it reads well in a terminal too."""
     unique_names = len({each.model.path.name for each in profiles}) == len({each.model.path for each in profiles})
-    rows = [_row(profile, profile.model.path.name if unique_names else str(profile.model.path)) for profile in profiles]
+    rows = [
+        _comparison_row(profile, profile.model.path.name if unique_names else str(profile.model.path))
+        for profile in profiles
+    ]
     widths = {title: max(len(title), *(len(row[title]) for row in rows)) for title in rows[0]}
     heading = [{title: title for title in widths}, {title: "-" * width for title, width in widths.items()}]
     return "\n".join(
@@ -239,7 +242,7 @@ def table(profiles: Sequence[Profile]) -> str:
     )
 
 
-def _row(profile: Profile, name: str) -> dict[str, str]:
+def _comparison_row(profile: Profile, name: str) -> dict[str, str]:
     def number(value: float | None, digits: int = 0) -> str:
         return f"{value:,.{digits}f}" if value else "-"
 

@@ -32,6 +32,7 @@ class BadFile(InputError):
 
     def __init__(self, file: Path, fault: Kind, cause: str, **where: int) -> None:
         super().__init__(file, cause)
+        self.file = file
         self.diagnosis = Diagnosis.model_validate({"fault": fault, "detail": cause, **where})
 
 

@@ -20,7 +20,7 @@ from mtk_assets.parity.audio.align import aligned_snr, overlap
 from mtk_assets.parity.audio.captures import BadFile, Capture, Wav, list_captures, read_seams, read_wav
 from mtk_assets.parity.audio.chunking import Chunking, References, judge_of
 from mtk_assets.parity.audio.diagnose import diagnose
-from mtk_assets.parity.audio.faults import Clips, Diagnosis, Judge, Side, by_severity, clips_of, fault_frames
+from mtk_assets.parity.audio.faults import Clips, Diagnosis, Judge, Side, by_severity, clips_of, fault_frames, lag_in
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.settings import CODE_VERSION, ParitySettings, codec_criteria
 
@@ -93,7 +93,7 @@ def compare_stream(
         audio_lengths = {len(wav.channels) for wav in wavs.values()}
         references = References.read(codec, capture.codes, ref_codes, capture.max_seconds, audio_lengths)
     except BadFile as error:
-        side = Side.of(Path(error.subject), [error.diagnosis])
+        side = Side.of(error.file, [error.diagnosis])
         return Stream(i=i, inputs=inputs, passed=False, sides={"codes": side}), None
 
     seams = read_seams(capture.chunk_log, references.frames, capture.max_seconds)
@@ -148,7 +148,7 @@ def _with_chunking_undone(
     faults: list[Diagnosis],
 ) -> list[Diagnosis]:
     """With the model at hand, a seam can be proved: some stateless decoder gives the very same error."""
-    lag = next((found.samples or 0 for found in faults if found.fault == "lag"), 0)
+    lag = lag_in(faults)
     moved = audio[lag:] if lag >= 0 else np.append(references.exact[:-lag], audio)
     fit = references.fit_chunking(judge, overlap(references.exact, moved, 0)[1], seams)
     if fit is None or fit[1] == stated:

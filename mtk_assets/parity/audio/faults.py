@@ -85,6 +85,10 @@ def by_severity(faults: Iterable[Diagnosis]) -> list[Diagnosis]:
     return sorted(faults, key=lambda found: get_args(Kind).index(found.fault))
 
 
+def lag_in(faults: Iterable[Diagnosis]) -> int:
+    return next((found.samples or 0 for found in faults if found.fault == "lag"), 0)
+
+
 @dataclass(frozen=True)
 class Judge:
     """What the codec gives, and how near to it a WAV must be."""
@@ -172,7 +176,7 @@ class Side(BaseModel, frozen=True):
         reverse: bool = False,
     ) -> Self:
         """With `reverse` the figures take the test as the reference, as parity_diag.json does for a server."""
-        lag = next((found.samples or 0 for found in faults if found.fault == "lag"), 0)
+        lag = lag_in(faults)
         figures = aligned_snr(test, ref, -lag) if reverse else aligned_snr(ref, test, lag)
         frames = judge.frame_snrs(*overlap(ref, test, 0)).round(1).tolist()
         return cls.of(file, faults, note=" ".join(notes) or None, frame_snr_db=frames, **figures._asdict())
@@ -204,10 +208,10 @@ def clips_of(signals: dict[str, tuple[np.ndarray, int]], sides: Iterable[Side], 
     clips = {
         name: (audio[round(start * rate) :][: CLIP_SECONDS * rate], rate) for name, (audio, rate) in signals.items()
     }
-    return Clips(start, {name: wav_bytes(audio.clip(-1, 1), rate) for name, (audio, rate) in clips.items()})
+    return Clips(start, {name: _wav_bytes(audio.clip(-1, 1), rate) for name, (audio, rate) in clips.items()})
 
 
-def wav_bytes(audio: np.ndarray, rate: int, subtype: str = "PCM_16") -> bytes:
+def _wav_bytes(audio: np.ndarray, rate: int) -> bytes:
     file = io.BytesIO()
-    soundfile.write(file, audio, rate, subtype, format="WAV")
+    soundfile.write(file, audio, rate, "PCM_16", format="WAV")
     return file.getvalue()

@@ -29,7 +29,7 @@ LISTED = 10
 BATCH_IDS, BATCH_SOURCES = 1 << 25, 50_000  # the most of a table that a comparison holds at once
 
 
-class Row(NamedTuple):
+class IdRow(NamedTuple):
     """The flat ids of one row of a table, or of one part of a file."""
 
     number: int  # the table's `index`
@@ -51,11 +51,11 @@ class TableIds:
         """Every source's digest, by name. Unlike the rest of this class, it takes memory for each source."""
         return self.table.digests(self.manifest)
 
-    def read(self, names: Iterable[str], codebooks: int | None = None) -> Iterator[tuple[str, list[Row]]]:
+    def read(self, names: Iterable[str], codebooks: int | None = None) -> Iterator[tuple[str, list[IdRow]]]:
         """The rows of these sources, in the table's order. With `codebooks`, only that many ids of each frame."""
         for name, rows in self.table.rows_by_source(self.manifest, names, ["index", "start", "ids"]):
             ids = [row.reshape(-1, self.recipe.codebooks)[:, :codebooks].ravel() for row in rows["ids"].to_numpy()]
-            yield name, list(map(Row, rows["index"].to_pylist(), rows["start"].to_pylist(), ids))
+            yield name, list(map(IdRow, rows["index"].to_pylist(), rows["start"].to_pylist(), ids))
 
     def scan(self, connection: "duckdb.DuckDBPyConnection", name: str) -> None:
         """Give a database the sources that have rows, as the view `name`."""
@@ -116,7 +116,7 @@ class Difference(BaseModel, frozen=True):
         return " ".join([*words, *filter(None, [self.note])])
 
 
-def compare_rows(item: str, rows_a: list[Row], rows_b: list[Row], note: str | None = None) -> Difference | None:
+def compare_rows(item: str, rows_a: list[IdRow], rows_b: list[IdRow], note: str | None = None) -> Difference | None:
     """Each side's rows are joined. Returns None if the ids are the same."""
     a, b = (np.concatenate([row.ids for row in rows]) for rows in (rows_a, rows_b))
     shared, unequal = min(len(a), len(b)), np.ones(max(len(a), len(b)), bool)
@@ -147,7 +147,7 @@ def compare_rows(item: str, rows_a: list[Row], rows_b: list[Row], note: str | No
     )
 
 
-Pair = tuple[str, list[Row], list[Row], str | None]  # an item's name, its rows on each side, and a note
+Pair = tuple[str, list[IdRow], list[IdRow], str | None]  # an item's name, its rows on each side, and a note
 
 
 class Comparison(BaseModel, frozen=True):
@@ -264,8 +264,8 @@ def _batches(pairs: "duckdb.DuckDBPyConnection") -> Iterator[dict[str, tuple[str
 
 def tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:
     counts = dict.fromkeys(("items", "ids", "equal", "unequal_items", "length_mismatches", "shifted"), 0)
-    first: tuple[Difference, list[Row], list[Row]] | None = None
-    worst: list[tuple[Difference, list[Row], list[Row]]] = []
+    first: tuple[Difference, list[IdRow], list[IdRow]] | None = None
+    worst: list[tuple[Difference, list[IdRow], list[IdRow]]] = []
     for item, rows_a, rows_b, note in pairs:
         found, length = compare_rows(item, rows_a, rows_b, note), sum(len(row.ids) for row in rows_a)
         counts["items"] += 1
@@ -282,7 +282,7 @@ def tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:
     return heading.model_copy(update=counts | listed)
 
 
-def _with_causes(found: Difference, rows_a: list[Row], rows_b: list[Row]) -> Difference:
+def _with_causes(found: Difference, rows_a: list[IdRow], rows_b: list[IdRow]) -> Difference:
     a, b = (np.concatenate([row.ids for row in rows]) for rows in (rows_a, rows_b))
     return found.model_copy(update={"causes": find_causes(a, b, min(len(rows[0].ids) for rows in (rows_a, rows_b)))})
 

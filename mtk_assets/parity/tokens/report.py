@@ -13,7 +13,7 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.errors import InputError, from_os_error
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS
-from mtk_assets.parity.tokens.comparison import Comparison, Pair, Row, TableIds, compare_tables, open_ids, tally
+from mtk_assets.parity.tokens.comparison import Comparison, IdRow, Pair, TableIds, compare_tables, open_ids, tally
 from mtk_assets.parity.tokens.files import IdFile, IdFolder, pair_names, read_ids, reference_recipe, refuse_negative
 from mtk_assets.parity.tokens.source_check import Judged, SourceCheck
 from mtk_assets.tables.format import Recipe
@@ -88,7 +88,7 @@ class Sides:
             names = {pair[1] if table is self.b else pair[0]: pair for pair in partners.items()}
             for name, rows in table.read(names) if table else dict.fromkeys(names).items():
                 try:
-                    yield self._rows(*names[name], rows)
+                    yield self._rows(*names[name], table_rows=rows)
                 except (InputError, OSError) as error:
                     unreadable.append(str(error if isinstance(error, InputError) else from_os_error(error)))
 
@@ -110,7 +110,7 @@ class Sides:
                 cause = f"has {len(first.sources)} sources. Say which to compare, as in --source {min(first.sources)}"
                 raise InputError(first.label, cause)
             source = min(first.sources)
-        return self._rows(*(_find(side, source or "ids") for side in (self.a, self.b)))
+        return self._rows(_find(self.a, source or "ids"), _find(self.b, source or "ids"))
 
     def made_by(self) -> tuple[str | None, dict[str, Any]]:
         """The tokenizer and its options, as far as the sides show them."""
@@ -124,20 +124,20 @@ class Sides:
         if any(recipe.checkpoint != checkpoint.digest for recipe in self.recipes):
             raise InputError(checkpoint.label, "is not the checkpoint that made these ids. Give that as --checkpoint.")
 
-    def _rows(self, name_a: str, name_b: str, table_rows: list[Row] | None = None) -> Pair:
+    def _rows(self, name_a: str, name_b: str, table_rows: list[IdRow] | None = None) -> Pair:
         a, b = self._read(self.a, name_a, table_rows), self._read(self.b, name_b, table_rows)
         rows_a, rows_b = self._pick(a, b, self.labels[0], name_a), self._pick(b, a, self.labels[1], name_b)
         if any(row.ids.min(initial=0) < 0 for row in rows_b):  # on one side alone it is padding, and a difference
             refuse_negative(self.labels[0], np.concatenate([row.ids for row in rows_a]))
         return name_a, *_shared_codebooks((rows_a, _width(self.a, a)), (rows_b, _width(self.b, b))), None
 
-    def _read(self, side: Side, name: str, table_rows: list[Row] | None) -> list[Row] | IdFile:
+    def _read(self, side: Side, name: str, table_rows: list[IdRow] | None) -> list[IdRow] | IdFile:
         if isinstance(side, TableIds):
             return table_rows or dict(side.read([name]))[name]
         return self.files[side] if isinstance(side, Path) else read_ids(side.file(name))
 
-    def _pick(self, own: list[Row] | IdFile, other: list[Row] | IdFile, label: str, name: str) -> list[Row]:
-        rows = own if isinstance(own, list) else [Row(n, None, ids.ravel()) for n, ids in enumerate(own.parts)]
+    def _pick(self, own: list[IdRow] | IdFile, other: list[IdRow] | IdFile, label: str, name: str) -> list[IdRow]:
+        rows = own if isinstance(own, list) else [IdRow(n, None, ids.ravel()) for n, ids in enumerate(own.parts)]
         if self.row is None:
             return rows
         if isinstance(own, IdFile):
@@ -147,12 +147,14 @@ class Sides:
                 # The file stands for the other side's row, unless it is nearer the whole in length.
                 if self.row >= len(sizes) or abs(len(ids) - sizes[self.row]) <= abs(len(ids) - sum(sizes)):
                     return rows
-                rows = [Row(n, None, part) for n, part in enumerate(np.split(ids, np.cumsum(sizes[:-1]))) if len(part)]
+                rows = [
+                    IdRow(n, None, part) for n, part in enumerate(np.split(ids, np.cumsum(sizes[:-1]))) if len(part)
+                ]
             elif len(rows) == 1:
                 size = self._row_ids(own.parts[0], other.parts[0])
                 if _is_one_row(ids, sizes[0], self.row, size):
                     return rows
-                rows = [Row(n, None, part) for n, part in enumerate(np.split(ids, range(size, len(ids), size)))]
+                rows = [IdRow(n, None, part) for n, part in enumerate(np.split(ids, range(size, len(ids), size)))]
         if self.row >= len(rows):
             raise InputError(label, f"has no row {self.row} for {name}. Its last is {len(rows) - 1}.")
         return [rows[self.row]]
@@ -197,14 +199,16 @@ def _is_reference(side: Side) -> bool:
     return isinstance(side, IdFolder) and side.recipe is not None
 
 
-def _width(side: Side, read: list[Row] | IdFile) -> int | None:
+def _width(side: Side, read: list[IdRow] | IdFile) -> int | None:
     """The codebooks in a frame, where the side shows them."""
     if isinstance(read, IdFile):
         return _codebooks(read.parts[0])
     return side.recipe.codebooks if isinstance(side, TableIds) else None
 
 
-def _shared_codebooks(a: tuple[list[Row], int | None], b: tuple[list[Row], int | None]) -> tuple[list[Row], list[Row]]:
+def _shared_codebooks(
+    a: tuple[list[IdRow], int | None], b: tuple[list[IdRow], int | None]
+) -> tuple[list[IdRow], list[IdRow]]:
     """As between two tables, the same frames with more and fewer codebooks are compared on those that both have."""
     (rows_a, wide_a), (rows_b, wide_b) = a, b
     if not (wide_a and wide_b) or any(len(row.ids) % (wide or 1) for rows, wide in (a, b) for row in rows):
@@ -212,7 +216,7 @@ def _shared_codebooks(a: tuple[list[Row], int | None], b: tuple[list[Row], int |
     if sum(len(row.ids) for row in rows_a) // wide_a != sum(len(row.ids) for row in rows_b) // wide_b:
         return rows_a, rows_b
 
-    def narrowed(rows: list[Row], wide: int) -> list[Row]:
+    def narrowed(rows: list[IdRow], wide: int) -> list[IdRow]:
         return [row._replace(ids=row.ids.reshape(-1, wide)[:, : min(wide_a, wide_b)].ravel()) for row in rows]
 
     return narrowed(rows_a, wide_a), narrowed(rows_b, wide_b)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import soundfile
@@ -33,14 +33,24 @@ SLIPS = {
 }
 
 
-class Judged(BaseModel, frozen=True):
-    """One side's ids against the reference's."""
+class IdCounts(BaseModel, frozen=True):
+    """How some ids compare with the reference's."""
 
     ids: int = 0
     unequal: int = 0
-    near_ties: int = 0  # so near their boundary that fp32 rounding explains them
-    faults: int = 0  # further than that, or with no partner
+    near_ties: int = 0  # of those, so near their boundary that fp32 rounding explains them
+    faults: int = 0  # of those, further than the precision explains, or with no partner
     distance: float = 0.0  # of the unequal id furthest from its boundary
+
+    @classmethod
+    def of(cls, found: Judgement, **fields: Any) -> Self:
+        counts = {name: int(getattr(found, name).sum()) for name in ("unequal", "near_ties", "faults")}
+        return cls(ids=len(found.unequal), distance=found.furthest, **counts, **fields)
+
+
+class Judged(IdCounts, frozen=True):
+    """One side of a comparison against the reference."""
+
     first_fault: int | None = None  # its position
     slip: str | None = None  # the usual mistake that gives these ids
 
@@ -114,15 +124,8 @@ class SourceCheck:
         found = Judgement(*map(np.concatenate, zip(*map(self._judge, self.expected, rows), strict=True)))
         first = int(found.faults.argmax()) if found.faults.any() else None
         row = int(np.searchsorted(starts, first or 0, side="right")) - 1
-        return Judged(
-            ids=len(found.unequal),
-            unequal=int(found.unequal.sum()),
-            near_ties=int(found.near_ties.sum()),
-            faults=int(found.faults.sum()),
-            distance=found.furthest,
-            first_fault=first,
-            slip=None if first is None else self._slip(row, ids[starts[row] :]),
-        )
+        slip = None if first is None else self._slip(row, ids[starts[row] :])
+        return Judged.of(found, first_fault=first, slip=slip)
 
     def _judge(self, expected: Encoded, ids: np.ndarray) -> Judgement:
         return self.verifier.judge(expected, ids, self.model.exact_gate)

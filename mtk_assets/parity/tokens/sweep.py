@@ -4,8 +4,6 @@ import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
-from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
@@ -14,7 +12,8 @@ from mtk_assets.core.wording import counted, percent
 from mtk_assets.errors import InputError, MtkError, brief, from_os_error
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.settings import ParitySettings
-from mtk_assets.parity.tokens.comparison import Comparison, Difference, Row, TableIds, compare_rows, drift
+from mtk_assets.parity.tokens.comparison import Comparison, Difference, IdRow, TableIds, compare_rows, drift
+from mtk_assets.parity.tokens.source_check import IdCounts
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MOST_SKIPPED = 200  # rows whose media has changed or gone, after which a sweep makes do with those that it has
+MOST_SKIPPED = 200  # sources whose media has changed or gone, after which a sweep makes do with the rows that it has
 
 # A row's number, then its source's digest. In this order a sample spreads over many sources.
 Key = tuple[int, str]
@@ -36,14 +35,9 @@ START: Key = (-1, "")
 Checked = dict[str, dict[int, str]]  # by a source's digest and a row's number: a digest of its ids
 
 
-class Sampled(BaseModel, frozen=True):
+class Sampled(IdCounts, frozen=True):
     source: str
     row: int
-    ids: int
-    unequal: int = 0
-    near_ties: int = 0  # of those, so near their boundary that fp32 rounding explains them
-    faults: int = 0  # of those, further than the table's precision explains
-    distance: float = 0.0  # of the unequal id furthest from its boundary
     difference: Difference | None = None  # A is the reference, and B the table
 
 
@@ -101,26 +95,29 @@ def sweep_table(ids: TableIds, model: Model, settings: ParitySettings, earlier: 
     with database() as connection:
         ids.scan(connection, "sources")
         # Copies of a file share their rows, so one of them stands for all.
-        connection.execute(
-            'CREATE VIEW contents AS SELECT digest, min(source) AS source, max("rows") AS size FROM sources GROUP BY 1'
-        )
-        due = rows_after(connection, cursor, settings.sample_rows + MOST_SKIPPED)
+        connection.execute("""
+            CREATE TABLE skipped (source TEXT);
+            CREATE VIEW contents AS
+                SELECT digest, min(source) AS source, max("rows") AS size
+                FROM sources ANTI JOIN skipped USING (source) GROUP BY digest
+        """)
         ((total_rows,),) = connection.execute("SELECT sum(size) FROM contents").fetchall()
         if checked and not same_version:
             held = connection.execute("SELECT source, digest FROM contents WHERE digest IN ?", [list(checked)])
             checked = _still_held(ids, dict(held.fetchall()), checked)
+        chosen = _choose(
+            connection, TableSources(ids.table, manifest, model.spec.modality), cursor, settings.sample_rows
+        )
 
-    verifier, sample = Verifier(model), list[Sampled]()
-    chosen = list(islice(_with_media(ids, model, due), settings.sample_rows))
-    sources, passed = {source.name: source for _, source in chosen}, {}
-    for name, rows in ids.read(sources):
-        keys = [key for key, source in chosen if source.name == name]
-        digests = {number: _row_digest(rows[number]) for number, _ in keys}
-        sample += _encode_again(sources[name], rows, set(digests), verifier)
-        passed[keys[0][1]] = digests
+    verifier, sample, passed = Verifier(model), list[Sampled](), Checked()
+    for name, rows in ids.read(source.name for source in chosen.values()):
+        keys = [key for key, source in chosen.items() if source.name == name]
+        sample += _encode_again(chosen[keys[0]], rows, {number for number, _ in keys}, verifier)
+        for number, digest in keys:
+            passed.setdefault(digest, {})[number] = _row_digest(rows[number])
     if not (fault := _fault(sample, model, settings.min_equal_share)):
-        cursor = chosen[-1][0]
-        checked = checked | {digest: checked.get(digest, {}) | digests for digest, digests in passed.items()}
+        cursor = list(chosen)[-1]
+        checked = checked | {digest: checked.get(digest, {}) | new for digest, new in passed.items()}
     return Sweep(
         table=ids.label,
         version=manifest.version,
@@ -148,21 +145,22 @@ def rows_after(connection: "duckdb.DuckDBPyConnection", cursor: Key, most: int) 
     return {(number, digest): name for number, digest, name in connection.execute(query, [*cursor, most]).fetchall()}
 
 
-def _with_media(ids: TableIds, model: Model, due: dict[Key, str]) -> Iterator[tuple[Key, Source]]:
-    """The rows whose media is still what was tokenized, each with its opened source."""
-    media = TableSources(ids.table, ids.manifest, model.spec.modality)
-
-    @cache
-    def opened(name: str) -> Source | None:
-        try:
-            return media.source(name)
-        except (InputError, OSError) as error:
-            log.warning(
-                "The sweep skips a source. %s", error if isinstance(error, InputError) else from_os_error(error)
-            )
-            return None
-
-    return ((key, source) for key, name in due.items() if (source := opened(name)))
+def _choose(connection: "duckdb.DuckDBPyConnection", media: TableSources, cursor: Key, count: int) -> dict[Key, Source]:
+    """The next rows whose media is still what was tokenized, each with its source."""
+    opened: dict[str, Source] = {}
+    skipped = 0
+    while True:
+        due, lost = rows_after(connection, cursor, count), []
+        for name in sorted(set(due.values()) - opened.keys()):
+            try:
+                opened[name] = media.source(name)
+            except (InputError, OSError) as error:
+                cause = error if isinstance(error, InputError) else from_os_error(error)
+                log.warning("The sweep skips a source. %s", cause)
+                lost.append(name)
+        if not lost or (skipped := skipped + len(lost)) >= MOST_SKIPPED:
+            return {key: opened[name] for key, name in due.items() if name in opened}
+        connection.execute("INSERT INTO skipped SELECT unnest(?)", [lost])
 
 
 def _require_same_recipe(ids: TableIds, model: Model) -> None:
@@ -185,11 +183,11 @@ def _still_held(ids: TableIds, digests: dict[str, str], checked: Checked) -> Che
     return held
 
 
-def _row_digest(row: Row) -> str:
+def _row_digest(row: IdRow) -> str:
     return hashlib.sha256(row.ids.tobytes()).hexdigest()[:8]
 
 
-def _encode_again(source: Source, rows: list[Row], numbers: set[int], verifier: Verifier) -> Iterator[Sampled]:
+def _encode_again(source: Source, rows: list[IdRow], numbers: set[int], verifier: Verifier) -> Iterator[Sampled]:
     left = set(numbers)
     try:
         for row, item in zip(rows[: max(numbers) + 1], verifier.model.items(source), strict=False):
@@ -204,22 +202,10 @@ def _encode_again(source: Source, rows: list[Row], numbers: set[int], verifier: 
         yield Sampled(source=source.name, row=number, ids=count, unequal=count, faults=count)
 
 
-def _judge(source: str, row: Row, data: Any, verifier: Verifier) -> Sampled:
+def _judge(source: str, row: IdRow, data: Any, verifier: Verifier) -> Sampled:
     expected = verifier.expected(data)
-    found = compare_rows(source, [row._replace(ids=expected.ids.ravel())], [row])
-    if found is None:
-        return Sampled(source=source, row=row.number, ids=len(row.ids))
-    judged = verifier.judge(expected, row.ids)
-    return Sampled(
-        source=source,
-        row=row.number,
-        ids=len(judged.unequal),
-        unequal=int(judged.unequal.sum()),
-        near_ties=int(judged.near_ties.sum()),
-        faults=int(judged.faults.sum()),
-        distance=judged.furthest,
-        difference=found,
-    )
+    difference = compare_rows(source, [row._replace(ids=expected.ids.ravel())], [row])
+    return Sampled.of(verifier.judge(expected, row.ids), source=source, row=row.number, difference=difference)
 
 
 def _fault(sample: list[Sampled], model: Model, min_equal_share: float | None) -> str | None:

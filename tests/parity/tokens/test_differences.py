@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtk_assets.parity.tokens.comparison import Row, compare_rows
+from mtk_assets.parity.tokens.comparison import IdRow, compare_rows
 from tests.support.rounding import draw_ids
 
 IDS = draw_ids(600)
@@ -11,7 +11,7 @@ short_runs = st.lists(st.integers(0, 3), min_size=1, max_size=40)
 
 def compare(a, b, row_ids=200):
     rows = (
-        [Row(i, i * 0.5, row) for i, row in enumerate(np.split(ids, range(row_ids, len(ids), row_ids)))]
+        [IdRow(i, i * 0.5, row) for i, row in enumerate(np.split(ids, range(row_ids, len(ids), row_ids)))]
         for ids in (a, b)
     )
     return compare_rows("item", *rows)

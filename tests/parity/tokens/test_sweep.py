@@ -130,6 +130,16 @@ def test_media_that_has_changed_or_gone_is_skipped_and_other_rows_take_its_place
     assert len(sweep(found, sample_rows=3).sample) == 3
 
 
+def test_a_long_source_that_is_gone_does_not_hold_the_sweep_up():
+    make_table("table", {"long.wav": draw_ids(30_000), "short.wav": draw_ids(50)})
+    first = sweep(sample_rows=2)
+    Path("table-sources/long.wav").unlink()
+
+    found = sweep(first, sample_rows=2)
+
+    assert (found.fault, [row.source for row in found.sample]) == (None, ["short.wav"])
+
+
 def test_drift_is_from_the_last_other_recipe_on_unchanged_sources():
     make_table("table", with_fractions(0.4, 50) | SOURCES, Rounding(offset=0.2, version=0))
     make_table("table", {})
