@@ -10,7 +10,7 @@ import pytest
 
 from mtk_assets import read_rejects, read_table
 from mtk_assets.dataset import AVLMDataModule
-from mtk_assets.dataset.export.energon_check import samples
+from mtk_assets.dataset.preview import samples
 from tests.support.clips import write_wav
 from tests.support.corpora import stored
 from tests.support.weights import GOLDENS
@@ -63,7 +63,5 @@ def test_the_dataset_loads_and_old_tables_export_the_same_ids(mtk):
 
     assert [text.removesuffix("<end>") for text in texts("dataset")] == expected
     assert len(expected) == 4
-    assert (
-        mtk("dataset", "export", *"--video video --speech speech --out new --val-share 0 --no-text".split()).code == 0
-    )
+    assert mtk("dataset", "export", *"--table video --table speech --out new --val-share 0 --no-text".split()).code == 0
     assert texts("new") == sorted(text[text.index("<") :] for text in texts("dataset"))

@@ -14,7 +14,6 @@ from mtk_assets.assets.tokens import TokenTable
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import is_url
-from mtk_assets.core.locks import device_lock
 from mtk_assets.core.wording import counted
 from mtk_assets.dataset.settings import BLENDED, CODE_VERSION, Format, TrainingSettings
 from mtk_assets.errors import CheckFailed, InputError
@@ -22,8 +21,6 @@ from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
     from mtk_assets.dataset.format import Info
-    from mtk_assets.dataset.spelling import Stream
-    from mtk_assets.tables.table import Table
 
 TEXT_FILES = r"(?is).*\.(txt|srt|vtt|csv|tsv|json|jsonl)(\.gz)?"  # all that may hold a text or a column
 DESCRIPTIONS = {
@@ -63,16 +60,15 @@ class Dataset:
         self, context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
     ) -> Generator[Any, None, dg.MaterializeResult]:
         """Bring the tables up to date, and export them. Yields what it records for them, and a check that fails."""
-        from mtk_assets.dataset.export import export
+        from mtk_assets.dataset.export import TableRef, export
 
         link = self.link(storage)  # before hours of tokenizing
-        streams: dict[Stream, Table] = {}
+        refs = []
         for tokens in self.tables:
             yield from tokens.upstream(context, storage, gpu, hub)
-            streams[tokens.spec.section] = tokens.table(storage)
+            refs.append(TableRef(tokens.table(storage)))
         try:
-            with device_lock("cpu"):
-                made = export(streams, link, self.settings, hub.client())
+            made = export(refs, link, self.settings, hub.client())
         except CheckFailed as error:
             yield failed_check(context, self.key, self.check, error)
             raise

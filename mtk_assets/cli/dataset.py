@@ -7,14 +7,11 @@ import warnings
 from typing import Any
 
 from mtk_assets.config import KEYS, Config, load_config
-from mtk_assets.core.locks import device_lock
 from mtk_assets.dataset.settings import FORMATS
 from mtk_assets.demo import config_or_demo
 from mtk_assets.errors import InputError
 
 log = logging.getLogger(__name__)
-
-STREAM_FLAGS = ("video", "speech")
 
 
 def register(commands: Any) -> None:
@@ -24,10 +21,9 @@ def register(commands: Any) -> None:
     export = actions.add_parser(
         "export", help="write token tables as a checked dataset for Energon, Megatron or Hugging Face"
     )
-    table: dict[str, Any] = {"action": "append", "metavar": "TABLE[@VERSION]"}
-    export.add_argument("--table", **table, help="made by any tokenizer. Repeat it for several.")
-    for stream in STREAM_FLAGS:
-        export.add_argument(f"--{stream}", **table, help=f"like --table, but it must be a {stream} table")
+    export.add_argument(
+        "--table", action="append", metavar="TABLE[@VERSION]", help="made by any tokenizer. Repeat it for several."
+    )
     export.add_argument("--out", required=True, metavar="DIR", help="becomes a link to a version in DIR.versions")
     export.add_argument("--format", choices=FORMATS, help="default: energon")
     export.add_argument("--tokenizer", metavar="NAME", help="for megatron: a Hugging Face tokenizer's folder or repo")
@@ -37,12 +33,17 @@ def register(commands: Any) -> None:
     export.add_argument("--split-column", metavar="COLUMN", help="take the corpus's own train, val and test splits")
     export.add_argument("--group-by", metavar="COLUMN", help="keep equal values, such as a speaker, in one split")
     export.add_argument(
-        "--pair", action=argparse.BooleanOptionalAction, help="join audio files to videos (default: on)"
+        "--pair",
+        action=argparse.BooleanOptionalAction,
+        help="join audio files to videos across folders too, or never (default: side by side)",
     )
     export.add_argument("--max-tokens", type=int, metavar="N", help="in a sample, without its text (default: 1920)")
     export.add_argument("--text", action=argparse.BooleanOptionalAction, help="include the texts (default: on)")
-    export.add_argument("--text-column", metavar="NAME", help="the metadata's column of text")
+    export.add_argument("--text-column", metavar="NAME", help="the tables' column to take as the text")
     export.add_argument("--media", action=argparse.BooleanOptionalAction, help="store the sources too (default: off)")
+    export.add_argument(
+        "--index", action=argparse.BooleanOptionalAction, help="write Energon's index of keys too (default: off)"
+    )
     export.set_defaults(run=_export)
 
     preview = actions.add_parser("preview", help="show the first samples, as AVLMDataModule loads them")
@@ -61,12 +62,10 @@ def register(commands: Any) -> None:
 def _export(args: argparse.Namespace) -> None:
     from mtk_assets.dataset.export import TableRef, export
 
-    flags = {None: args.table} | {stream: getattr(args, stream) for stream in STREAM_FLAGS}
-    tables = [TableRef.parse(table, stream) for stream, given in flags.items() for table in given or ()]
+    tables = [TableRef.parse(table) for table in args.table or ()]
     config = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS})
     assert config.training.out
-    with device_lock("cpu"):
-        print(json.dumps(export(tables, config.training.out, config.training, config.hub).report))
+    print(json.dumps(export(tables, config.training.out, config.training, config.hub).report))
 
 
 def _project_dataset(config: Config) -> str:

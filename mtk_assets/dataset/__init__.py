@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mtk_assets.dataset.loading.module import AVLMDataModule
+    from mtk_assets.dataset.loading.prepared import add_media_tokens
     from mtk_assets.dataset.raw.encoder import AVLMSampleConfig
-    from mtk_assets.dataset.tokenizer import add_media_tokens
     from mtk_assets.dataset.vocabulary import Vocabulary
 
 __all__ = ["AVLMDataModule", "AVLMSampleConfig", "Vocabulary", "add_media_tokens"]
@@ -15,7 +15,7 @@ _HOMES = {
     "AVLMDataModule": "loading.module",
     "AVLMSampleConfig": "raw.encoder",
     "Vocabulary": "vocabulary",
-    "add_media_tokens": "tokenizer",
+    "add_media_tokens": "loading.prepared",
 }
 
 

@@ -19,7 +19,7 @@ from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import InputError, brief
 from mtk_assets.tables.format import Recipe
 
-FORMAT_VERSION = 2  # the newest. An export that needs nothing beyond format 1 is written as that.
+FORMAT_VERSION = 3
 STAND_IN_NOTICE = "These ids come from stand-in weights, which no real model shares."
 
 SPLITS = ("train", "val", "test")
@@ -77,11 +77,8 @@ class Window:
             words += [text] if text else []
         return spelling.separator.join(words)
 
-    def to_parts(self, spelling: Spelling, format_version: int) -> dict[str, bytes]:
+    def to_parts(self, spelling: Spelling) -> dict[str, bytes]:
         facts = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "ids"}
-        if format_version == 1:
-            counts = "speech_per_chunk", _speech_per_chunk(self.sequence)
-            facts = dict(counts if name == "sequence" else (name, value) for name, value in facts.items())
         parts = {"json": json.dumps(facts).encode()}
         for stream, ids in self.ids.items():
             np.save(buffer := io.BytesIO(), ids)
@@ -94,23 +91,12 @@ class Window:
         streams = [kind for kind, value in facts.get("sequence", ()) if isinstance(value, int)]
         streams = streams or [stream for stream in ("video", "speech") if array_part(stream) in parts]
         ids = {stream: np.load(io.BytesIO(parts[array_part(stream)])) for stream in dict.fromkeys(streams)}
-        if "sequence" not in facts:
+        if "sequence" not in facts:  # format 1
             counts = facts.pop("speech_per_chunk")
             blocks = [block for count in counts for block in (("video", 1), ("speech", count))]
             spans = [(TEXT, facts["text"]), *blocks, ("speech", len(ids.get("speech", ())) - sum(counts))]
             facts["sequence"] = [span for span in spans if span[1]]
         return cls(**facts, ids=ids)
-
-
-def _speech_per_chunk(sequence: list[Span]) -> list[str | int]:
-    """What format 1 has in place of a sequence."""
-    counts: list[str | int] = []
-    for kind, value in sequence:
-        if kind == "video":
-            counts.append(0)
-        elif counts:
-            counts[-1] = value
-    return counts
 
 
 class Shard(BaseModel, frozen=True):
@@ -138,10 +124,6 @@ class Info(BaseModel, frozen=True):
     samples: dict[str, int]  # by split
     counts: dict[str, int]
     shards: dict[str, Shard]
-
-    def to_json(self) -> str:
-        later: Any = {"format": True, "spelling": {"patterns", "codebooks"}}
-        return self.model_dump_json(indent=1, exclude=later if self.format_version == 1 else None)
 
 
 def read_info(path: str | Path) -> Info:

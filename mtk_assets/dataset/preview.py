@@ -6,14 +6,22 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
-from mtk_assets.dataset.export.energon_check import WHOLE, samples
+import numpy as np
+
 from mtk_assets.dataset.format import Info, read_info
 from mtk_assets.dataset.loading.module import AVLMDataModule
 from mtk_assets.dataset.versions import INFO
 from mtk_assets.dataset.vocabulary import BYTES, PLACEHOLDERS, Vocabulary
 
 SHOWN_BLOCKS, SHOWN_IDS = 6, 3
+WHOLE = 2**40  # a seq_length that splits nothing
 RAW_LENGTH = 10_000  # each of a raw video's frames is a token, and is held in memory
+
+
+def samples(module: AVLMDataModule, split: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Each key and its token ids, from a module that neither batches nor splits."""
+    for batch in module.read_split(split):
+        yield batch["__keys__"][0], batch["tokens"][0].numpy()
 
 
 def preview(path: str | Path, split: str, count: int, full: bool) -> Iterator[str]:

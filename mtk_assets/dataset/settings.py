@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from mtk_assets.core.settings import CheckpointName, LocalPath, Section
 
-CODE_VERSION = 2  # raised when the same tables would give other shards
+CODE_VERSION = 3  # raised when the same tables would give other shards
 
 Format = Literal["energon", "megatron", "parquet"]
 FORMATS: tuple[Format, ...] = get_args(Format)
@@ -28,11 +28,16 @@ class TrainingSettings(Section):
     where: str | None = Field(default=None, description="A SQL condition on the corpus's columns, for what to keep.")
     split_column: str | None = Field(default=None, description="The column that holds the corpus's own splits.")
     group_by: str | None = Field(default=None, description="A column whose equal values stay in one split.")
-    pair: bool = Field(default=True, description="Give a video with no audio track the audio file of its name.")
+    pair: bool | None = Field(
+        default=None,
+        description="A video with no audio takes the audio file of its name beside it. If true, also one from another "
+        "table's folder. If false, none.",
+    )
     max_tokens: int = Field(default=1920, ge=3, description="Ids and markers in one sample, without its text.")
     text: bool = Field(default=True, description="Give each sample its source's text or subtitles.")
-    text_column: str | None = Field(default=None, description="The metadata's column of text, if it is not clear.")
+    text_column: str | None = Field(default=None, description="The tables' column to take as the text.")
     media: bool = Field(default=False, description="Also store each source's own bytes.")
+    index: bool = Field(default=False, description="Also write Energon's index of keys, for its `join` and `aux`.")
     video_begin: Marker = Field(default="<cosmos>", description="The token before a chunk's ids.")
     video_end: Marker = Field(default="</cosmos>", description="The token after them.")
     speech_begin: Marker = Field(default="<|begin_of_audio|>", description="The token before a run of speech ids.")
@@ -43,6 +48,7 @@ class TrainingSettings(Section):
         """Without the settings that only another format takes."""
         own = {
             "media": self.media and format == "energon",
+            "index": self.index and format == "energon",
             "tokenizer": self.tokenizer if format == "megatron" else None,
         }
         return self.model_copy(update={"format": format, **own})

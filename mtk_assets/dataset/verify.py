@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,21 +18,21 @@ RECORD = f"{META}/mtk-files.json"
 ENERGON_FILES = ".info.json .info.yaml crude.yaml dataset.yaml index.sqlite index.uuid split.yaml".split()
 
 
-class BuiltShard(BaseModel, frozen=True):
-    """What a later export needs to reuse a shard."""
+class BuiltGroup(BaseModel, frozen=True):
+    """What a later export needs to reuse the shards that were made from some partitions."""
 
-    inputs: str  # the digest of all that decided its bytes
-    samples: int
+    shards: dict[str, int]  # their samples
     counts: dict[str, int]
 
 
 class FileRecord(BaseModel, frozen=True):
     files: dict[str, Stored]  # all but the record itself
-    shards: dict[str, BuiltShard]
+    groups: dict[str, BuiltGroup] = {}  # by the digest of all that decided their bytes. Formats 1 and 2 have none.
 
     def to_json(self) -> str:
         """It holds its own digest, since nothing else covers it."""
-        return json.dumps({"digest": digest_of(self.model_dump()), **self.model_dump()}, indent=1)
+        fields = self.model_dump()
+        return json.dumps({"digest": digest_of(fields), **fields})
 
 
 def size_and_digest(path: Path) -> Stored:
@@ -41,15 +43,30 @@ def size_and_digest(path: Path) -> Stored:
 def read_record(folder: Path) -> FileRecord | None:
     """None if it is missing or damaged."""
     try:
-        record = FileRecord.model_validate_json(data := (folder / RECORD).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+        fields = json.loads((folder / RECORD).read_bytes())
+        return FileRecord.model_validate(fields) if fields.pop("digest") == digest_of(fields) else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    return record if record.to_json().encode() == data else None
 
 
 def file_fault(path: Path, expected: Stored | None) -> str | None:
     """With nothing `expected`, the file only has to be there."""
     return fault_of(lambda: None if size_and_digest(path) == expected or expected is None else "is damaged")
+
+
+def changed_files(folder: Path, record: FileRecord) -> dict[str, str]:
+    """What is wrong with each file that is not as recorded. One of the right size that is older than the record is
+    taken to be intact, and is not read.
+    """
+    recorded, faults = (folder / RECORD).stat().st_mtime_ns, {}
+    for name, expected in record.files.items():
+        with suppress(OSError):
+            status = os.stat(f"{folder}/{name}")
+            if status.st_size == expected.size and status.st_mtime_ns < recorded:
+                continue
+        if fault := file_fault(folder / name, expected):
+            faults[name] = fault
+    return faults
 
 
 def verify(folder: Path) -> tuple[int, dict[str, str]]:
@@ -69,4 +86,8 @@ def verify(folder: Path) -> tuple[int, dict[str, str]]:
         # Format 1 may have no record. Its mtk.json has the digests of the shards alone.
         expected = {name: Stored(size=shard.bytes, sha256=shard.sha256) for name, shard in info.shards.items()}
         expected |= dict.fromkeys([*(f"{name}.idx" for name in info.shards), *(f"{META}/{n}" for n in ENERGON_FILES)])
-    return len(expected), {name: found for name, was in expected.items() if (found := file_fault(folder / name, was))}
+    faults = {name: found for name, was in expected.items() if (found := file_fault(folder / name, was))}
+    for name in faults:
+        with suppress(OSError):  # a file can rot and keep its time, and the next export must look at it
+            os.utime(folder / name)
+    return len(expected), faults

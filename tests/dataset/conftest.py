@@ -2,7 +2,7 @@ import pytest
 
 from mtk_assets.dataset.export import export
 from mtk_assets.dataset.settings import TrainingSettings
-from tests.support.corpora import put, tokenize
+from tests.support.corpora import put, refs, tokenize
 
 
 @pytest.fixture(scope="session")
@@ -25,5 +25,5 @@ def tables(corpus):
 
 @pytest.fixture(scope="session")
 def dataset(corpus, tables):
-    export(tables, corpus.with_name("dataset"), TrainingSettings(val_share=0.4, max_tokens=64))
+    export(refs(tables), corpus.with_name("dataset"), TrainingSettings(val_share=0.4, max_tokens=64))
     return corpus.with_name("dataset")

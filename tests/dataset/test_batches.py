@@ -8,7 +8,7 @@ import torch
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.dataset.export import export
 from mtk_assets.dataset.settings import TrainingSettings
-from tests.support.corpora import put, tokenize
+from tests.support.corpora import put, refs, tokenize
 
 pytestmark = pytest.mark.filterwarnings("ignore:Samples over seq_length")
 
@@ -52,7 +52,7 @@ def test_a_llama_gives_each_sample_the_states_and_loss_that_it_has_alone(dataset
 
 def test_a_batch_with_no_text_to_learn_has_a_loss_of_zero():
     put("media/a.wav", speech=6)
-    export(tokenize("media", ["speech"]), "out", TrainingSettings(val_share=0))
+    export(refs(tokenize("media", ["speech"])), "out", TrainingSettings(val_share=0))
     with pytest.warns(UserWarning, match='no source has a text, but loss_on is "text"'):
         module = AVLMDataModule("out", num_workers=0, loss_on="text", batch_format="transformers")
 

@@ -9,7 +9,7 @@ import pytest
 
 import mtk_assets
 from mtk_assets.dataset import AVLMDataModule
-from mtk_assets.samples import SAMPLES
+from mtk_assets.errors import InputError
 from tests.support.corpora import Planned, put, stored, stored_windows, tokenize
 from tests.support.layouts import UTTERANCES, write_layout
 
@@ -54,7 +54,7 @@ def test_a_filter_and_the_corpus_own_splits():
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--where accent='x'", "The columns are source, text, speaker"),
+        ("--where accent='x'", "The columns are source, text, key, speaker, split"),
         ("--where speaker>99", "keeps none of the 12 sources"),
         ("--group-by accent", "accent is no column"),
         ("--split-column speaker", "0.wav: has the speaker 0, but needs one of train"),
@@ -90,26 +90,33 @@ def test_each_cue_is_in_the_sample_that_it_starts_in():
 
 
 @pytest.mark.parametrize(
-    ("film", "pair", "partner"),
-    [
-        ("city_480x270_25fps", True, "1.wav"),
-        ("city_480x270_25fps", False, None),
-        ("bunny_640x360_25fps_audio", True, None),
-    ],
+    ("pair", "partners"), [(None, ["beside.wav", None]), (True, ["beside.wav", "1.wav"]), (False, [None, None])]
 )
-def test_only_a_video_with_no_audio_takes_a_file_of_its_name(monkeypatch, caplog, film, pair, partner):
-    put("tts/1.wav", speech=4)
+def test_a_video_takes_an_audio_file_from_another_folder_only_when_asked(pair, partners):
+    for video, audio in (("films/beside.mp4", "films/beside.wav"), ("films/1.mp4", "tts/1.wav")):
+        put(video, chunks=1)
+        put(audio, speech=4)
+    tokenize("films")
     tokenize("tts", ["speech"])
-    Path("films").mkdir()
-    shutil.copy(SAMPLES / f"video/{film}.mp4", "films/1.mp4")
-    monkeypatch.setattr(Planned, "plan", lambda *_: {"chunks": 1, "video_start": 0.0, "seed": [0]})
-    tokenize("films", ["video"])
+    shutil.rmtree("films")
 
-    summary = mtk_assets.export(["films-video", "tts-speech"], "out", val_share=0, pair=pair)
+    summary = mtk_assets.export(["films-video", "films-speech", "tts-speech"], "out", val_share=0, pair=pair)
 
-    assert {window.source: window.sound for window in stored_windows("out")}["1.mp4"] == partner
-    assert (summary["sources"], summary.get("paired_across_folders")) == ((1, 1) if partner else (2, None))
-    assert ("--no-pair" in caplog.text, "No sample has a text" in caplog.text) == (bool(partner), True)
+    sounds = {window.source: window.sound for window in stored_windows("out")}
+    assert [sounds["beside.mp4"], sounds["1.mp4"]] == partners
+    assert (summary["sources"], summary.get("paired_across_folders")) == (2 + partners.count(None), 1 if pair else None)
+
+
+def test_text_column_chooses_among_the_stored_columns():
+    put("media/a.wav", speech=4)
+    Path("media/metadata.csv").write_text("file_name,text,Normalized\na.wav,Dr. No,doctor no\n")
+    tokenize("media", ["speech"])
+    shutil.rmtree("media")
+
+    assert by_split("text", val_share=0, text_column="normalized") == {"train": {"doctor no"}}
+    assert by_split("text", val_share=0, text_column="text") == {"train": {"Dr. No"}}
+    with pytest.raises(InputError, match=r"a\.wav: has no column spoken"):
+        by_split("text", val_share=0, text_column="spoken")
 
 
 @pytest.mark.parametrize("layout", ["WebDataset", "NeMo segments"])

@@ -20,7 +20,7 @@ from mtk_assets.dataset.verify import RECORD
 from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.tables.table import Table, read_table
-from tests.support.corpora import files, put, stored, stored_windows, tokenize
+from tests.support.corpora import files, put, refs, stored, stored_windows, tokenize
 from tests.support.weights import GOLDENS
 
 STOCK = """
@@ -39,7 +39,11 @@ print(json.dumps(texts))
 
 
 def run(root="media", out="out", streams=("video", "speech"), **settings):
-    return export(tokenize(root, streams), out, TrainingSettings(**{"val_share": 0} | settings))
+    return export(refs(tokenize(root, streams)), out, TrainingSettings(**{"val_share": 0} | settings))
+
+
+def speech_blocks(window):
+    return [frames for kind, frames in window.sequence if kind == "speech"]
 
 
 @pytest.mark.slow
@@ -63,7 +67,7 @@ def test_a_sample_is_text_then_each_chunk_with_the_speech_that_starts_in_it():
 
     (parts,) = stored("out").values()
     window = Window.from_parts(parts)
-    assert (window.start, window.end, json.loads(parts["json"])["speech_per_chunk"]) == (1.4, 2.466667, [7, 7, 6, 6])
+    assert (window.start, window.end, speech_blocks(window)) == (1.4, 2.466667, [7, 7, 6, 6])
     assert [(ids.shape, ids.dtype) for ids in window.ids.values()] == [((4, 2, 2, 2), np.uint16), ((26,), np.uint16)]
     chunk = r" <cosmos>( <cosmos_\d+>){8} </cosmos> <speech>( <\|audio_\d+\|>){6,7} <\|end_of_audio\|>"
     assert re.fullmatch(f"a caption({chunk}){{4}}", gzip.decompress(parts["txt.gz"]).decode())
@@ -83,12 +87,11 @@ def test_sound_files_join_their_videos_and_copies_count_once():
 
     samples = {json.loads(parts["json"])["source"]: parts for parts in stored("out").values()}
     windows = {name: Window.from_parts(parts) for name, parts in samples.items()}
-    counts = {name: json.loads(parts["json"])["speech_per_chunk"] for name, parts in samples.items()}
-    assert {name: (w.sound, counts[name], len(w.ids["speech"])) for name, w in windows.items()} == {
-        "a.mp4": ("a.wav", [7, 7, 6], 20),
-        "b.mp4": (None, [5, 0, 0], 5),
-        "b.wav": (None, [], 9),
-        "take.1": ("take.1.flac", [4], 4),
+    assert {name: (w.sound, speech_blocks(w)) for name, w in windows.items()} == {
+        "a.mp4": ("a.wav", [7, 7, 6]),
+        "b.mp4": (None, [5]),
+        "b.wav": (None, [9]),
+        "take.1": ("take.1.flac", [4]),
     }
     assert made.summary["duplicates"] == 1
     for name, part, file in [("a.mp4", "media.mp4", "a.mp4"), ("a.mp4", "sound.wav", "a.wav")]:
@@ -101,7 +104,7 @@ def test_text_that_cannot_go_everywhere_is_counted(caplog):
     put("media/long.wav", speech=900)
     put("media/odd.wav", speech=5)
     Path("media/metadata.csv").write_text(
-        "file_name,text\nfilm.mp4,a caption\nlong.wav,a transcript\nodd.wav,say <cosmos_5>\ngone.wav,x\n"
+        "file_name,text\nfilm.mp4,a caption\nlong.wav,a transcript\nodd.wav,say <cosmos_5>\n"
     )
 
     made = run(max_tokens=500, media=True)
@@ -110,10 +113,8 @@ def test_text_that_cannot_go_everywhere_is_counted(caplog):
     assert texts == [("film.mp4", "a caption")] * 3 + [("long.wav", "")] * 2 + [("odd.wav", "say <cosmos_5>")]
     assert not any(b"say" in gzip.decompress(parts["txt.gz"]) for parts in stored("out").values())
     assert sum(part.startswith("media.") for parts in stored("out").values() for part in parts) == 3
-    assert [made.summary[name] for name in ("transcripts_left_out", "texts_like_tokens", "metadata_rows_unused")] == [
-        1
-    ] * 3
-    assert all(words in caplog.text for words in ("transcripts are left out", "looks like a media token", "gone.wav"))
+    assert (made.summary["transcripts_left_out"], made.summary["texts_like_tokens"]) == (1, 1)
+    assert all(words in caplog.text for words in ("transcripts are left out", "looks like a media token"))
 
 
 def test_equal_input_gives_equal_bytes_even_from_a_spreadsheet():
@@ -130,8 +131,7 @@ def test_equal_input_gives_equal_bytes_even_from_a_spreadsheet():
     assert sorted(window.text for window in stored_windows("two")) == ["film", "yes, no"]
 
 
-def test_growth_moves_no_sample_changes_one_shard_and_leaves_readers_alone(monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 25_000)
+def test_growth_moves_no_sample_and_leaves_readers_alone():
     for n in range(30):
         put(f"media/{n}.wav", speech=10)
     first = run(streams=["speech"], val_share=0.3)
@@ -145,8 +145,6 @@ def test_growth_moves_no_sample_changes_one_shard_and_leaves_readers_alone(monke
     assert files(first.folder) == before
     assert len(stored("out")) == 31
     assert all(stored("out")[key] == parts for key, parts in stored(first.folder).items())
-    shared = [name for name in second.info.shards if (second.folder / name).stat().st_nlink == 2]
-    assert len(shared) == len(second.info.shards) - 1 > 3
     assert sum(1 for split in ("train", "val") for _ in reader.read_split(split)) == 30
 
 
@@ -176,7 +174,7 @@ def test_a_faulty_export_is_not_published(monkeypatch, fault, cause):
         run(streams=["speech"], max_tokens=6)
 
     assert os.readlink("out") == "out.versions/good"
-    assert sorted(os.listdir("out.versions")) == [".lock", "good"]
+    assert sorted(os.listdir("out.versions")) == [".lock", ".survey", "good"]
 
 
 def test_changed_media_is_not_stored_under_old_ids():
@@ -185,13 +183,13 @@ def test_changed_media_is_not_stored_under_old_ids():
     put("media/a.wav", speech=11)
 
     with pytest.raises(InputError, match=r"a\.wav: has changed since it was tokenized"):
-        export(tables, "out", TrainingSettings(media=True))
+        export(refs(tables), "out", TrainingSettings(media=True))
 
 
 def test_the_commands_export_and_preview(mtk, corpus, tables):
     os.mkdir("out")
     os.makedirs("out.versions/.draft/left by a killed export")
-    result = mtk("dataset", "export", "--video", tables["video"].store.location, "--out", "out", "--val-share", 1e-6)
+    result = mtk("dataset", "export", "--table", tables["video"].store.location, "--out", "out", "--val-share", 1e-6)
 
     summary = json.loads(result.out)
     assert (summary["train"], summary["val"], summary["video_ids"], summary["stand_in"]) == (8, 0, 80 * 8, True)
@@ -208,14 +206,13 @@ def test_the_commands_export_and_preview(mtk, corpus, tables):
     ("flags", "cause"),
     [
         ("--out out", "needs at least one --table TABLE"),
-        ("--video media-speech --out out", "is a whispervq table, but video needs a cosmos table"),
-        ("--video nowhere --out out", "holds no published table"),
-        ("--video media-video --out media", "is in use"),
-        ("--video media-video --out unmounted", "is in use"),
-        ("--video media-video --out memory://x", "must be a path on this machine"),
-        ("--video media-video --out out --max-tokens 9", "a.mp4: one chunk is 10 tokens"),
-        ("--video media-video --out out --val-share 0.999999", "train would be empty"),
-        ("--speech media-speech --out out", "no ids to export"),
+        ("--table nowhere --out out", "holds no published table"),
+        ("--table media-video --out media", "is in use"),
+        ("--table media-video --out unmounted", "is in use"),
+        ("--table media-video --out memory://x", "must be a path on this machine"),
+        ("--table media-video --out out --max-tokens 9", "a.mp4: one chunk is 10 tokens"),
+        ("--table media-video --out out --val-share 0.999999", "train would be empty"),
+        ("--table media-speech --out out", "no ids to export"),
     ],
 )
 def test_bad_input_gets_one_message(mtk, flags, cause):
@@ -230,29 +227,48 @@ def test_bad_input_gets_one_message(mtk, flags, cause):
     assert not os.path.lexists("out")
 
 
-@pytest.mark.parametrize("mount_point_stays", [False, True])
-def test_text_comes_from_the_table_once_the_media_are_gone(mtk, mount_point_stays):
-    put("media/a.wav", speech=3)
-    Path("media/a.txt").write_text("kept")
-    tokenize("media", ["speech"])
-    Path("media/a.txt").write_text("edited")
-    command = ["dataset", "export", "--speech", "media-speech", "--out", "out", "--val-share", 0]
-    mtk(*command)
-    assert stored_windows("out")[0].text == "edited"
-    shutil.rmtree("media")
-    if mount_point_stays:
-        os.mkdir("media")
+@pytest.mark.parametrize("format", ["energon", "megatron", "parquet"])
+def test_two_exports_of_one_version_are_equal_whatever_became_of_the_corpus(mtk, format):
+    def exported(table, out):
+        assert mtk("dataset", "export", "--table", table, "--out", out, "--val-share", 0, "--format", format).code == 0
+        return files(out)
 
-    assert mtk(*command).code == 0
-    assert stored_windows("out")[0].text == "kept"
-    assert "a.wav: is gone" in mtk(*command, "--media").err
+    put("media/0.wav", speech=3, seed="first")
+    Path("media/0.txt").write_text("first words")
+    tokenize("media", ["speech"])
+    first = exported("media-speech@1", "first")
+
+    put("media/0.wav", speech=3, seed="second")
+    Path("media/0.txt").write_text("other words")
+    assert exported("media-speech", "edited") == first
+    tokenize("media", ["speech"])
+    shutil.rmtree("media")
+
+    assert exported("media-speech@1", "gone") == first != exported("media-speech@2", "newer")
+
+
+def test_an_edited_text_arrives_with_the_next_version():
+    put("media/a.wav", speech=3)
+    for text in ("first", "edited"):
+        Path("media/a.txt").write_text(text)
+        run(streams=["speech"])
+        assert stored_windows("out")[0].text == text
+
+
+def test_media_that_are_gone_cannot_be_stored():
+    put("media/a.wav", speech=3)
+    tables = refs(tokenize("media", ["speech"]))
+    shutil.rmtree("media")
+
+    with pytest.raises(InputError, match=r"a\.wav: is gone"):
+        export(tables, "out", TrainingSettings(media=True, val_share=0))
 
 
 def test_a_table_that_kept_no_text_does_not_lose_it_in_silence(mtk):
     shutil.copytree(GOLDENS / "format-1/speech", "speech", symlinks=True)
-    command = ["dataset", "export", "--speech", "speech", "--out", "out", "--val-share", 0]
+    command = ["dataset", "export", "--table", "speech", "--out", "out", "--val-share", 0]
 
-    assert "Is it mounted?" in mtk(*command).err
+    assert "which kept no texts" in mtk(*command).err
     assert mtk(*command, "--no-text").code == 0
 
 
@@ -268,7 +284,7 @@ def test_odd_names_keep_their_text_and_media():
     assert (json.loads(parts["json"])["text"], parts["media.wav"]) == ("words", Path(f"{name}.wav").read_bytes())
 
 
-def test_sources_and_tables_at_urls_give_the_same_dataset_with_no_request_for_absent_files(tmp_path, monkeypatch):
+def test_sources_and_tables_at_urls_give_the_same_dataset(tmp_path):
     for n in range(5):
         put(f"media/sub/{n}.wav", speech=5)
     put("media/film.mp4", chunks=2)
@@ -285,16 +301,9 @@ def test_sources_and_tables_at_urls_give_the_same_dataset_with_no_request_for_ab
     for name in ("media", "media-video", "media-speech"):
         memory.put(name, f"{url}/{name}", recursive=True)
         shutil.rmtree(name)
-    asked = []
-    for method in ("info", "exists", "isfile", "cat_file", "_open"):
-        real = getattr(type(memory), method)
-        monkeypatch.setattr(
-            type(memory), method, lambda fs, path, *a, real=real, **k: asked.append(path) or real(fs, path, *a, **k)
-        )
     tables = {stream: Table(f"{url}/media-{stream}") for stream in ("video", "speech")}
 
-    remote = export(tables, "remote", TrainingSettings(val_share=0, media=True))
+    remote = export(refs(tables), "remote", TrainingSettings(val_share=0, media=True))
 
     assert (remote.info.digest, remote.info.counts) == (local.info.digest, local.info.counts)
     assert (remote.summary["with_text"], remote.info.tables["video"].location) == (3, f"{url}/media-video")
-    assert {Path(path).name for path in asked if path.lower().endswith((".txt", ".jsonl"))} == {"0.txt", "take.txt"}

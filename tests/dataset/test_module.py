@@ -21,7 +21,7 @@ from mtk_assets.dataset.format import read_info
 from mtk_assets.dataset.loading.prepared import Prepared
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.errors import InputError, MtkError
-from tests.support.corpora import put, stored, tokenize
+from tests.support.corpora import put, refs, stored, tokenize
 
 pytestmark = pytest.mark.filterwarnings("ignore:Samples over seq_length")
 QUIET = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
@@ -208,12 +208,12 @@ def test_epochs_that_end_are_all_whole_under_lightning(dataset, arguments):
 def test_a_resume_goes_back_to_its_version_and_refuses_any_other_change(dataset):
     for n in range(3):
         put(f"media/{n}.wav", speech=5)
-    old = export(tokenize("media", ["speech"]), "out", TrainingSettings(val_share=0))
+    old = export(refs(tokenize("media", ["speech"])), "out", TrainingSettings(val_share=0))
     module = AVLMDataModule("out", num_workers=0)
     take(module, 2)
     state, expected = module.state_dict(), take(module, 20)
     put("media/new.wav", speech=5)
-    export(tokenize("media", ["speech"]), "out", TrainingSettings(val_share=0))
+    export(refs(tokenize("media", ["speech"])), "out", TrainingSettings(val_share=0))
 
     module = AVLMDataModule("out", num_workers=0)
     with pytest.warns(UserWarning, match="Resuming on the version"):
@@ -240,7 +240,7 @@ def test_a_state_that_names_other_classes_is_refused(dataset):
 
 def test_a_tiny_dataset_lowers_the_workers_and_has_an_empty_validation():
     put("media/a.wav", speech=5)
-    export(tokenize("media", ["speech"]), "out", TrainingSettings(val_share=0))
+    export(refs(tokenize("media", ["speech"])), "out", TrainingSettings(val_share=0))
     module = AVLMDataModule("out", num_workers=4)
 
     with pytest.warns(UserWarning, match="each rank uses 1 workers, not 4"):
@@ -261,7 +261,7 @@ def metadataset(**splits):
 
 def test_a_metadataset_blends_exports(dataset):
     put("media/a.wav", speech=5)
-    export(tokenize("media", ["speech"]), "out", TrainingSettings(val_share=0))
+    export(refs(tokenize("media", ["speech"])), "out", TrainingSettings(val_share=0))
     blend = [{"path": "out", "weight": 9}, {"path": str(dataset), "weight": 1}]
     module = AVLMDataModule(metadataset(train={"blend": blend}), num_workers=0)
 

@@ -13,8 +13,7 @@ from megatron.energon import BaseWebdatasetFactory
 import mtk_assets
 from mtk_assets.dataset.export import shards
 from mtk_assets.dataset.format import read_info
-from mtk_assets.dataset.verify import RECORD
-from mtk_assets.dataset.versions import INFO
+from mtk_assets.dataset.versions import INFO, META
 from tests.support.corpora import Planned, files, put, stored_windows, tokenize
 from tests.support.weights import GOLDENS
 
@@ -47,8 +46,7 @@ def test_harm_to_any_file_is_found_and_repaired(mtk, format, harm):
         harm(f"out/{name}")
         found = mtk("status", "--verify", "out")
 
-        if (format, name, harm) != ("energon", RECORD, os.remove):  # which is how the first release left it
-            assert (found.code, name in found.out) == (1, True)
+        assert (found.code, name in found.out) == (1, True)
         assert not run(format=format)["reused"]
         assert files("out") == before
     assert run(format=format)["reused"]
@@ -56,13 +54,13 @@ def test_harm_to_any_file_is_found_and_repaired(mtk, format, harm):
 
 @pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 600)])
 def test_one_shard_of_several_is_repaired_and_a_users_files_stay(monkeypatch, harm):
-    monkeypatch.setattr(shards, "SHARD_SOURCES", 4)
+    monkeypatch.setattr(shards, "SHARD_SAMPLES", 4)
     add(*range(10))
     run()
     Path("out/.nv-meta/mine.yaml").write_text("my own split")
     before = files("out")
 
-    harm("out/train-00001.tar")
+    harm("out/train-00000-0001.tar")
 
     assert not run()["reused"]
     assert files("out") == before
@@ -92,29 +90,25 @@ def test_corrected_ids_reach_the_next_export(monkeypatch):
     assert stored_windows("out")[0].ids["speech"].tolist() == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("format", ["energon", "parquet"])
-def test_a_change_rebuilds_its_own_shard_and_gives_the_bytes_of_a_fresh_export(monkeypatch, format):
-    monkeypatch.setattr(shards, "SHARD_SOURCES", 4)
-    add(*range(20))
-    run(format=format)
-    made = []
-    monkeypatch.setattr(shards, "windows", lambda clip, *a, real=shards.windows: made.append(clip) or real(clip, *a))
+def test_a_file_that_rots_and_keeps_its_time_is_repaired_once_it_has_been_found(mtk):
+    add("a")
+    run(format="parquet")
+    before = files("out")
+    flip("out/train-00000.parquet")
+    os.utime("out/train-00000.parquet", (0, 0))
 
-    add("new")
-    Path("media/3.txt").write_text("edited")
-    summary = run(format=format)
+    assert mtk("status", "--verify", "out").code == 1
 
-    assert {"new.wav", "3.wav"} <= {clip.names["speech"] for clip in made}
-    assert len(made) < 10
-    assert (summary["sources"], summary["with_text"], summary["speech_ids"]) == (21, 1, 105)
-    run("fresh", format=format)
-    assert files("out") == files("fresh")
+    assert not run(format="parquet")["reused"]
+    assert files("out") == before
 
 
 def test_the_index_is_the_one_that_energon_would_write(monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_SOURCES", 4)
+    monkeypatch.setattr(shards, "SHARD_SAMPLES", 4)
     add(*range(10))
     run()
+    assert not Path("out/.nv-meta/index.sqlite").exists()
+    run(index=True)
     names = list(read_info("out").shards)
     os.mkdir("theirs")
     for name in names:
@@ -129,7 +123,9 @@ def test_the_index_is_the_one_that_energon_would_write(monkeypatch):
     ours, theirs = files("out"), files("theirs")
     assert len(names) > 1
     assert rows("out") == rows("theirs")
-    assert [name for name in theirs if theirs[name] != ours[name] and "index." not in name] == []
+    assert [name for name in theirs if theirs[name] != ours[name] and "index." not in name] == [
+        f"{META}/split.yaml"
+    ]  # Energon abbreviates the names
 
 
 def test_shards_of_short_clips_stay_under_their_size(monkeypatch):
@@ -158,4 +154,4 @@ def test_ctrl_c_stops_an_export_even_if_a_library_swallows_it(mtk, monkeypatch):
 
     assert (result.code, restored) == (130, signal.default_int_handler)
     assert not Path("out", INFO).exists()
-    assert os.listdir("out.versions") == [".lock"]
+    assert sorted(os.listdir("out.versions")) == [".lock", ".survey"]

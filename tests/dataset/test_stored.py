@@ -1,4 +1,4 @@
-"""Exports of format 2, as its first release wrote them, open whole. Their ids are seeded random numbers."""
+"""Exports of formats 2 and 3, as their first releases wrote them, open whole. Their ids are seeded random numbers."""
 
 import gzip
 import json
@@ -49,6 +49,14 @@ def test_megatron_reads_the_megatron_export(split):
     assert texts == [f"{sample}<end>" for sample in SAMPLES[split]]
 
 
+def test_the_energon_export_of_format_3_loads_from_all_its_shards():
+    shutil.copytree(GOLDENS / "dataset-format-3", "old")
+
+    module = AVLMDataModule("old", num_workers=0)
+
+    assert [module.vocabulary.decode(batch["tokens"][0]) for batch in module.read_split("train")] == SAMPLES["train"]
+
+
 def test_the_parquet_export_holds_its_ids_and_columns():
     folder = GOLDENS / "dataset-format-2-parquet"
 
@@ -60,9 +68,10 @@ def test_the_parquet_export_holds_its_ids_and_columns():
     assert (film["video_ids"], film["mimi_ids"]) == ([6, 6, 4, 6, 14, 13, 3, 2], [7, 1, 9, 7, 6, 7, 2, 5])
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("format", ["megatron", "parquet"])
-def test_mtk_verifies_it_gives_its_tokens_and_exports_over_it(mtk, format):
-    shutil.copytree(GOLDENS / f"dataset-format-2-{format}", old := Path("out.versions", "0" * 16))
+def test_mtk_verifies_it_gives_its_tokens_and_exports_over_it(mtk, format, version):
+    shutil.copytree(GOLDENS / f"dataset-format-{version}-{format}", old := Path("out.versions", "0" * 16))
     Path("out").symlink_to(old)
     assert add_media_tokens(byte_tokenizer(), "out") == 4 + 20 + 2 * 10
     put("media/a.wav", speech=4)

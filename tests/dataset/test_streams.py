@@ -35,7 +35,7 @@ def test_each_stream_follows_the_chunk_that_it_starts_in(mtk):
     blocks = [[["video", 1], ["speech", speech], ["mimi", mimi]] for speech, mimi in ((7, 4), (7, 3), (6, 3))]
     assert window.sequence == [["text", "words"], *(block for step in blocks for block in step)]
     assert window.ids["mimi"].tolist() == read_table("media-mimi").ids[0].reshape(10, 4).tolist()
-    assert (read_info("out").format_version, read_info("out").spelling.streams) == (2, ["video", "speech", "mimi"])
+    assert (read_info("out").format_version, read_info("out").spelling.streams) == (3, ["video", "speech", "mimi"])
     assert re.search(r"\n  <mimi>(<mimi_\d+>){3} \.\.\. 13 more </mimi>", mtk("dataset", "preview", "out").out)
 
 
@@ -64,7 +64,7 @@ def test_rows_hold_whole_frames_with_numbers_past_16_bits_and_need_no_registry(m
     assert [len(row) for row in rows] == [15, 15, 6] * 2 + [15, 3]
 
 
-def test_exports_of_both_formats_blend_with_a_users_tokenizer(mtk):
+def test_exports_of_different_streams_blend_with_a_users_tokenizer(mtk):
     put("media/a.wav", speech=8)
     tokenize("media", ["speech", "mimi"])
     export(mtk, "media-speech", out="one")
@@ -76,7 +76,6 @@ def test_exports_of_both_formats_blend_with_a_users_tokenizer(mtk):
 
     assert [add_media_tokens(tokenizer, name) for name in ("one", "two")] == [302, 202]
     assert add_media_tokens(byte_tokenizer(), "blend.yaml") == 302 + 202
-    assert [read_info(name).format_version for name in ("one", "two")] == [1, 2]
     assert spelled_rows("blend.yaml", tokenizer=tokenizer) == spelled_rows("one") + spelled_rows("two")
 
 
@@ -89,7 +88,7 @@ def test_any_number_of_tables_at_any_version(mtk):
     tokenize("first", ["speech"])
     os.rename("second-speech", "named@2")
 
-    result = mtk(*"dataset export --speech first-speech@1 --speech named@2 --out out --val-share 0".split())
+    result = mtk(*"dataset export --table first-speech@1 --table named@2 --out out --val-share 0".split())
 
     assert sorted(window.source for window in stored_windows("out")) == ["a.wav", "b.wav"]
     assert json.loads(result.out)["duplicates"] == 1

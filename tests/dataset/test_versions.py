@@ -17,7 +17,7 @@ from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.versions import INFO, all_versions, pins, unused_versions
 from mtk_assets.errors import InputError
 from mtk_assets.tables.table import Table
-from tests.support.corpora import put, tokenize
+from tests.support.corpora import put, refs, tokenize
 
 LINK = Path("out")
 
@@ -26,7 +26,7 @@ def export_with(*names):
     shutil.rmtree("media", ignore_errors=True)
     for name in names:
         put(f"media/{name}.wav", speech=5)
-    return export(tokenize("media", ["speech"]), LINK, TrainingSettings(val_share=0)).folder
+    return export(refs(tokenize("media", ["speech"])), LINK, TrainingSettings(val_share=0)).folder
 
 
 def unused(keep=0, older_than=math.inf):
@@ -117,7 +117,7 @@ def test_gc_keeps_the_table_version_of_each_export_that_it_keeps(mtk):
 def test_a_moved_table_and_dataset_keep_their_pin(mtk, has_digest):
     os.mkdir("old")
     put("old/media/a.wav", speech=5)
-    export(tokenize("old/media", ["speech"]), "old/out", TrainingSettings(val_share=0))
+    export(refs(tokenize("old/media", ["speech"])), "old/out", TrainingSettings(val_share=0))
     if not has_digest:  # as the first release wrote it
         info = json.loads(Path("old/out", INFO).read_text())
         del info["tables"]["speech"]["digest"]

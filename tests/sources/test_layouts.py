@@ -270,7 +270,6 @@ def test_broken_metadata_does_not_turn_segments_into_whole_files(run, caplog):
 def test_an_unrelated_json_file_does_not_stop_an_export(run, caplog):
     put("in/a.flac", UTTERANCES[1].flac), put("in/a.json", "{")
     run("in")
-    caplog.clear()
 
     assert len(exported("out")) == 1
     assert "a.json: is not JSON" in caplog.text

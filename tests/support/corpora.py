@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from mtk_assets.dataset.export import TableRef
 from mtk_assets.dataset.format import Window
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.tables.cache import ShardWriter
@@ -94,6 +95,11 @@ def tokenize(root, streams=("video", "speech"), sizes=(500, 300), grid=(2, 2, 2)
     for stream, table in tables.items():
         update_table(table, root, plans[stream].producer)
     return tables
+
+
+def refs(tables):
+    """What `export` takes, from what `tokenize` returns."""
+    return [TableRef(table) for table in tables.values()]
 
 
 def stored(folder):

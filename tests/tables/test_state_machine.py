@@ -22,7 +22,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from mtk_assets.cli import main
 from mtk_assets.core.store import Store
-from mtk_assets.dataset.export import export
+from mtk_assets.dataset.export import TableRef, export
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.errors import CheckFailed, Mismatch, MtkError
 from mtk_assets.models.whispervq.spec import WHISPERVQ
@@ -212,7 +212,7 @@ class Project(RuleBasedStateMachine):
     @rule()
     def export(self):
         manifest = self.table.manifest()
-        made = export({"speech": self.table}, self.dataset, TrainingSettings(val_share=0, text=False))
+        made = export([TableRef(self.table)], self.dataset, TrainingSettings(val_share=0, text=False))
         digests = {digest for part in self.table.parts(manifest) for digest in part["digest"].to_pylist()}
         self.exported[made.folder] = sorted(self.reference(digest, manifest) for digest in digests)
 

@@ -1,6 +1,6 @@
 """Write token tables as a dataset."""
 
-from mtk_assets.dataset.export.build import export, usable_link
-from mtk_assets.dataset.export.tracks import TableRef
+from mtk_assets.dataset.export.build import Export, export, usable_link
+from mtk_assets.dataset.export.tables import TableRef
 
-__all__ = ["TableRef", "export", "usable_link"]
+__all__ = ["Export", "TableRef", "export", "usable_link"]

@@ -1,38 +1,56 @@
-"""Build a version of a dataset in a folder of its own, check it, and point a link at it."""
+"""Build a version of a dataset in a folder of its own, check it, and point a link at it.
 
+Only the shards that changed are written and read back. The rest are hard links to those of the version before.
+"""
+
+import contextlib
+import filecmp
 import logging
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+import signal
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import is_url
-from mtk_assets.dataset.export.catalog import Catalog
-from mtk_assets.dataset.export.draft import write_draft
-from mtk_assets.dataset.export.energon import EnergonWriter
-from mtk_assets.dataset.export.interrupts import remembering_interrupts
+from mtk_assets.core.locks import device_lock
+from mtk_assets.core.store import Store
 from mtk_assets.dataset.export.megatron import MegatronWriter
 from mtk_assets.dataset.export.parquet import ParquetWriter
-from mtk_assets.dataset.export.shards import assign_shards, shard_inputs
-from mtk_assets.dataset.export.tracks import TableRef
+from mtk_assets.dataset.export.shards import Group, ShardBuilder, plan_groups
+from mtk_assets.dataset.export.survey import Survey
+from mtk_assets.dataset.export.tables import InputTable, TableRef, open_tables, partitions_of, spelling_of
+from mtk_assets.dataset.export.windows import DEFAULT_TEMPLATE, Template
 from mtk_assets.dataset.export.writer import Writer
-from mtk_assets.dataset.format import STAND_IN_NOTICE, Info, read_info
-from mtk_assets.dataset.settings import Format, TrainingSettings
-from mtk_assets.dataset.spelling import Stream
-from mtk_assets.dataset.verify import RECORD, verify
-from mtk_assets.dataset.versions import NAME_DIGITS, SUFFIX, make_current, one_writer, reading, versions_folder
+from mtk_assets.dataset.format import FORMAT_VERSION, SPLITS, STAND_IN_NOTICE, Info, Shard, read_info, split_of
+from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.spelling import Spelling
+from mtk_assets.dataset.verify import RECORD, FileRecord, changed_files, read_record, size_and_digest
+from mtk_assets.dataset.versions import (
+    INFO,
+    META,
+    NAME_DIGITS,
+    SUFFIX,
+    make_current,
+    one_writer,
+    reading,
+    versions_folder,
+)
 from mtk_assets.errors import InputError
-from mtk_assets.tables.table import Table
+from mtk_assets.tables.table import database
 
 log = logging.getLogger(__name__)
 
-WRITERS: dict[Format, type[Writer]] = {"energon": EnergonWriter, "megatron": MegatronWriter, "parquet": ParquetWriter}
+# These are reported even when they are 0.
+COUNTS = ("sources", "with_text", "duplicates", "texts_in_conflict", "texts_like_tokens", "transcripts_left_out")
 NOTICES = {
-    "paired_across_folders": "are videos that took an audio file of their name from another folder. If the two are "
-    "unrelated, pass --no-pair or set training.pair = false",
     "columns_in_conflict": "have copies that differ in a column of where, split_column or group_by. The first name "
     "decides, so a test source may be in train",
     "sources_without_group": "have no value for group_by, so each is a group of its own",
@@ -66,43 +84,190 @@ class Export:
 
 
 def export(
-    tables: Sequence[TableRef] | Mapping[Stream, Table],
-    out: str | Path,
-    settings: TrainingSettings,
-    hub: HubClient | None = None,
+    tables: Sequence[TableRef], out: str | Path, settings: TrainingSettings, hub: HubClient | None = None
 ) -> Export:
-    """Make `out` a link to a checked dataset of the tables. No intact version is ever changed or removed."""
-    link = usable_link(out)
-    if isinstance(tables, Mapping):
-        tables = [TableRef(table, stream=stream) for stream, table in tables.items()]
-    usable = settings.for_format(settings.format)
+    """Make `out` a link to a checked dataset of the tables. No intact version is ever changed or removed.
+
+    The command, the Python API and the assets all call this. It waits for any other step that is using the CPU.
+    """
+    link, usable = usable_link(out), settings.for_format(settings.format)
     for name, value in settings:
         if getattr(usable, name) != value:
             log.warning("%s has no effect on the %s format.", name, settings.format)
 
-    with remembering_interrupts() as stop_if_interrupted:
-        catalog = Catalog(tables, usable)
-        writer = WRITERS[settings.format](catalog, hub or HubClient())
-        shards = assign_shards(catalog, writer)
-        inputs = shard_inputs(catalog, writer, shards)
-        recipes = {name: table.recipe.digest for name, table in catalog.tables.items()}
-        folder = versions_folder(link) / digest_of([inputs, recipes, catalog.counts])[:NAME_DIGITS]
-        with one_writer(link), reading(folder):
-            draft = folder.with_name(".draft")
-            shutil.rmtree(draft, ignore_errors=True)  # what a killed export left
-            if not (reused := _is_intact(folder)):
-                try:
-                    write_draft(writer, shards, inputs, draft, link.resolve(), stop_if_interrupted)
-                    _keep_user_files(folder, draft)
-                    shutil.rmtree(folder, ignore_errors=True)
-                    draft.rename(folder)
-                finally:
-                    shutil.rmtree(draft, ignore_errors=True)
-            info = read_info(folder)
-            stop_if_interrupted()
-            make_current(link, folder)
+    with device_lock("cpu"), _remembering_interrupts() as stop_if_interrupted:
+        opened = open_tables(tables, usable)
+        spelling, partitions = spelling_of(opened, usable), partitions_of(opened)
+        with one_writer(link), database() as connection:
+            survey = Survey(connection, partitions, usable, Store(versions_folder(link)))
+            audio = [table.stream for table in opened.values() if not table.is_video]
+            template = Template(usable.template or DEFAULT_TEMPLATE, spelling, audio, survey.columns)
+            writer = _writer(survey, spelling, hub or HubClient())
+            groups = plan_groups(survey, writer)
+            recipes = {name: table.recipe.digest for name, table in opened.items()}
+            name = digest_of([[group.inputs for group in groups], recipes, usable.index])[:NAME_DIGITS]
+            folder, draft = versions_folder(link) / name, versions_folder(link) / ".draft"
+            with reading(folder):
+                shutil.rmtree(draft, ignore_errors=True)  # what a killed export left
+                if not (reused := _is_intact(folder)):
+                    try:
+                        (draft / META).mkdir(parents=True)
+                        with tempfile.TemporaryFile(dir=draft) as scratch:
+                            builder = ShardBuilder(survey, writer, template, draft, scratch)
+                            _write_draft(builder, groups, opened, link.resolve(), stop_if_interrupted)
+                        _keep_user_files(folder, draft)
+                        shutil.rmtree(folder, ignore_errors=True)
+                        draft.rename(folder)
+                    finally:
+                        shutil.rmtree(draft, ignore_errors=True)
+                info = read_info(folder)
+                stop_if_interrupted()
+                make_current(link, folder)
     _warn(info, settings)
     return Export(folder, info, reused)
+
+
+def usable_link(out: str | Path) -> Path:
+    if is_url(out):
+        raise InputError(out, "is a URL, but a dataset is built on a disk. Give a folder with --out or training.out.")
+    link = Path(os.path.abspath(Path(out).expanduser()))
+    if link.is_symlink():
+        free = link.readlink().parent.name.endswith(SUFFIX)
+    else:
+        free = not link.exists() or (link.is_dir() and link != Path.cwd() and not any(link.iterdir()))
+    if not free:
+        raise InputError(link, "is in use, and export would replace it with a link. Give a new name.")
+    return link
+
+
+def _writer(survey: Survey, spelling: Spelling, hub: HubClient) -> Writer:
+    settings = survey.settings
+    if settings.format == "megatron":
+        return MegatronWriter(settings, spelling, hub)
+    if settings.format == "parquet":
+        return ParquetWriter(settings, spelling, survey.kinds, survey.has_rare_columns)
+    from mtk_assets.dataset.export.energon import EnergonWriter  # imports torch
+
+    return EnergonWriter(settings, spelling)
+
+
+def _write_draft(
+    builder: ShardBuilder,
+    groups: list[Group],
+    tables: dict[str, InputTable],
+    previous: Path,
+    stop_if_interrupted: Callable[[], None],
+) -> None:
+    writer, draft = builder.writer, builder.folder
+    kept = _keep_unchanged(writer, groups, previous, draft)
+    new = builder.write([group for group in groups if group.inputs not in kept.groups], stop_if_interrupted)
+    files = dict(kept.files)
+    for name in (name for group in new.values() for name in group.shards):
+        _link_if_equal(previous / name, draft / name)
+        files[name] = size_and_digest(draft / name)
+    built = dict(sorted((kept.groups | new).items()))
+
+    info = _describe(writer, tables, FileRecord(files=files, groups=built))
+    _require_training_samples(info, writer.settings)
+    (draft / INFO).write_text(info.model_dump_json(indent=1), encoding="utf-8")
+    writer.finish(draft, info)
+    stop_if_interrupted()
+    builder.check()
+
+    names = sorted(_files_in(draft))
+    record = FileRecord(files={name: files.get(name) or size_and_digest(draft / name) for name in names}, groups=built)
+    (draft / RECORD).write_text(record.to_json())
+    written = {draft / name for name in [*names, RECORD] if name not in kept.files}
+    for path in written | {path.parent for path in written} | {draft}:  # so that a power cut leaves no link to a stub
+        _sync(path)
+    stop_if_interrupted()
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    for parent, _, names in os.walk(folder):
+        prefix = "" if parent == str(folder) else f"{os.path.relpath(parent, folder)}/"
+        yield from (prefix + name for name in names)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def _keep_unchanged(writer: Writer, groups: list[Group], previous: Path, draft: Path) -> FileRecord:
+    """Put in the draft each group of the previous version that has the same inputs and is as it was written."""
+    kept = FileRecord(files={})
+    if not (old := read_record(previous)):
+        return kept
+    damaged = changed_files(previous, old)
+    for group in groups:
+        if not (built := old.groups.get(group.inputs)):
+            continue
+        names = [name for shard in built.shards for name in writer.files(shard)]
+        if not any(name in damaged for name in names):
+            for name in names:
+                try:
+                    os.link(f"{previous}/{name}", f"{draft}/{name}")
+                except OSError:  # the disk has no hard links
+                    _sync(shutil.copyfile(previous / name, draft / name))
+                kept.files[name] = old.files[name]
+            kept.groups[group.inputs] = built
+    return kept
+
+
+def _link_if_equal(old: Path, new: Path) -> None:
+    """A shard that came out the same takes no more room, where the disk has hard links."""
+    with contextlib.suppress(OSError):
+        if filecmp.cmp(old, new, shallow=False):
+            os.link(old, new.with_suffix(".link"))
+            new.with_suffix(".link").replace(new)
+
+
+def _describe(writer: Writer, tables: dict[str, InputTable], record: FileRecord) -> Info:
+    counts, samples, shards = Counter(dict.fromkeys(COUNTS, 0)), Counter(train=0, val=0), {}
+    for group in record.groups.values():
+        counts.update(group.counts)
+        for name, count in group.shards.items():
+            samples[split_of(name)] += count
+            shards[name] = Shard(samples=count, bytes=record.files[name].size, sha256=record.files[name].sha256)
+    return Info(
+        format_version=FORMAT_VERSION,
+        format=writer.settings.format,
+        digest=digest_of({name: shard.sha256 for name, shard in shards.items()} | writer.identity),
+        tables={name: table.version for name, table in tables.items()},
+        recipes={name: table.recipe for name, table in tables.items()},
+        stand_in=any(table.recipe.stand_in for table in tables.values()),
+        spelling=writer.spelling,
+        samples={split: samples[split] for split in SPLITS if split in samples},
+        counts=dict(sorted(counts.items())),
+        shards=dict(sorted(shards.items())),
+    )
+
+
+def _require_training_samples(info: Info, settings: TrainingSettings) -> None:
+    if not (sources := info.counts["sources"]):
+        raise InputError("--where", f"{settings.where!r} keeps none of the {info.counts['left_out']:,} sources.")
+    if not info.samples["train"] and not settings.split_column:
+        raise InputError("val_share", f"puts all {sources} sources in val, so train would be empty. Lower it.")
+
+
+def _keep_user_files(damaged: Path, draft: Path) -> None:
+    """A repair makes all of mtk's files again, so any other is a user's, such as a split of their own."""
+    for path in [path for path in damaged.rglob("*") if path.is_symlink() or path.is_file()]:
+        if not os.path.lexists(target := draft / path.relative_to(damaged)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(path, target, follow_symlinks=False)
+
+
+def _is_intact(folder: Path) -> bool:
+    if not folder.exists():
+        return False
+    record = read_record(folder)
+    faults = changed_files(folder, record) if record else {RECORD: "is missing or damaged"}
+    if faults:
+        log.warning("Building %s again, since %s %s.", folder, *min(faults.items()))
+    return not faults
 
 
 def _warn(info: Info, settings: TrainingSettings) -> None:
@@ -119,32 +284,31 @@ def _warn(info: Info, settings: TrainingSettings) -> None:
         log.warning(STAND_IN_NOTICE)
 
 
-def usable_link(out: str | Path) -> Path:
-    if is_url(out):
-        raise InputError(out, "is a URL, but a dataset is built on a disk. Give a folder with --out or training.out.")
-    link = Path(os.path.abspath(Path(out).expanduser()))
-    if link.is_symlink():
-        free = link.readlink().parent.name.endswith(SUFFIX)
-    else:
-        free = not link.exists() or (link.is_dir() and link != Path.cwd() and not any(link.iterdir()))
-    if not free:
-        raise InputError(link, "is in use, and export would replace it with a link. Give a new name.")
-    return link
+@contextlib.contextmanager
+def _remembering_interrupts() -> Iterator[Callable[[], None]]:
+    """Whatever the SIGINT handler raises in the block is raised again at its end, or by the function that it gives.
 
+    Otherwise a Ctrl-C could be lost: Energon has `except BaseException`, and Python ignores errors in finalizers.
+    """
+    raised: list[BaseException] = []
+    handler = signal.getsignal(signal.SIGINT)
 
-def _keep_user_files(damaged: Path, draft: Path) -> None:
-    """A repair makes all of mtk's files again, so any other is a user's, such as a split of their own."""
-    for path in [path for path in damaged.rglob("*") if path.is_symlink() or path.is_file()]:
-        if not os.path.lexists(target := draft / path.relative_to(damaged)):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, target, follow_symlinks=False)
+    def remembering(*arguments: Any) -> None:
+        try:
+            handler(*arguments)  # type: ignore[misc, operator]
+        except BaseException as interrupt:  # Dagster's handler has an exception of its own
+            raised.append(interrupt)
+            raise
 
+    def stop_if_interrupted() -> None:
+        if raised:
+            raise raised[0]
 
-def _is_intact(folder: Path) -> bool:
-    """Reads every file."""
-    if not folder.exists():
-        return False
-    faults = verify(folder)[1] if (folder / RECORD).exists() else {RECORD: "is missing"}
-    if faults:
-        log.warning("Building %s again, since %s %s.", folder, *min(faults.items()))
-    return not faults
+    if handled := callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, remembering)
+    try:
+        yield stop_if_interrupted
+    finally:
+        if handled:
+            signal.signal(signal.SIGINT, handler)
+        stop_if_interrupted()

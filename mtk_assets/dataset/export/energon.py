@@ -1,44 +1,88 @@
-"""WebDataset shards for Megatron-Energon."""
+"""WebDataset shards for Megatron-Energon, and the files that make a folder of them a dataset.
+
+Energon's own `prepare_dataset` would read the unchanged shards again, in a forked worker that swallows Ctrl-C.
+"""
 
 import io
+import json
+import sqlite3
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+import uuid
+from collections.abc import Iterator
+from importlib.metadata import version
+from itertools import groupby, zip_longest
 from pathlib import Path
 
-from mtk_assets.dataset.export.choosing import stable_hash
-from mtk_assets.dataset.export.writer import Numbers, Sample, Writer
-from mtk_assets.dataset.format import Info
-from mtk_assets.tables.records import TableSources
+import numpy as np
+import yaml
+from megatron import energon
+from megatron.energon.epathlib import EPath
+from megatron.energon.flavors.webdataset.indexing import SqliteIndexWriter
+
+from mtk_assets.dataset.export.tables import Entry, stable_hash
+from mtk_assets.dataset.export.writer import NumberFinder, ReadSample, Sample, Writer
+from mtk_assets.dataset.format import SPLITS, Info, split_of
+from mtk_assets.dataset.loading.loaders import open_loader
+from mtk_assets.dataset.loading.module import AVLMDataModule
+from mtk_assets.dataset.preview import WHOLE, samples
+from mtk_assets.dataset.versions import META
+from mtk_assets.dataset.vocabulary import BYTES, Vocabulary
+from mtk_assets.errors import CheckFailed, MtkError, brief
 
 
 class EnergonWriter(Writer):
     suffix, index_suffix = ".tar", ".tar.idx"
 
-    def write(self, shard: Path, samples: Iterable[Sample]) -> None:
-        """Holds the shard's ids in memory, to shuffle them: Energon reads a shard in order."""
-        catalog = self.catalog
+    def write(self, shard: Path, samples: list[Sample]) -> None:
+        """The samples are shuffled, since Energon reads a shard in order."""
+        offsets = [0]  # of each sample, and of the end
         with tarfile.open(shard, "w", format=tarfile.GNU_FORMAT) as tar:
             for key, clip, window in sorted(samples, key=lambda sample: stable_hash("order", sample.key)):
-                for part, data in window.to_parts(catalog.spelling, catalog.format_version).items():
+                for part, data in window.to_parts(self.spelling).items():
                     tar.addfile(_member(f"{key}.{part}", len(data)), io.BytesIO(data))
-                if key == clip.media_key:
-                    for part, sources, name in catalog.media(clip):
-                        _store(sources, name, tar, f"{key}.{part}")
+                for part, entry in clip.stored_files() if key == clip.media_key else ():
+                    _store(entry, tar, f"{key}.{part}")
+                offsets.append(tar.offset)
+        np.array(offsets, np.uint64).tofile(f"{shard}.idx")
 
-    def finish(self, folder: Path, info: Info, reused: Mapping[str, Path]) -> None:
-        from mtk_assets.dataset.export.energon_index import write_index  # imports torch
+    def finish(self, folder: Path, info: Info) -> None:
+        module, counts = (
+            {"__module__": "megatron.energon"},
+            {name: shard.samples for name, shard in info.shards.items()},
+        )
+        # `energon lint` needs all three splits, even if they are empty.
+        splits = {split: [name for name in counts if split_of(name) == split] for split in SPLITS}
+        configs = {
+            "dataset.yaml": {"sample_type": module | {"__class__": "TextSample"}, "field_map": {"text": "txt.gz"}},
+            "crude.yaml": module | {"__class__": "CrudeWebdataset", "subflavors": {"mtk_format": info.format_version}},
+            "split.yaml": {"split_parts": splits, "exclude": []},
+            ".info.yaml": {"shard_counts": counts},  # for Energon 5
+        }
+        for name, config in configs.items():
+            (folder / META / name).write_text(yaml.safe_dump(config, sort_keys=False))
+        facts = {"energon_version": version("megatron-energon"), "shard_counts": counts}
+        (folder / META / ".info.json").write_text(json.dumps(facts, indent=2))
+        (folder / META / "index.uuid").write_text(str(uuid.UUID(info.digest[:32])))
+        if self.settings.index:
+            _write_key_index(folder, list(info.shards))
 
-        write_index(folder, info, reused)
+    def read_back(self, folder: Path, shards: list[str]) -> Iterator[ReadSample]:
+        """Twice: through AVLMDataModule, and as the text that stock Energon gives."""
+        with tempfile.TemporaryDirectory(prefix="mtk-") as scratch:
+            (splits := Path(scratch, "split.yaml")).write_text(yaml.safe_dump({"split_parts": {"new": shards}}))
+            module = AVLMDataModule(folder, seq_length=WHOLE, num_workers=0, pin_memory=False, split_config=str(splits))
+            find_numbers = NumberFinder(module.vocabulary)
+            for loaded, spelled in zip_longest(samples(module, "new"), _spelled(folder, splits)):
+                key, tokens = loaded or ("a sample", np.empty(0, np.int64))
+                if not spelled or spelled[0] != key or not _spells(spelled[1], tokens, module.vocabulary):
+                    raise CheckFailed(f"{key} is not what its txt.gz spells")
+                yield key, find_numbers(tokens)
 
-    def read_back(self, folder: Path, shards: list[str]) -> Iterator[tuple[str, Numbers]]:
-        from mtk_assets.dataset.export.energon_check import read_back  # imports torch
 
-        return read_back(folder, shards)
-
-
-def _store(sources: TableSources, name: str, tar: tarfile.TarFile, stem: str) -> None:
-    is_folder = sources.is_folder(name)
-    with sources.open(name) as paths:
+def _store(entry: Entry, tar: tarfile.TarFile, stem: str) -> None:
+    is_folder = entry.table.media.is_folder(entry.name)
+    with entry.table.media.open(entry.name) as paths:
         for number, path in enumerate(paths):
             part = (f"{stem}.{number:06d}" if is_folder else stem) + path.suffix.lower()
             with path.open("rb") as file:
@@ -49,3 +93,36 @@ def _member(name: str, size: int) -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)  # its time and owner are zero
     member.size = size
     return member
+
+
+def _write_key_index(folder: Path, shards: list[str]) -> None:
+    """The database in which Energon looks a sample up by its key. It takes a pass over every shard."""
+    try:
+        with SqliteIndexWriter(EPath(folder / META / "index.sqlite")) as index:
+            for number, name in enumerate(shards):
+                offsets = np.fromfile(folder / f"{name}.idx", np.uint64).tolist()
+                with tarfile.open(folder / name) as tar:
+                    for place, (key, members) in enumerate(groupby(tar, lambda member: member.name.split(".")[0])):
+                        sample = (number, key, place, offsets[place], offsets[place + 1] - offsets[place])
+                        parts = [(number, place, m.name.split(".", 1)[1], m.offset_data, m.size) for m in members]
+                        index.db.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", sample)
+                        index.db.executemany("INSERT INTO sample_parts VALUES (?, ?, ?, ?, ?)", parts)
+    except sqlite3.Error as error:
+        raise MtkError(f"{folder / META}: the index cannot be written: {brief(error)}.") from None
+
+
+def _spells(text: str, tokens: np.ndarray, vocabulary: Vocabulary) -> bool:
+    lookalike = vocabulary.spelling.lookalike
+    if lookalike.search(vocabulary.decode(tokens[tokens < BYTES])):  # such text is left out of txt.gz
+        return lookalike.findall(text) == lookalike.findall(vocabulary.decode(tokens[tokens >= BYTES]))
+    return text == vocabulary.decode(tokens)
+
+
+def _spelled(folder: Path, splits: Path) -> Iterator[tuple[str, str]]:
+    workers = energon.WorkerConfig(rank=0, world_size=1, num_workers=0, global_error_handler=energon.reraise_exception)
+    where = {"split_config": str(splits), "split_part": "new"}
+    dataset = energon.get_val_dataset(
+        folder, **where, worker_config=workers, batch_size=1, task_encoder=energon.DefaultTaskEncoder()
+    )
+    for batch in open_loader(dataset, pin_memory=False):
+        yield batch.__key__[0], batch.text[0]

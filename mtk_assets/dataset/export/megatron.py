@@ -3,18 +3,18 @@
 import json
 import struct
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from array import array
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mtk_assets.checkpoints.hub import HubClient
-from mtk_assets.dataset.export.catalog import Catalog
-from mtk_assets.dataset.export.check import NumberFinder
-from mtk_assets.dataset.export.writer import Numbers, Sample, Writer
+from mtk_assets.dataset.export.writer import NumberFinder, ReadSample, Sample, Writer
 from mtk_assets.dataset.format import Info
+from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.spelling import Spelling
 from mtk_assets.dataset.vocabulary import BYTES, Vocabulary, add_tokens, encode_spans, media_tokens
 from mtk_assets.errors import CheckFailed, InputError, brief
 from mtk_assets.tables.format import Stored
@@ -28,52 +28,53 @@ TOKENIZER = "tokenizer"
 class MegatronWriter(Writer):
     suffix, index_suffix, sharded = ".bin", ".idx", False
 
-    def __init__(self, catalog: Catalog, hub: HubClient) -> None:
-        super().__init__(catalog, hub)
-        tokenizer = load_tokenizer(catalog.settings.tokenizer, hub) if catalog.settings.tokenizer else None
+    def __init__(self, settings: TrainingSettings, spelling: Spelling, hub: HubClient) -> None:
+        super().__init__(settings, spelling)
+        tokenizer = load_tokenizer(settings.tokenizer, hub) if settings.tokenizer else None
         if tokenizer is not None:
-            add_tokens(tokenizer, catalog.spelling)
-        self.vocabulary = Vocabulary(tokenizer, catalog.spelling)
+            add_tokens(tokenizer, spelling)
+        self.vocabulary = Vocabulary(tokenizer, spelling)
         self.type_code = 8 if self.vocabulary.size <= 2**16 else 4
         self.vocabulary_files = _vocabulary_files(self.vocabulary)
         self.identity = {name: Stored.of(data).sha256 for name, data in self.vocabulary_files.items()}
-        self.keys: dict[str, list[str]] = defaultdict(list)  # by shard. The format itself has none.
+        self.lengths: dict[str, array[int]] = {}  # of the documents in each new shard
 
-    def write(self, shard: Path, samples: Iterable[Sample]) -> None:
-        lengths, dtype = [], TYPES[self.type_code]
-        with shard.open("wb") as file:
-            for key, _, window in samples:
+    def write(self, shard: Path, samples: list[Sample]) -> None:
+        lengths = self.lengths.setdefault(shard.name, array("i"))
+        with shard.open("ab") as file:
+            for _, _, window in samples:
                 spans = [tokens for _, tokens, _ in encode_spans(window, self.vocabulary)]
                 document = np.concatenate([*spans, [self.vocabulary.end]])
-                file.write(document.astype(dtype).tobytes())
+                file.write(document.astype(TYPES[self.type_code]).tobytes())
                 lengths.append(len(document))
-                self.keys[shard.name].append(key)
-        with shard.with_suffix(".idx").open("wb") as file:
-            file.write(HEADER.pack(MAGIC, 1, self.type_code, len(lengths), len(lengths) + 1))
-            file.write(np.array(lengths, "<i4").tobytes())
-            file.write((np.cumsum([0, *lengths[:-1]]) * dtype.itemsize).astype("<i8").tobytes())
-            file.write(np.arange(len(lengths) + 1, dtype="<i8").tobytes())
 
-    def finish(self, folder: Path, info: Info, reused: Mapping[str, Path]) -> None:
+    def finish(self, folder: Path, info: Info) -> None:
+        for shard, counted in self.lengths.items():
+            lengths = np.array(counted, "<i4")
+            with (folder / shard).with_suffix(".idx").open("wb") as file:
+                file.write(HEADER.pack(MAGIC, 1, self.type_code, len(lengths), len(lengths) + 1))
+                lengths.tofile(file)
+                ((np.cumsum(lengths, dtype="<i8") - lengths) * TYPES[self.type_code].itemsize).tofile(file)
+                np.arange(len(lengths) + 1, dtype="<i8").tofile(file)
         for name, data in self.vocabulary_files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
 
-    def read_back(self, folder: Path, shards: list[str]) -> Iterator[tuple[str, Numbers]]:
+    def read_back(self, folder: Path, shards: list[str]) -> Iterator[ReadSample]:
         """By the index, and with the tokenizer as it was saved."""
-        saved = load_tokenizer(str(folder / TOKENIZER), HubClient()) if self.catalog.settings.tokenizer else None
-        vocabulary = Vocabulary(saved, self.catalog.spelling)
+        saved = load_tokenizer(str(folder / TOKENIZER), HubClient()) if self.settings.tokenizer else None
+        vocabulary = Vocabulary(saved, self.spelling)
         find_numbers = NumberFinder(vocabulary)
         for shard in shards:
             index, data = (folder / shard).with_suffix(".idx").read_bytes(), np.memmap(folder / shard, mode="r")
             _, _, kind, count, _ = HEADER.unpack_from(index)
             lengths = np.frombuffer(index, "<i4", count, HEADER.size)
             offsets = np.frombuffer(index, "<i8", count, HEADER.size + lengths.nbytes)
-            for key, length, offset in zip(self.keys[shard], lengths, offsets, strict=True):
+            for number, (length, offset) in enumerate(zip(lengths, offsets, strict=True)):
                 document = np.frombuffer(data, TYPES[kind], length, offset)
                 if document[-1] != vocabulary.end:
-                    raise CheckFailed(f"{key} does not close with the end token")
-                yield key, find_numbers(document)
+                    raise CheckFailed(f"document {number} of {shard} does not close with the end token")
+                yield None, find_numbers(document)
 
 
 def load_tokenizer(name: str, hub: HubClient) -> Any:

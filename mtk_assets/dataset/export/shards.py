@@ -1,86 +1,197 @@
-"""Divide a corpus into shards, and make each shard's samples."""
+"""Divide the tables' partitions among shards, and write the shards.
+
+In each split, a shard holds the clips of a group of partitions. A partition of about 1,000 sources is a group of its
+own in train. Small ones are grouped, and so are many for val, which takes few sources from each. A group that is too
+large for one shard gets several. The groups depend on the tables alone, and a new partition changes one in each split.
+"""
 
 import pickle
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from tqdm import tqdm
 
 from mtk_assets.core.digests import digest_of
-from mtk_assets.dataset.export.catalog import Catalog, Clip
-from mtk_assets.dataset.export.choosing import stable_hash
-from mtk_assets.dataset.export.windows import windows
-from mtk_assets.dataset.export.writer import Sample, Writer
-from mtk_assets.dataset.format import TEXT
-from mtk_assets.dataset.settings import CODE_VERSION
+from mtk_assets.dataset.export.clips import Clip, make_clips
+from mtk_assets.dataset.export.survey import Survey
+from mtk_assets.dataset.export.tables import Partition, Track, stable_hash
+from mtk_assets.dataset.export.windows import Template, windows
+from mtk_assets.dataset.export.writer import Expected, Ids, Sample, Writer, check
+from mtk_assets.dataset.format import FORMAT_VERSION, SPLITS, TEXT, Window
+from mtk_assets.dataset.spelling import Stream
+from mtk_assets.dataset.verify import BuiltGroup
+from mtk_assets.sources.columns import words_of
 
-SHARD_BYTES = 256 * 2**20  # the most that a shard holds on average
+GROUP_SOURCES = 1024  # the most that a group of several partitions is expected to give its split
+LEAST_SHARE = 1 / 32  # however few sources val takes, writing one of its shards reads at most about 32,000
+SHARD_BYTES, SHARD_SAMPLES = 256 * 2**20, 8192  # a shard is closed once it has either
 BYTES_PER_ID = 8
 BYTES_PER_SAMPLE = 4096  # its tar headers, their padding, and its json
-# A new source rewrites its shard, so a split is divided early, until a shard is a small share of it.
-SHARD_SOURCES, EARLY_SHARDS = 1024, 64
+# They change no shard, or reach it through the partitions' and the writer's identities.
+OTHER_SETTINGS = {"out", "weight", "index", "tokenizer", "text_column"}
 
 
-def assign_shards(catalog: Catalog, writer: Writer) -> dict[str, list[Clip]]:
-    sizes, clips = Counter[str](), Counter[str]()  # by split
-    for clip in catalog.clips:
-        ids = sum(catalog.owner(stream, digest).lengths[digest] for stream, digest in clip.digests.items())
-        samples = 1 + ids // catalog.settings.max_tokens
-        sizes[clip.split] += BYTES_PER_ID * ids + samples * (BYTES_PER_SAMPLE + 2 * len(clip.text))
-        sizes[clip.split] += sum(sources.source(name).size for _, sources, name in catalog.media(clip))
-        clips[clip.split] += 1
-    counts = {split: _shard_count(sizes[split], clips[split]) for split in clips}
-    assigned = defaultdict(list)
-    for clip in sorted(catalog.clips, key=lambda clip: stable_hash("order", clip.digest)):
-        number = f"-{stable_hash('shard', clip.digest) % counts[clip.split]:05d}" if writer.sharded else ""
-        assigned[clip.split + number + writer.suffix].append(clip)
-    return dict(sorted(assigned.items()))
+class Group(NamedTuple):
+    split: str
+    number: int  # its place in a binary tree of the partitions' hashes, so that it keeps its name as they grow
+    partitions: list[int]  # as the survey numbers them, in the order of their hashes
+    inputs: str  # the digest of all that decides its shards' bytes
 
 
-def _shard_count(size: int, clips: int) -> int:
-    """A power of two, so until it doubles a new source changes one shard."""
-    return 1 << max(size // SHARD_BYTES, min(clips // SHARD_SOURCES, EARLY_SHARDS - 1)).bit_length()
+def plan_groups(survey: Survey, writer: Writer) -> list[Group]:
+    settings, partitions = survey.settings, survey.partitions
+    shares = dict.fromkeys(SPLITS, 1.0) if settings.split_column else {"train": 1 - settings.val_share}
+    if settings.val_share and not settings.split_column:
+        shares["val"] = settings.val_share
+    shared = [FORMAT_VERSION, writer.spelling.model_dump(), writer.identity]
+    named = words_of(settings.where or "")
+    shared.append({name: kind for name, kind in survey.columns.items() if name.lower() in named})
+    shared_digest = digest_of([shared, settings.model_dump(mode="json", exclude=OTHER_SETTINGS)])
+
+    def divide(members: list[int], share: float, node: int = 1) -> Iterator[tuple[int, list[int]]]:
+        """The children of node N are 2N and 2N + 1, and a partition takes one by the next bit of its hash."""
+        stored, bit = [partitions[member].stored for member in members], 64 - node.bit_length()
+        sources, ids = sum(each.sources for each in stored), sum(each.ids for each in stored)
+        fits = sources * share <= GROUP_SOURCES and ids * share * BYTES_PER_ID <= SHARD_BYTES
+        if fits or len(members) == 1 or bit < 0 or not writer.sharded:
+            yield node - 1, members
+            return
+        for side in (0, 1):
+            if half := [member for member in members if partitions[member].position >> bit & 1 == side]:
+                yield from divide(half, share, 2 * node + side)
+
+    by_hash = sorted(range(len(partitions)), key=lambda member: partitions[member].position)
+    return [
+        Group(split, number, members, digest_of([shared_digest, split, number, list(map(survey.inputs, members))]))
+        for split, share in shares.items()
+        for number, members in divide(by_hash, max(share, LEAST_SHARE))
+    ]
 
 
-def shard_inputs(catalog: Catalog, writer: Writer, shards: dict[str, list[Clip]]) -> dict[str, str]:
-    """For each shard, a digest of all that decides its bytes. It covers the ids themselves."""
-    ids = {(stream, digest): track.digest for stream, digest, track in catalog.tracks(catalog.clips)}
-    shared = [CODE_VERSION, catalog.format_version, catalog.spelling.model_dump(), writer.identity]
-    shared.append(catalog.settings.model_dump(include={"format", "max_tokens", "media", "template"}))
-    return {
-        name: digest_of([shared, [[vars(clip), [ids[pair] for pair in clip.digests.items()]] for clip in clips]])
-        for name, clips in shards.items()
-    }
+@dataclass
+class _OpenGroup:
+    """A group that is being written, with the clips that wait for its next shard."""
+
+    group: Group
+    shards: Counter[str] = field(default_factory=Counter)  # their samples
+    counts: Counter[str] = field(default_factory=Counter)
+    waiting: list[tuple[Clip, list[Window], Expected]] = field(default_factory=list)
+    samples: int = 0
+    size: int = 0
 
 
-class Spool:
-    """Tracks in a temporary file. They arrive in the tables' order, and are needed in the shards'."""
+class ShardBuilder:
+    """Writes groups into a folder, and checks them. It holds one partition's clips and one shard for each split."""
 
-    def __init__(self, catalog: Catalog, clips: Iterable[Clip], file: IO[bytes]) -> None:
-        self.catalog, self.file, self.places = catalog, file, {}
-        for stream, digest, track in catalog.tracks(clips):
-            self.places[stream, digest] = file.tell()
-            pickle.dump(track, file)
+    def __init__(self, survey: Survey, writer: Writer, template: Template, folder: Path, scratch: IO[bytes]) -> None:
+        self.survey, self.writer, self.template, self.folder = survey, writer, template, folder
+        self.settings = survey.settings
+        self._expected = scratch  # what the check will look for, a batch at a time
+        self._batches: list[tuple[str, int]] = []  # the shard of each, and its offset in that file
 
-    def samples(self, clips: list[Clip], counts: Counter[str]) -> Iterator[Sample]:
-        """Adds what they hold to `counts`."""
-        settings, lookalike = self.catalog.settings, self.catalog.spelling.lookalike
+    def write(self, groups: list[Group], stop_if_interrupted: Callable[[], None]) -> dict[str, BuiltGroup]:
+        """Each partition is read once, whatever its splits. The result goes by each group's `inputs`."""
+        opened = [_OpenGroup(group) for group in groups]
+        targets: dict[int, dict[str, _OpenGroup]] = defaultdict(dict)
+        for each in opened:
+            for number in each.group.partitions:
+                targets[number][each.group.split] = each
+        order = sorted(targets, key=lambda number: (self.survey.partitions[number].position, number))
+        for number in tqdm(order, "writing", unit=" partitions", disable=None, delay=1, leave=False):
+            stop_if_interrupted()
+            by_split = targets[number]
+            # Every partition is in one group of train, which keeps the counts that belong to no split.
+            counts = by_split["train"].counts if "train" in by_split else Counter()
+            clips = make_clips(self.survey.entries(number), self.settings, self.survey.columns, counts)
+            for clip, tracks in self._with_tracks([clip for clip in clips if clip.split in by_split]):
+                self._add(by_split[clip.split], clip, tracks)
+            for each in by_split.values():
+                if number == each.group.partitions[-1]:
+                    self._close_shard(each)
+        return {
+            each.group.inputs: BuiltGroup(shards=each.shards, counts=dict(sorted((+each.counts).items())))
+            for each in opened
+        }
+
+    def check(self) -> None:
+        """Read back all that was written, once the folder is complete."""
+
+        def expected(offset: int) -> list[Expected]:
+            self._expected.seek(offset)
+            return pickle.load(self._expected)
+
+        if batches := sorted(self._batches):
+            samples = self.writer.read_back(self.folder, list(dict.fromkeys(shard for shard, _ in batches)))
+            shown = tqdm(batches, "checking", unit=" shards", disable=None, delay=1, leave=False)
+            check(samples, (expected(offset) for _, offset in shown))
+
+    def _with_tracks(self, clips: list[Clip]) -> Iterator[tuple[Clip, dict[Stream, Track]]]:
+        """In the order of a hash. Tracks arrive in the tables' order, so they wait in a temporary file."""
+        wanted: dict[Partition, set[str]] = defaultdict(set)
         for clip in clips:
-            tracks = {}
-            for stream, digest in clip.digests.items():
-                self.file.seek(self.places[stream, digest])
-                tracks[stream] = pickle.load(self.file)
-            made = windows(clip, tracks, settings, self.catalog.template)
-            texts = {window.text for window in made} - {""}
-            # A template may put other columns beside the text.
-            spans = texts | {str(value) for window in made for kind, value in window.sequence if kind == TEXT}
-            counts.update({f"{stream}_ids": track.ids.size for stream, track in tracks.items()})
-            counts.update(
-                samples=len(made),
-                sources=1,
-                with_text=int(bool(texts)),
-                transcripts_left_out=int(bool(clip.text) and not texts),
-                texts_like_tokens=int(any(map(lookalike.search, spans))),
-            )
-            if any(len(text.encode()) > settings.max_tokens for text in spans):
-                counts["texts_too_long"] += 1
-            yield from (Sample(clip.key(number), clip, window) for number, window in enumerate(made))
+            for first, *_ in clip.copies.values():
+                wanted[first.partition].add(first.name)
+        with tempfile.TemporaryFile(dir=self.folder) as file:
+            offsets = {}
+            for partition, names in wanted.items():
+                for name, track in partition.tracks(names):
+                    offsets[partition, name] = file.tell()
+                    pickle.dump(track, file)
+            for clip in sorted(clips, key=_order):
+                tracks = {}
+                for stream, (first, *_) in clip.copies.items():
+                    file.seek(offsets[first.partition, first.name])
+                    tracks[stream] = pickle.load(file)
+                yield clip, tracks
+
+    def _add(self, target: _OpenGroup, clip: Clip, tracks: dict[Stream, Track]) -> None:
+        settings, spelling = self.settings, self.writer.spelling
+        made = windows(clip, tracks, settings, self.template)
+        ids = {stream: Ids.of(clip.name(stream), spelling.numbers(stream, each.ids)) for stream, each in tracks.items()}
+        target.waiting.append((clip, made, Expected(list(map(clip.key, range(len(made)))), ids)))
+
+        texts = {window.text for window in made} - {""}
+        # A template may put other columns beside the text.
+        spans = texts | {str(value) for window in made for kind, value in window.sequence if kind == TEXT}
+        target.counts.update({f"{stream}_ids": each.length for stream, each in ids.items()})
+        target.counts.update(
+            sources=1,
+            with_text=int(bool(texts)),
+            transcripts_left_out=int(settings.text and bool(clip.record.text) and not texts),
+            texts_like_tokens=int(any(map(spelling.lookalike.search, spans))),
+            texts_too_long=int(any(len(text.encode()) > settings.max_tokens for text in spans)),
+        )
+
+        target.samples += len(made)
+        target.size += BYTES_PER_ID * sum(each.length for each in ids.values()) + len(repr(clip.record.columns))
+        target.size += sum(BYTES_PER_SAMPLE + 2 * len(window.text) for window in made)
+        target.size += sum(entry.table.media.source(entry.name).size for _, entry in clip.stored_files())
+        if target.size >= SHARD_BYTES or target.samples >= SHARD_SAMPLES:
+            self._close_shard(target)
+
+    def _close_shard(self, target: _OpenGroup) -> None:
+        if not target.waiting:
+            return
+        name = target.group.split
+        if self.writer.sharded:
+            name += f"-{target.group.number:05d}" + (f"-{len(target.shards):04d}" if target.shards else "")
+        name += self.writer.suffix
+        waiting = sorted(target.waiting, key=lambda item: _order(item[0]))
+        samples = [
+            Sample(key, clip, window)
+            for clip, made, expected in waiting
+            for key, window in zip(expected.keys, made, strict=True)
+        ]
+        self.writer.write(self.folder / name, samples)
+        self._batches.append((name, self._expected.tell()))
+        pickle.dump([expected for _, _, expected in waiting], self._expected)
+        target.shards[name] += len(samples)
+        target.waiting, target.samples, target.size = [], 0, 0
+
+
+def _order(clip: Clip) -> int:
+    return stable_hash("order", clip.first.digest)

@@ -1,24 +1,192 @@
-"""Open an export's tables, and refuse those that cannot share a dataset."""
+"""Read an export's token tables, a partition at a time."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import hashlib
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
 
-from mtk_assets.dataset.export.tracks import TableRef, TableTracks
-from mtk_assets.dataset.settings import TrainingSettings
-from mtk_assets.dataset.spelling import Spelling, Stream, in_order
+import numpy as np
+
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.files import is_url
+from mtk_assets.dataset.format import TableVersion
+from mtk_assets.dataset.settings import CODE_VERSION, TrainingSettings
+from mtk_assets.dataset.spelling import Spelling, in_order
+from mtk_assets.dataset.versions import table_location
 from mtk_assets.errors import InputError
-
-# For each digest and stream, the tables that have it, video first. The first one's ids are used.
-Holders = dict[str, dict[Stream, list[TableTracks]]]
+from mtk_assets.models.registry import spec_named
+from mtk_assets.sources.source import Record
+from mtk_assets.sources.texts import NO_TEXT, plain_name, text_columns, text_in
+from mtk_assets.tables.format import StoredPartition
+from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.table import Table, table_and_version
 
 SHARED_FACTS = {"checkpoint": "checkpoint", "codebook_size": "codebook size", "codebooks": "number of codebooks"}
 
 
-def open_tables(refs: Sequence[TableRef], settings: TrainingSettings) -> dict[str, TableTracks]:
+def stable_hash(purpose: str, name: str) -> int:
+    """A number below 2**64 that depends on nothing else, so no other file can move it."""
+    return int.from_bytes(hashlib.sha256(f"{purpose} {name}".encode(errors="surrogatepass")).digest()[:8])
+
+
+class TableRef(NamedTuple):
+    table: Table
+    version: int | None = None  # the newest, if None
+
+    @classmethod
+    def parse(cls, given: str | Path) -> "TableRef":
+        """From TABLE or TABLE@VERSION."""
+        return cls(*table_and_version(given))
+
+
+@dataclass(frozen=True)
+class Track:
+    """One source's ids in one stream. A frame is what no sample splits: a video's chunk, or one step of audio."""
+
+    ids: np.ndarray  # video: (chunks, *grid). audio: (frames,) or (frames, codebooks)
+    row_starts: np.ndarray  # seconds
+    row_frames: np.ndarray
+    step: float  # seconds from one frame of a row to the next. It is 0 for video, where a row is one frame.
+    end: float
+
+    @property
+    def is_video(self) -> bool:
+        return not self.step
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Of each frame, in seconds."""
+        firsts = np.cumsum(self.row_frames) - self.row_frames
+        places = np.arange(len(self.ids)) - np.repeat(firsts, self.row_frames)
+        return np.repeat(self.row_starts, self.row_frames) + self.step * places
+
+
+class InputTable:
+    """One version of a token table, as an export with these settings reads it."""
+
+    def __init__(self, ref: TableRef, settings: TrainingSettings) -> None:
+        self.table, self.location = ref.table, ref.table.store.location
+        self.manifest = ref.table.manifest(ref.version)
+        self.recipe = self.manifest.recipe
+        self.spec = spec_named(self.recipe.name, self.location)
+        self.stream, self.is_video = self.spec.section, self.spec.modality == "video"
+        self.codebook_size = self.recipe.codebook_size or 0
+        self.needs_text = settings.text
+        # The table's own choice is already in its texts.
+        is_other = settings.text and settings.text_column != self.manifest.options.get("text_column")
+        self.text_column = settings.text_column if is_other else None
+        if settings.text and not self.manifest.keeps_texts:
+            cause = "was made by mtk 0.1, which kept no texts. Tokenize its corpus again to add them."
+            raise InputError(self.location, f"{cause} {NO_TEXT}")
+        if settings.text and self.manifest.text_faults:
+            raise self.text_error(self.manifest.text_faults[0])
+        self.identity = digest_of(
+            [CODE_VERSION, self.recipe.digest, self.manifest.base, self.needs_text, self.text_column]
+        )
+
+    @property
+    def version(self) -> TableVersion:
+        manifest = self.manifest
+        return TableVersion(location=table_location(self.table.store), version=manifest.version, digest=manifest.digest)
+
+    @cached_property
+    def media(self) -> TableSources:
+        """The corpus's own files, which only --media opens."""
+        return TableSources(self.table, self.manifest, self.spec.modality)
+
+    def place(self, name: str) -> str:
+        """A source's name in a form that is the same in every table that has it."""
+        return os.path.normpath(name if is_url(name) else os.path.join(self.manifest.base, name))
+
+    def text_error(self, fault: str) -> InputError:
+        return InputError(self.location, f"lacks a text. {fault} After a fix, tokenize again. {NO_TEXT}")
+
+
+class Entry(NamedTuple):
+    """A source that has ids, under one of its names."""
+
+    partition: "Partition"
+    name: str
+    digest: str
+    record: Record
+
+    @property
+    def table(self) -> InputTable:
+        return self.partition.table
+
+    @property
+    def media(self) -> str:
+        """The digest that a video shares with its own audio, and a recording's channels with each other."""
+        return self.record.media or self.digest
+
+
+class Partition:
+    def __init__(self, table: InputTable, table_name: str, stored: StoredPartition) -> None:
+        self.table, self.stored = table, stored
+        self.position = stable_hash(table_name, stored.name)  # among the shards, which are in no corpus's order
+        self.identity = digest_of([table.identity, table_name, stored.digest])  # of all that is read from it
+
+    def entries(self) -> list[Entry]:
+        table, manifest = self.table.table, self.table.manifest
+        records = table.records_of(manifest, self.stored)
+        listed = table.sources_of(manifest, self.stored, ["source", "digest", "ids", "text_fault"])
+        return [
+            Entry(self, name, digest, self._with_text(name, records[name], fault))
+            for name, digest, ids, fault in zip(*listed.to_pydict().values(), strict=True)
+            if ids
+        ]
+
+    def _with_text(self, name: str, record: Record, fault: str) -> Record:
+        """The record with the text that the settings choose. Raises InputError if the table does not have it."""
+        if column := self.table.text_column:
+            columns = {"text" if key == "corpus_text" else key: value for key, value in record.columns.items()}
+            if text_columns(tuple(columns), column):
+                return replace(record, text=text_in(columns, column, name), cues=())
+            if record.text and plain_name(column) != "text":  # a table drops the column that merely holds the text
+                cause = f"has no column {column} in {self.table.location}, but it has another text."
+                raise InputError(name, f"{cause} Leave out --text-column, or give it to tokenize.")
+        if fault and self.table.needs_text:
+            raise self.table.text_error(fault)
+        return record
+
+    def tracks(self, names: Collection[str]) -> Iterator[tuple[str, Track]]:
+        """The track of each of these sources, holding one file of rows at a time."""
+        table = self.table
+        preprocessing, codebooks = table.recipe.preprocessing, table.recipe.codebooks
+        step = 0.0 if table.is_video else int(preprocessing["samples_per_id"]) / int(preprocessing["sample_rate"])
+        for rows in table.table.rows_of(table.manifest, self.stored):
+            lists = rows["ids"].combine_chunks()
+            flat, lengths = lists.flatten().to_numpy(), lists.value_lengths().to_numpy()
+            if len(flat) and not 0 <= flat.min() <= flat.max() < table.codebook_size:
+                raise InputError(table.location, f"has ids outside its codebook of {table.codebook_size:,}.")
+            if (lengths % codebooks).any():
+                raise InputError(table.location, f"has rows that are not whole frames of {codebooks} ids.")
+            flat = flat.astype(np.uint16 if table.codebook_size <= 2**16 else np.uint32)
+            offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
+            frames = np.ones_like(lengths) if table.is_video else lengths // codebooks
+            starts, durations, stop = rows["start"].to_numpy(), rows["duration"].to_numpy(), 0
+            for source, run in groupby(rows["source"].to_pylist()):
+                first, stop = stop, stop + len(list(run))
+                if source not in names:
+                    continue
+                if table.is_video:
+                    shape = rows["grid"][first].as_py() if "grid" in rows.column_names else [lengths[first]]
+                else:
+                    shape = [codebooks] if "codebooks" in preprocessing else []
+                ids = flat[offsets[first] : offsets[stop]].reshape(-1, *shape)
+                end = float(starts[stop - 1] + durations[stop - 1])
+                yield source, Track(ids, starts[first:stop], frames[first:stop], step, end)
+
+
+def open_tables(refs: Sequence[TableRef], settings: TrainingSettings) -> dict[str, InputTable]:
     """By the names that mtk.json gives them: STREAM, STREAM.2 and so on."""
     if not refs:
         raise InputError("dataset export", "needs at least one --table TABLE.")
-    opened = [TableTracks(ref, settings) for ref in refs]
+    opened = [InputTable(ref, settings) for ref in refs]
     return {
         f"{stream}.{number}" if number > 1 else stream: table
         for stream in in_order(table.stream for table in opened)
@@ -26,7 +194,7 @@ def open_tables(refs: Sequence[TableRef], settings: TrainingSettings) -> dict[st
     }
 
 
-def spelling_of(tables: dict[str, TableTracks], settings: TrainingSettings) -> Spelling:
+def spelling_of(tables: dict[str, InputTable], settings: TrainingSettings) -> Spelling:
     spelling = Spelling.of(settings)
     for table in tables.values():
         first, recipe = tables[table.stream], table.recipe
@@ -43,15 +211,14 @@ def spelling_of(tables: dict[str, TableTracks], settings: TrainingSettings) -> S
     return spelling
 
 
-def holders_of(tables: dict[str, TableTracks]) -> Holders:
-    holders: Holders = defaultdict(dict)
-    for table in sorted(tables.values(), key=lambda table: not table.is_video):
-        for digest in table.lengths:
-            holding = holders[digest].setdefault(table.stream, [])
-            holding.append(table)
-            if holding[0].recipe != table.recipe:
-                cause = f"has {table.names[digest][0]} with another recipe than {holding[0].location} has"
-                raise InputError(table.location, f"{cause}, and a dataset holds a source once. Export them apart.")
-    if not holders:
+def partitions_of(tables: dict[str, InputTable]) -> list[Partition]:
+    """Those that have ids. The video tables' come first."""
+    partitions = [
+        Partition(table, name, stored)
+        for name, table in sorted(tables.items(), key=lambda named: not named[1].is_video)
+        for stored in table.manifest.partitions
+        if stored.ids
+    ]
+    if not partitions:
         raise InputError(" and ".join(table.location for table in tables.values()), "no ids to export.")
-    return holders
+    return partitions

@@ -1,19 +1,22 @@
-"""Interleave a clip's streams by time, and cut the result into samples."""
+"""Make a clip's samples: interleave its streams by time, cut the result into windows, and frame each by a template."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from string import Formatter
+from typing import Any
 
 import numpy as np
 
-from mtk_assets.dataset.export.catalog import Clip
-from mtk_assets.dataset.export.template import Template
-from mtk_assets.dataset.export.tracks import Track
-from mtk_assets.dataset.format import Window
+from mtk_assets.dataset.export.clips import Clip
+from mtk_assets.dataset.export.tables import Track
+from mtk_assets.dataset.format import FRAMING, TEXT, Span, Window
 from mtk_assets.dataset.settings import TrainingSettings
-from mtk_assets.dataset.spelling import Stream
+from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
-from mtk_assets.sources.source import Cue
+from mtk_assets.sources.columns import printable
+from mtk_assets.sources.source import Cue, is_missing
 
+DEFAULT_TEMPLATE = "{text}{media}"
 MARKERS = 2  # one before each block, and one after
 # Times are fractions stored as floats. This is far above their rounding, and far below a tick of any container's clock.
 SAME_INSTANT = 1e-9
@@ -21,6 +24,46 @@ ROUNDED = 1e-6  # a window's times are stored in microseconds
 
 # Whether it opens with a video chunk, and the frames that follow. A frame is given as the number of its stream.
 Step = tuple[bool, np.ndarray]
+
+
+class Template:
+    """Parsed once. What fills a field is never parsed, so a user's text stays text."""
+
+    def __init__(self, text: str, spelling: Spelling, audio: Collection[Stream], columns: Collection[str]) -> None:
+        try:
+            parsed = list(Formatter().parse(text.replace("\\n", "\n")))
+        except ValueError as error:
+            raise InputError("template", f"cannot be read: {error}. Write a brace itself as {{{{ or }}}}.") from None
+        groups = {"audio": set(audio)} | {stream: {stream} for stream in spelling.streams}
+        known = [TEXT, "media", *groups, *columns]
+        self.parts: list[tuple[str, str | None]] = []  # framing, and the field after it
+        for framing, name, style, conversion in parsed:
+            if name is not None and (name not in known or style or conversion):
+                raise InputError("template", f"has a field that is not one of {', '.join(f'{{{n}}}' for n in known)}.")
+            if self.parts and self.parts[-1][1] is None:  # the parser stops at each doubled brace
+                framing = self.parts.pop()[0] + framing
+            self.parts.append((framing, name))
+        if token := spelling.lookalike.search("".join(framing for framing, _ in self.parts)):
+            raise InputError("template", f"holds the media token {token[0]}. Each block gets its markers by itself.")
+
+        names = [name for _, name in self.parts if name]
+        self.fields = set(names)
+        self.streams = groups | {"media": set(spelling.streams).difference(*(groups.get(n, ()) for n in names))}
+        for stream in spelling.streams:
+            if (count := sum(stream in self.streams.get(name, ()) for name in names)) != 1:
+                cause = f"has {count} places for the {stream} ids, and needs one: {{{stream}}} or {{media}}."
+                raise InputError("template", cause)
+
+    def sequence(self, blocks: list[Span], text: str, columns: Mapping[str, Any]) -> list[Span]:
+        spans: list[Span] = []
+        for framing, name in self.parts:
+            spans.append((FRAMING, framing))
+            if name in self.streams:
+                spans += [block for block in blocks if block[0] in self.streams[name]]
+            elif name:
+                value = text if name == TEXT else columns.get(name)
+                spans.append((TEXT, "" if is_missing(value) else printable(str(value))))
+        return [span for span in spans if span[1]]
 
 
 def frames_per_chunk(chunk_starts: np.ndarray, frame_starts: np.ndarray) -> list[int]:
@@ -72,7 +115,7 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
     for stream, track in tracks.items():
         if (needed := track.ids[0].size + MARKERS) > max_tokens:
             cause = f"one {'chunk' if track.is_video else 'frame'} is {needed} tokens, but max_tokens is {max_tokens}"
-            raise InputError(clip.names[stream], f"{cause}. Raise it.")
+            raise InputError(clip.name(stream), f"{cause}. Raise it.")
         # A separate audio file has a clock of its own, and begins with the first frame.
         shift = lead.starts[0] - track.starts[0] if clip.separate_audio and not track.is_video else 0.0
         times[stream] = np.append(track.starts, track.end) + shift
@@ -100,9 +143,9 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
         held = {stream: slice(first[stream], taken[stream]) for stream in tracks if first[stream] < taken[stream]}
         made.append(
             Window(
-                source=clip.names[clip.lead],
-                digest=clip.digest,
-                sound=clip.names[clip.separate_audio] if clip.separate_audio else None,
+                source=clip.first.name,
+                digest=clip.first.digest,
+                sound=clip.name(clip.separate_audio) if clip.separate_audio else None,
                 start=round(float(min(times[stream][part.start] for stream, part in held.items())), 6),
                 end=round(float(max(times[stream][part.stop] for stream, part in held.items())), 6),
                 chunk_starts=lead.starts[held.get(clip.lead, slice(0))].round(6).tolist() if lead.is_video else [],
@@ -113,11 +156,11 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
             )
         )
     # A caption is true of every window. A transcript is true only of the whole recording.
-    texts = [clip.text if lead.is_video or len(made) == 1 else ""] * len(made)
-    if clip.cues:
-        texts = cue_texts(clip.cues, np.array([window.start for window in made]) - lead.starts[0])
+    texts = [clip.record.text if settings.text and (lead.is_video or len(made) == 1) else ""] * len(made)
+    if settings.text and clip.record.cues:
+        texts = cue_texts(clip.record.cues, np.array([window.start for window in made]) - lead.starts[0])
     return [
-        replace(window, text=text, sequence=template.sequence(window.sequence, text, clip.columns))
+        replace(window, text=text, sequence=template.sequence(window.sequence, text, clip.record.columns))
         for window, text in zip(made, texts, strict=True)
     ]
 

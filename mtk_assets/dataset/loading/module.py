@@ -8,18 +8,23 @@ from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import torch.distributed as dist
 from megatron import energon
 
 from mtk_assets.dataset.format import STAND_IN_NOTICE
-from mtk_assets.dataset.loading.arguments import TRAINING_ONLY, check_arguments, warn_of_unused
 from mtk_assets.dataset.loading.batches import BatchFormat
 from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder, LossOn
-from mtk_assets.dataset.loading.loaders import OnePass, Resumable, open_loader
+from mtk_assets.dataset.loading.loaders import (
+    STATE_VERSION,
+    OnePass,
+    Resumable,
+    data_to_resume,
+    open_loader,
+    restore_loader,
+)
 from mtk_assets.dataset.loading.prepared import Prepared
-from mtk_assets.dataset.loading.state import STATE_VERSION, data_to_resume, restore_loader
 from mtk_assets.dataset.raw.encoder import AVLMSampleConfig, RawEncoder
 from mtk_assets.dataset.vocabulary import Vocabulary
 from mtk_assets.errors import InputError
@@ -30,6 +35,10 @@ else:
     Base = object
 
 log = logging.getLogger(__name__)
+
+TRAINING_ONLY = {"batch_drop_last", "parallel_shard_iters", "repeat", "shuffle_over_epochs_multiplier"}
+TRAINING_ONLY |= {"split_part", "virtual_epoch_length"}
+ENERGON_OPTIONS = TRAINING_ONLY | {"dataset_config", "part_filter", "split_config", "subflavors"}
 
 
 class AVLMDataModule(Base):
@@ -77,8 +86,8 @@ class AVLMDataModule(Base):
         self.batch_format, self.kwargs = batch_format, kwargs
         self._keys_in_batch = task_encoder is not None or batch_format != "transformers"
         self._prepared = Prepared(path)
-        check_arguments(self, self._prepared, default_encoder=task_encoder is None)
-        warn_of_unused(self, self._prepared, default_encoder=task_encoder is None)
+        _check_arguments(self, self._prepared, default_encoder=task_encoder is None)
+        _warn_of_unused(self, self._prepared, default_encoder=task_encoder is None)
         if any(info.stand_in for info in self._prepared.exports.values()):
             log.warning(STAND_IN_NOTICE)
         self.kwargs["auto_decode"] = False
@@ -212,6 +221,54 @@ class AVLMDataModule(Base):
             "made_with": self._made_with(),
         }
         return loader, length, facts
+
+
+def _check_arguments(module: AVLMDataModule, prepared: Prepared, default_encoder: bool) -> None:
+    if unknown := set(module.kwargs) - ENERGON_OPTIONS - {"auto_decode"}:
+        raise InputError(min(unknown), f"is no argument. Those for Energon are {', '.join(sorted(ENERGON_OPTIONS))}.")
+    least = dict.fromkeys(["seq_length", "micro_batch_size", "global_batch_size", "packing_buffer_size"], 1)
+    least |= {"max_samples_per_sequence": 1, "num_workers": 0, "num_val_workers": 0}
+    for name, bound in least.items():
+        if (value := getattr(module, name)) is not None and value < bound:
+            raise InputError(name, f"is {value}, but must be at least {bound}.")
+    for name, choices in (("loss_on", get_args(LossOn)), ("batch_format", get_args(BatchFormat))):
+        if (value := getattr(module, name)) not in choices:
+            raise InputError(name, f"is {value!r}, but must be one of {', '.join(choices)}.")
+    if default_encoder and prepared.raw and module.batch_format == "transformers":
+        raise InputError("batch_format", 'is "transformers", which has no place for raw media. Give a token dataset.')
+    if not isinstance(module.multimodal_sample_config, AVLMSampleConfig):
+        raise InputError("multimodal_sample_config", "must be a mtk_assets.dataset.AVLMSampleConfig.")
+    if default_encoder and module.packing_buffer_size and module.micro_batch_size > 1:
+        raise InputError("packing_buffer_size", "needs micro_batch_size=1. Raise seq_length for a larger batch.")
+
+
+def _warn_of_unused(module: AVLMDataModule, prepared: Prepared, default_encoder: bool) -> None:
+    given = {
+        "audio_processor": module.audio_processor is not None,
+        "decoder_seq_length": module.decoder_seq_length is not None,
+        "auto_decode": bool(module.kwargs.get("auto_decode")),
+        "image_processor": module.image_processor is not None,
+        "multimodal_sample_config": module.multimodal_sample_config != AVLMSampleConfig(),
+        "loss_on": module.loss_on != "all",
+        "batch_format": module.batch_format != "mtk",
+        "tokenizer": module.tokenizer is not None,
+        "seq_length": module.seq_length != 2048,
+    }
+    reasons = {} if default_encoder else dict.fromkeys(given, "with a task_encoder of your own")
+    if default_encoder and not prepared.raw:
+        for name in ("dataset_config", "part_filter"):
+            given[name], reasons[name] = name in module.kwargs, "on a token dataset, with the default task_encoder"
+    reasons |= dict.fromkeys(["audio_processor", "decoder_seq_length", "auto_decode"], "in AVLMDataModule")
+    if not prepared.raw:
+        reasons |= dict.fromkeys(["image_processor", "multimodal_sample_config"], "on a token dataset")
+    if not prepared.exports:
+        reasons["loss_on"] = "on a raw-media dataset"
+    for name, reason in reasons.items():
+        if given[name]:
+            warnings.warn(f"{name} has no effect {reason}.", stacklevel=3)
+    has_text = prepared.raw or any(info.counts["with_text"] for info in prepared.exports.values())
+    if default_encoder and module.loss_on == "text" and not has_text:
+        warnings.warn(f'{module.path}: no source has a text, but loss_on is "text".', stacklevel=3)
 
 
 def _log_skipped(error: Exception, *_: Any) -> None:

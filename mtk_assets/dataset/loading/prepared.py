@@ -23,6 +23,7 @@ from mtk_assets.dataset.raw.samples import FIELDS, MediaFactory
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, in_order
 from mtk_assets.dataset.versions import INFO, META, reading
+from mtk_assets.dataset.vocabulary import PUBLISHED, add_tokens
 from mtk_assets.errors import InputError, brief
 
 NO_SHARE = "has a weight or repetitions of 0 or less. To leave a dataset out, remove its entry."
@@ -167,6 +168,19 @@ class Prepared:
         text, store = yaml.safe_dump(config, sort_keys=False), Store(self._scratch.name)
         store.write(name := f"{digest_of(text)}.yaml", text.encode())
         return store.path(name)
+
+
+def add_media_tokens(tokenizer: Any, dataset: str | Path | None = None) -> int:
+    """Add the media tokens that a Hugging Face tokenizer lacks, and return how many. Resize the embeddings afterwards.
+
+    They are those of the export or metadataset at `dataset`, or else of the published Cosmos and WhisperVQ codebooks.
+    Example: `add_media_tokens(tokenizer, "data")`, then `model.resize_token_embeddings(len(tokenizer))`.
+    """
+    if not dataset:
+        return add_tokens(tokenizer, PUBLISHED)
+    if (path := Path(blend_or_same(os.path.expanduser(dataset)))).is_file():
+        return add_tokens(tokenizer, Prepared(path).spelling)
+    return add_tokens(tokenizer, read_info(path).spelling)
 
 
 def _length(factory: Any) -> int:

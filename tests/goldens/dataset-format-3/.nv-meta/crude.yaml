@@ -1,0 +1,4 @@
+__module__: megatron.energon
+__class__: CrudeWebdataset
+subflavors:
+  mtk_format: 3
