@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+DATABASE_MEMORY = "128MB"  # a larger table spills to disk, and leaves the memory to the model
 MOST_SKIPPED = 200  # sources whose media has changed or gone, after which a sweep makes do with the rows that it has
 
 # A row's number, then its source's digest. In this order a sample spreads over many sources.
@@ -93,18 +94,17 @@ def sweep_table(ids: TableIds, model: Model, settings: ParitySettings, earlier: 
     same_version = earlier and (earlier.version, earlier.table_digest) == (manifest.version, manifest.digest)
 
     with database() as connection:
+        connection.execute(f"SET threads = 1; SET memory_limit = '{DATABASE_MEMORY}'")
         ids.scan(connection, "sources")
-        # Copies of a file share their rows, so one of them stands for all.
+        # Copies of a file share their rows, so they count once. Only the keys of a group can spill, so it has no name.
         connection.execute("""
             CREATE TABLE skipped (source TEXT);
-            CREATE VIEW contents AS
-                SELECT digest, min(source) AS source, max("rows") AS size
-                FROM sources ANTI JOIN skipped USING (source) GROUP BY digest
+            CREATE VIEW available AS FROM sources ANTI JOIN skipped USING (source);
+            CREATE VIEW contents AS SELECT DISTINCT digest, "rows" AS size FROM available
         """)
         ((total_rows,),) = connection.execute("SELECT sum(size) FROM contents").fetchall()
         if checked and not same_version:
-            held = connection.execute("SELECT source, digest FROM contents WHERE digest IN ?", [list(checked)])
-            checked = _still_held(ids, dict(held.fetchall()), checked)
+            checked = _still_held(ids, _names(connection, checked), checked)
         chosen = _choose(
             connection, TableSources(ids.table, manifest, model.spec.modality), cursor, settings.sample_rows
         )
@@ -135,14 +135,20 @@ def sweep_table(ids: TableIds, model: Model, settings: ParitySettings, earlier: 
     )
 
 
-def rows_after(connection: "duckdb.DuckDBPyConnection", cursor: Key, most: int) -> dict[Key, str]:
-    """The next rows of `contents` after the cursor, going round to the start, each with its source's name."""
+def rows_after(connection: "duckdb.DuckDBPyConnection", cursor: Key, most: int) -> list[Key]:
+    """The next rows of `contents` after the cursor, going round to the start."""
     query = """
-        FROM (SELECT unnest(range(size)) AS number, digest, source FROM contents)
+        FROM (SELECT unnest(range(size)) AS number, digest FROM contents)
         ORDER BY number < $1 OR (number = $1 AND digest <= $2), number, digest
         LIMIT $3
     """
-    return {(number, digest): name for number, digest, name in connection.execute(query, [*cursor, most]).fetchall()}
+    return connection.execute(query, [*cursor, most]).fetchall()
+
+
+def _names(connection: "duckdb.DuckDBPyConnection", digests: Iterable[str]) -> dict[str, str]:
+    """For each of these digests that the table has, the name of one source."""
+    query = "SELECT digest, min(source) FROM available WHERE digest IN (SELECT unnest(?::TEXT[])) GROUP BY digest"
+    return dict(connection.execute(query, [list(digests)]).fetchall())
 
 
 def _choose(connection: "duckdb.DuckDBPyConnection", media: TableSources, cursor: Key, count: int) -> dict[Key, Source]:
@@ -151,7 +157,8 @@ def _choose(connection: "duckdb.DuckDBPyConnection", media: TableSources, cursor
     skipped = 0
     while True:
         due, lost = rows_after(connection, cursor, count), []
-        for name in sorted(set(due.values()) - opened.keys()):
+        names = _names(connection, (digest for _, digest in due))
+        for name in sorted(set(names.values()) - opened.keys()):
             try:
                 opened[name] = media.source(name)
             except (InputError, OSError) as error:
@@ -159,7 +166,7 @@ def _choose(connection: "duckdb.DuckDBPyConnection", media: TableSources, cursor
                 log.warning("The sweep skips a source. %s", cause)
                 lost.append(name)
         if not lost or (skipped := skipped + len(lost)) >= MOST_SKIPPED:
-            return {key: opened[name] for key, name in due.items() if name in opened}
+            return {key: opened[name] for key in due if (name := names[key[1]]) in opened}
         connection.execute("INSERT INTO skipped SELECT unnest(?)", [lost])
 
 
@@ -174,9 +181,9 @@ def _require_same_recipe(ids: TableIds, model: Model) -> None:
         )
 
 
-def _still_held(ids: TableIds, digests: dict[str, str], checked: Checked) -> Checked:
-    """The checked rows that still have the same ids. `digests` names a source of the table for each content."""
-    held = {}
+def _still_held(ids: TableIds, names: dict[str, str], checked: Checked) -> Checked:
+    """The checked rows that still have the same ids. `names` gives a source of the table for each digest."""
+    digests, held = {name: digest for digest, name in names.items()}, {}
     for name, rows in ids.read(digests):
         now = {row.number: _row_digest(row) for row in rows}
         held[digests[name]] = dict(checked[digests[name]].items() & now.items())

@@ -35,8 +35,8 @@ def connection():
 @settings(max_examples=15)
 @given(counts=st.dictionaries(st.sampled_from("abcde"), st.integers(1, 6), min_size=1), size=st.integers(1, 9))
 def test_sweeps_take_every_row_before_any_again(connection, counts, size):
-    connection.execute("CREATE OR REPLACE TABLE contents (digest TEXT, size INT, source TEXT)")
-    connection.executemany("INSERT INTO contents VALUES ($1, $2, $1)", list(counts.items()))
+    connection.execute("CREATE OR REPLACE TABLE contents (digest TEXT, size INT)")
+    connection.executemany("INSERT INTO contents VALUES (?, ?)", list(counts.items()))
     cursor, taken = START, []
     rows = {(number, digest) for digest, count in counts.items() for number in range(count)}
     while len(taken) < 2 * len(rows):
