@@ -14,7 +14,7 @@ from mtk_assets.models.registry import spec_named
 from mtk_assets.pipeline import executors
 from mtk_assets.pipeline.loop import Loop
 from mtk_assets.pipeline.model import Model
-from mtk_assets.pipeline.producer import token_producer
+from mtk_assets.pipeline.tokenize import token_producer
 from mtk_assets.sources.listing import source_at
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table

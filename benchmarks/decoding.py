@@ -15,12 +15,12 @@ import torch
 from benchmarks import measure
 from benchmarks.contenders import timed_run
 from mtk_assets import read_table
+from mtk_assets.core.prefetch import usable_cpus
 from mtk_assets.core.settings import CodePath
 from mtk_assets.models.benchmark import print_header, print_row, random_checkpoint
 from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.cosmos.tokenizer import CosmosModel
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.prefetch import usable_cpus
 from mtk_assets.samples import SAMPLES
 from tests.support.tokenizers import open_model
 

@@ -10,9 +10,9 @@ import numpy as np
 from mtk_assets.core.store import Store
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.sources.source import Source
+from mtk_assets.tables.build import RowProducer, in_this_process
 from mtk_assets.tables.cache import Cache, Rows, ShardWriter
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, Outcome, Recipe
-from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
 from mtk_assets.tables.verify import verify
@@ -20,12 +20,12 @@ from mtk_assets.tables.verify import verify
 IDS_EACH = 50_000  # about 100 kB
 
 
-def fill(cache: Cache, run: str, sources: list[Source]) -> None:
+def fill(cache: Cache, sources: list[Source]) -> None:
     def rows(source: Source) -> Rows:
         ids = np.random.default_rng(int(source.digest, 16)).integers(32768, size=IDS_EACH)
         return [{"start": 0.0, "duration": 1.0, "ids": ids}]
 
-    ShardWriter(cache, run).write((Outcome(source.digest), rows(source)) for source in sources)
+    ShardWriter(cache).write((Outcome(source.digest), rows(source)) for source in sources)
 
 
 def cost(table: Table) -> str:
@@ -39,7 +39,7 @@ def cost(table: Table) -> str:
 
 def main(counts: tuple[int, ...] = (30, 100, 300)) -> None:
     recipe = Recipe(name="random", code_version=1, preprocessing={})
-    producer = RowProducer(recipe, "audio", [*TIME_COLUMNS, IDS], DEFAULT_LIMITS, fill)
+    producer = RowProducer(recipe, "audio", [*TIME_COLUMNS, IDS], DEFAULT_LIMITS, in_this_process(fill))
     print("| versions | newest version | files | --verify reads | in |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         table, root = Table(f"{folder}/table"), Path(folder, "in")

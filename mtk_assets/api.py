@@ -19,14 +19,11 @@ from mtk_assets.models.cosmos.decoder import Decoder
 from mtk_assets.models.cosmos.ids import SPACE, from_text, grid_of, to_text
 from mtk_assets.models.cosmos.spec import COSMOS, ConventionName
 from mtk_assets.models.registry import spec_named
+from mtk_assets.pipeline import tokenize as tokenizing
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
-from mtk_assets.pipeline.executors import executor_for
 from mtk_assets.pipeline.model import LoadedEncoder
-from mtk_assets.pipeline.producer import token_producer
 from mtk_assets.sources.dataframe import save_manifest
-from mtk_assets.sources.inputs import find_inputs
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.update import update_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,16 +45,14 @@ def tokenize(
     config = load_config(None, gpu=gpu, **{spec.section: settings})
     if isinstance(sources, str | PathLike):
         root = fspath(sources)
-        find_inputs(root)  # before a checkpoint is downloaded for nothing
     elif hasattr(sources, "to_parquet") and hasattr(sources, "index"):
         table.store.require_no_collision()
         root = save_manifest(sources, table.store)
     else:
         way_out = 'For a list of files, give pandas.DataFrame({"path": files}).'
         raise InputError("sources", f"is of type {type(sources).__name__}, not a path or a pandas DataFrame. {way_out}")
-    own = config.section_of(spec)
-    producer = token_producer(config.open_model(spec), executor_for(config.gpu, config.hub))
-    run = update_table(table, root, producer, own.allow_shrink, retry_rejects=own.retry_rejects)
+    own = config.section_of(spec).model_copy(update={"sources": root})
+    run = tokenizing.tokenize(spec, own, config.gpu, config.hub, table)
     run.require_few_rejects(own.max_rejected_share, table)
     return run.summary(table)
 

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
+import grimp
 import pytest
 
 from mtk_assets.models.registry import TOKENIZERS
@@ -34,3 +36,13 @@ def test_imports_stay_light(code, unwanted):
 
     assert "mtk_assets" in loaded
     assert unwanted.intersection(loaded) == set()
+
+
+def test_no_file_is_in_an_import_cycle():
+    """Imports inside functions and for type checking count too."""
+    graph = grimp.build_graph("mtk_assets", "mtk_resources", "mtk_schedules", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+
+    order = list(TopologicalSorter(imports).static_order())  # a CycleError names the files
+
+    assert order.index("mtk_assets.errors") < order.index("mtk_assets.api")

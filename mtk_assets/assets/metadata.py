@@ -135,7 +135,7 @@ def _drift(table: "Table", before: "Manifest", manifest: "Manifest") -> str | No
 
 
 def _rejects(table: "Table", manifest: "Manifest", storage: Storage) -> Metadata:
-    from mtk_assets.tables.rejects import rejects_by_cause
+    from mtk_assets.tables.overview import rejects_by_cause
 
     if not manifest.rejected:
         return {}

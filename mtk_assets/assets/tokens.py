@@ -75,25 +75,17 @@ class TokenTable:
     def sources(self, storage: Storage) -> "list[Source]":
         from mtk_assets.tables.update import scan
 
-        return scan(self.table(storage), self.root, self.spec.modality, self.settings.read_options)
+        return list(scan(self.table(storage), self.root, self.spec.modality, self.settings.read_options))
 
     def model(self, gpu: Gpu, hub: Hub) -> "Model":
         return self.spec.open(self.settings, gpu.settings(), hub.client())
 
     def update(self, context: Context, storage: Storage, gpu: Gpu, hub: Hub) -> "Generator[Any, None, Update]":
         """Bring the table up to date. Yields the failed check, if one fails."""
-        from mtk_assets.pipeline.producer import token_producer
-        from mtk_assets.tables.update import update_table
+        from mtk_assets.pipeline.tokenize import tokenize
 
-        table = self.table(storage)
         try:
-            run = update_table(
-                table,
-                self.root,
-                token_producer(self.model(gpu, hub), gpu.executor(hub.client())),
-                self.settings.allow_shrink,
-                retry_rejects=self.settings.retry_rejects,
-            )
+            run = tokenize(self.spec, self.settings, gpu.settings(), hub.client(), self.table(storage))
         except CheckFailed as error:
             yield failed_check(context, self.key, MATCHES, error)
             raise

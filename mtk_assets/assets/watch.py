@@ -25,19 +25,16 @@ class Watch:
         return self._settled([_file_or_gap(str(path)) for path in paths if path])
 
     def sources(self, root: str, modality: Modality, options: ReadOptions) -> str:
-        """No shard is opened. An edited text counts only if it can change which sources there are."""
+        """No shard is opened."""
         from mtk_assets.sources.corpus import Corpus
-        from mtk_assets.sources.memos import Memos
 
         try:
-            corpus = Corpus(root, modality, options, Memos())
-            sources = list(corpus.loose(sidecars=False))
+            corpus = Corpus(root, modality, options)
+            partitions = corpus.partitions()
         except InputError:  # which the run will report
             return ""
-        files = [*corpus.shards.values(), *(file for file, _ in corpus.manifests)]
-        files += [file for folder in corpus.folders if options.where for file in folder.others.values()]
-        stamps = self._settled([*files, *dict.fromkeys(file for source in sources for file in source.files)])
-        return digest_of([stamps, vars(options), [source.name for source in sources if source.span]])
+        self._settled([*(file for file, _ in corpus.manifests), *(file for each in partitions for file in each.files)])
+        return digest_of([[partition.stamp for partition in partitions], vars(options)])
 
     def matching(self, root: str | Path, pattern: str) -> str:
         """The files under `root` whose names match a regular expression."""

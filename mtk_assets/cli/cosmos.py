@@ -19,7 +19,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, Grid
 from mtk_assets.models.cosmos.spec import COSMOS, DECODER_LAYOUT
 from mtk_assets.pipeline.spec import TokenizerSpec
-from mtk_assets.sources.suffixes import VIDEO
+from mtk_assets.sources.names import VIDEO
 
 if TYPE_CHECKING:
     import numpy as np

@@ -90,7 +90,15 @@ def with_own_checkpoint(args: argparse.Namespace, spec: TokenizerSpec, manifest:
 
 def _recorded(manifest: "Manifest") -> dict[str, str | None]:
     """Where the weights were when the table was made."""
-    origin = re.sub(r"^stand-in \((.*)\)$", r"\1", manifest.weights or "")
+    found = manifest.weights_from or _from_old_label(manifest.weights or "")
+    if manifest.recipe.stand_in and not found["revision"] and not Path(found["checkpoint"] or "").exists():
+        return {"checkpoint": STAND_IN}  # each machine builds its own
+    return {name: value for name, value in found.items() if value}
+
+
+def _from_old_label(label: str) -> dict[str, str | None]:
+    """The manifests of mtk 0.1 and 0.2 have only a label: FOLDER or REPO@COMMIT, perhaps within "stand-in (...)"."""
+    origin = re.sub(r"^stand-in \((.*)\)$", r"\1", label)
     if match := re.fullmatch(r"([^/]+/[^/]+)@([0-9a-f]{40})", origin):
         return {"checkpoint": match[1], "revision": match[2]}
-    return {"checkpoint": STAND_IN if manifest.recipe.stand_in and not Path(origin).exists() else origin}
+    return {"checkpoint": origin, "revision": None}

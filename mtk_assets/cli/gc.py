@@ -101,7 +101,7 @@ class _Collector:
 
         table = Table(place)
         pinned = {pin.version for pin in pins if pin.holds(table)}
-        self._say(place, collect(table, self.retention.keep, self.retention.since, pinned, self.dry_run))
+        self._say(place, collect(table, self.retention, pinned, self.dry_run))
 
     def _reports(self, place: str) -> None:
         self._say(place, collect_reports(place, self.retention, self.dry_run))

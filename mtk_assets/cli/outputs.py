@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mtk_assets.errors import InputError
-from mtk_assets.sources.suffixes import IMAGES, MEDIA
+from mtk_assets.sources.names import IMAGES, MEDIA
 
 
 def check_output(output: str | Path | None, *inputs: str | Path) -> None:

@@ -108,38 +108,22 @@ def device_lock_for(args: argparse.Namespace) -> AbstractContextManager[None]:
 
 
 def _tokenize(spec: TokenizerSpec, args: argparse.Namespace) -> None:
-    from mtk_assets.pipeline.executors import executor_for
-    from mtk_assets.pipeline.producer import token_producer
-    from mtk_assets.sources.corpus import Share
-    from mtk_assets.sources.inputs import find_inputs
+    from mtk_assets.pipeline.tokenize import tokenize, tokenize_share
+    from mtk_assets.sources.partitions import Share
     from mtk_assets.tables.table import Table
-    from mtk_assets.tables.update import fill_share, update_table
 
-    find_inputs(args.sources)  # before a checkpoint is downloaded for nothing
     table, config = Table(args.out), settings_for(args, spec.section)
-    settings, gpu, model = config.section_of(spec), config.gpu, config.open_model(spec)
-    if gpu.device not in ("auto", "cpu") and not (gpu.ray_address or args.commit):
-        _ = model.device  # one that is absent is an error even when there is nothing to encode
-    # Shard jobs are meant to run side by side, so they do not queue for the device lock.
-    producer = token_producer(model, executor_for(gpu, config.hub, locks_devices=not args.shard))
+    settings = config.section_of(spec)
     if args.shard:
-        labels = {"stand_in": model.recipe.stand_in, "recipe": model.recipe.digest}
-        counts = fill_share(table, settings.sources, producer, Share(*args.shard), settings.retry_rejects)
-        print(json.dumps({**counts, "shard": "{}/{}".format(*args.shard), "weights": producer.weights, **labels}))
+        counts = tokenize_share(spec, settings, config.gpu, config.hub, table, Share(*args.shard))
+        print(json.dumps(counts))
         # Bad files are judged at the commit, over the whole table. This is a sign of a bad node.
         if counts["retry"] > settings.max_rejected_share * (counts["encoded"] + counts["reused"] + counts["rejected"]):
             cause = f"{counts['retry']} sources could not be read here, more than max_rejected_share allows"
             raise CheckFailed(f"{settings.sources}: {cause}. Run this shard again.")
         return
 
-    run = update_table(
-        table,
-        settings.sources,
-        producer,
-        settings.allow_shrink,
-        only_commit=args.commit,
-        retry_rejects=settings.retry_rejects,
-    )
+    run = tokenize(spec, settings, config.gpu, config.hub, table, commit=args.commit)
     log.info("Version %d: %s.", run.manifest.version, run.manifest.evidence)
     print(json.dumps(run.summary(table)))
     run.require_few_rejects(settings.max_rejected_share, table)

@@ -57,12 +57,15 @@ class DigestMemo:
     """The SHA-256 of files, remembered by location and stamp.
 
     Each save is a new file in a folder, so jobs never overwrite each other, and a killed one keeps what it saved.
+    With no store, or `read_only`, nothing is saved.
     """
 
-    def __init__(self, store: Store, folder: str) -> None:
-        self.store, self.folder = store, folder
+    def __init__(self, store: Store | None = None, folder: str = "", read_only: bool = False) -> None:
+        self.store, self.folder = None if read_only else store, folder
         self.known: dict[File, str] = {}
         self.parts: list[str] = []
+        if not store:
+            return
         with contextlib.suppress(OSError):  # without a memo a run is only slower
             self.parts = store.names(folder)
         for part in self.parts:
@@ -101,11 +104,13 @@ class DigestMemo:
     def keep_only(self, files: Sequence[File]) -> None:
         """Forget other files, and merge the parts into one."""
         kept, old = {file: self.known[file] for file in files if file in self.known}, list(self.parts)
-        if (len(old) > 1 or len(kept) < len(self.known)) and self._add(kept):
+        if self.store and (len(old) > 1 or len(kept) < len(self.known)) and self._add(kept):
             for part in old:
                 self.store.remove(f"{self.folder}/{part}")
 
     def _add(self, digests: dict[File, str]) -> bool:
+        if not self.store:
+            return False
         part, entries = f"{uuid.uuid4().hex}.json", [[*file, digest] for file, digest in digests.items()]
         try:
             self.store.write(f"{self.folder}/{part}", json.dumps(entries).encode())

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtk_assets.tables.format import Manifest
-from mtk_assets.tables.rejects import rejects_by_cause
+from mtk_assets.tables.overview import rejects_by_cause
 from mtk_assets.tables.table import Table
 
 # In seconds. They widen, so that one long recording does not squeeze all the others into one bar.

@@ -25,11 +25,11 @@ from mtk_assets.media.writing import write_video
 from mtk_assets.parity.reports import templates
 from mtk_assets.pipeline.audio import ids_of_rows
 from mtk_assets.pipeline.spec import TokenizerSpec
-from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
+from mtk_assets.sources.segments import source_audio
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import Manifest, Recipe
-from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.originals import TableSources
 from mtk_assets.tables.table import Table
 
 log = logging.getLogger(__name__)

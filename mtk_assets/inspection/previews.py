@@ -18,7 +18,7 @@ from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError
 from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec
 from mtk_assets.tables.format import Manifest
-from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.originals import TableSources
 from mtk_assets.tables.table import Table
 
 SHEET_SOURCES = 5

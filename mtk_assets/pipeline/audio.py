@@ -13,8 +13,8 @@ from mtk_assets.errors import InputError
 from mtk_assets.media.blocks import AudioBlock
 from mtk_assets.pipeline.encoded import checked_ids, frame_error
 from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
-from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
+from mtk_assets.sources.segments import source_audio
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, Recipe, column
 

@@ -1,22 +1,23 @@
 """Where a model runs: in this process, in a process for each device, or on Ray."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.locks import cluster_lock, device_lock
+from mtk_assets.core.prefetch import usable_cpus
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError, brief
 from mtk_assets.pipeline.loop import Loop
 from mtk_assets.pipeline.model import Model
-from mtk_assets.pipeline.prefetch import usable_cpus
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.ray_cluster import ray_slots
 from mtk_assets.pipeline.workers import LocalWorker, Slot, dispatch
-from mtk_assets.sources.source import Source
-from mtk_assets.tables.cache import Cache
+from mtk_assets.sources.partitions import Partition
+from mtk_assets.tables.build import Builder, Built
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,27 +29,45 @@ class Executor(ABC):
         return device_lock(*devices) if self.locks_devices else nullcontext()
 
     @abstractmethod
-    def fill(self, model: Model, cache: Cache, run: str, sources: list[Source]) -> None:
-        """Put each source's outcome in the cache. Raises Mismatch if what it has written cannot be trusted."""
+    def build(self, model: Model, builder: Builder, partitions: list[Partition]) -> Generator[Built, None, None]:
+        """Each partition, in any order. Raises Mismatch if the rows that it has made cannot be trusted."""
+
+    def _require_upstream_runs(self, model: Model) -> None:
+        """Another implementation that cannot run should say so before the work."""
+        if upstream := model.upstream_check(self.lock):
+            upstream.verify([])
 
 
 class LocalExecutor(Executor):
-    """In this process for one device, and otherwise in a process for each."""
+    """In this process for one device, and otherwise in a process for each. Until it must encode, it needs neither."""
 
-    def fill(self, model: Model, cache: Cache, run: str, sources: list[Source]) -> None:
-        from mtk_assets.core.devices import resolve_devices  # imports torch
-
-        devices = [str(device) for device in resolve_devices(model.gpu.device)]
-        with self.lock(*devices):
-            if not (sources := _still_missing(cache, sources)):
+    def build(self, model: Model, builder: Builder, partitions: list[Partition]) -> Generator[Built, None, None]:
+        with ExitStack() as stack:
+            scans = stack.enter_context(closing(builder.scan(partitions)))
+            for done, (partition, scanned) in enumerate(scans):
+                if builder.missing(scanned.sources):
+                    partitions = partitions[done:]
+                    break
+                yield builder.build(partition, scanned, None)
+            else:
                 return
-            cpus = usable_cpus()
+            from mtk_assets.core.devices import resolve_devices  # imports torch
+
+            self._require_upstream_runs(model)
+            devices, cpus = [str(device) for device in resolve_devices(model.gpu.device)], usable_cpus()
+            stack.enter_context(self.lock(*devices))
             if len(devices) > 1:
+                scans.close()
                 slots = [Slot(device, cpus // len(devices), LocalWorker) for device in devices]
-                dispatch(model, self.hub, cache, run, sources, slots)
+                yield from dispatch(model, self.hub, builder, partitions, slots)
                 return
-            with closing(Progress(model.spec.name, sources)) as progress:
-                Loop(model, cache, run, cpus).run(sources, progress)
+            builder.cache.refresh()  # the step that had the lock may have done the same work
+            loop = Loop(model, builder.cache, cpus)
+            progress = stack.enter_context(closing(Progress(model.spec.name, partitions)))
+            for each, found in chain([(partition, scanned)], scans):
+                built = builder.build(each, found, lambda _, missing: loop.run(missing, progress))
+                progress.finish(each.name, built.partition)
+                yield built
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,21 +76,14 @@ class RayExecutor(Executor):
 
     address: str
 
-    def fill(self, model: Model, cache: Cache, run: str, sources: list[Source]) -> None:
+    def build(self, model: Model, builder: Builder, partitions: list[Partition]) -> Generator[Built, None, None]:
+        self._require_upstream_runs(model)
         with cluster_lock(self.address) if self.locks_devices else nullcontext(), ExitStack() as stack:
-            if not (sources := _still_missing(cache, sources)):
-                return
             try:
                 slots: Sequence[Slot] = stack.enter_context(ray_slots(self.address, model.gpu.device))
             except OSError as error:
                 raise InputError(f"ray_address {self.address!r}", f"{brief(error)}.") from None
-            dispatch(model, self.hub, cache, run, sources, slots)
-
-
-def _still_missing(cache: Cache, sources: list[Source]) -> list[Source]:
-    """The step that had the lock may have done the same work."""
-    cache.refresh()
-    return [source for source in sources if source.digest not in cache.outcomes]
+            yield from dispatch(model, self.hub, builder, partitions, slots)
 
 
 def executor_for(gpu: GpuSettings, hub: HubClient, locks_devices: bool = True) -> Executor:

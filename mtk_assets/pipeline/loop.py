@@ -15,9 +15,9 @@ from mtk_assets.pipeline.tuning import BatchSize
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
+from mtk_assets.tables.build import record_fault
 from mtk_assets.tables.cache import Cache, Rows, ShardWriter
 from mtk_assets.tables.format import Outcome
-from mtk_assets.tables.producer import record_fault
 
 QUEUES_WORK = {"cuda"}  # the kinds of device that compute while the host goes on
 
@@ -25,7 +25,7 @@ QUEUES_WORK = {"cuda"}  # the kinds of device that compute while the host goes o
 class Loop:
     """One worker's part in a run, which may come as several tasks. The model's weights live as long as it does."""
 
-    def __init__(self, model: Model, cache: Cache, run: str, cpus: int) -> None:
+    def __init__(self, model: Model, cache: Cache, cpus: int) -> None:
         from mtk_assets.core.devices import describe_device  # imports torch
 
         self.model = model
@@ -37,15 +37,15 @@ class Loop:
         self.verifier = Verifier(model)
         self.checked: dict[str, Agreement] = {}  # by digest
         self.has_kept_rows = False
-        self.writer = ShardWriter(cache, run, None if model.is_reference else self.checked)
+        self.writer = ShardWriter(cache, None if model.is_reference else self.checked)
 
     @cached_property
     def encoder(self) -> LoadedEncoder:
         return self.model.encoder()
 
-    def run(self, sources: list[Source], progress: Progress | None = None) -> int:
-        """Put each source's outcome in the cache. Returns the number of rows."""
-        return self.writer.write(self._outcomes(sources, progress))
+    def run(self, sources: list[Source], progress: Progress | None = None) -> None:
+        """Put each source's outcome in the cache."""
+        self.writer.write(self._outcomes(sources, progress))
 
     def _outcomes(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
         not_finite = []
@@ -60,6 +60,7 @@ class Loop:
                         if len(sources) == 1:
                             self._require_finite_reference(work)
                         not_finite.append(replace(work, rows=[], not_finite=None))  # many may wait, so no data is kept
+                self.writer.save_if_due()
                 if progress:
                     progress.advance([work.source for work in batch.finished], len(batch.items))
         for work in not_finite:

@@ -24,8 +24,8 @@ from mtk_assets.pipeline.tuning import Remembered
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Gate
+from mtk_assets.tables.build import UpstreamCheck
 from mtk_assets.tables.format import Recipe
-from mtk_assets.tables.producer import UpstreamCheck
 
 if TYPE_CHECKING:
     import torch

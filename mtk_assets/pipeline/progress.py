@@ -5,7 +5,10 @@ import time
 
 from tqdm import tqdm
 
+from mtk_assets.core.wording import counted
+from mtk_assets.sources.partitions import Partition
 from mtk_assets.sources.source import Source
+from mtk_assets.tables.format import Tally
 
 log = logging.getLogger(__name__)
 
@@ -13,29 +16,36 @@ LOG_EVERY_SECONDS = 30
 
 
 class Progress:
-    def __init__(self, name: str, sources: list[Source]) -> None:
-        self.name, self.sources, self.bytes = name, len(sources), sum(source.size for source in sources)
-        self.sources_done = self.bytes_done = self.rows = 0
-        self.began = self.logged = time.monotonic()
-        self.bar = tqdm(total=self.sources, desc=name, unit=" sources", disable=None)
+    """It goes by bytes, which follow the work better than a count does, and are known before a shard is opened."""
 
-    def advance(self, finished: list[Source], rows: int) -> None:
-        self.sources_done += len(finished)
-        self.bytes_done += sum(source.size for source in finished)
-        self.rows += rows
-        self.bar.set_postfix(rows=self.rows, refresh=False)
-        if not self.bar.update(len(finished)):
-            self.bar.refresh()
-        if self.sources_done == self.sources or time.monotonic() - self.logged > LOG_EVERY_SECONDS:
-            self.logged = time.monotonic()
-            log.info("%s", self)
+    def __init__(self, name: str, partitions: list[Partition]) -> None:
+        self.name, self.sizes = name, {partition.name: partition.size for partition in partitions}
+        self.bytes = sum(self.sizes.values())
+        self.began = self.logged = time.monotonic()
+        self.bar = tqdm(total=self.bytes, desc=name, unit="B", unit_scale=True, disable=None)
+        self._finished = self._done = (0, 0, 0)  # bytes, sources and rows: of whole partitions, and of all so far
+
+    def advance(self, sources: list[Source], rows: int) -> None:
+        """Within a partition."""
+        size = sum({source.location: source.size for source in sources}.values())
+        self._show(min(self._done[0] + size, self.bytes), self._done[1] + len(sources), self._done[2] + rows)
+
+    def finish(self, name: str, tally: Tally) -> None:
+        size, sources, rows = self._finished
+        self._finished = size + self.sizes.pop(name), sources + tally.sources, rows + tally.rows
+        self._show(*self._finished)
 
     def close(self) -> None:
         self.bar.close()
 
-    def __str__(self) -> str:
-        """The time left goes by bytes, which follow the work better than a count of files does."""
-        seconds, ahead = time.monotonic() - self.began, self.bytes - self.bytes_done
-        left = f", about {tqdm.format_interval(seconds * ahead / self.bytes_done)} left" if self.bytes_done else ""
-        done = f"{self.sources_done} of {self.sources} sources, {self.rows} rows in {tqdm.format_interval(seconds)}"
-        return f"{self.name}: {done}{left if ahead else ''}."
+    def _show(self, size: int, sources: int, rows: int) -> None:
+        self._done = size, sources, rows
+        self.bar.set_postfix(sources=sources, rows=rows, refresh=False)
+        if not self.bar.update(size - self.bar.n):
+            self.bar.refresh()
+        if not self.sizes or time.monotonic() - self.logged > LOG_EVERY_SECONDS:
+            self.logged = time.monotonic()
+            seconds, ahead = self.logged - self.began, self.bytes - size
+            left = f", about {tqdm.format_interval(seconds * ahead / size)} left" if size and ahead else ""
+            done = f"{counted(sources, 'source')}, {counted(rows, 'row')} in {tqdm.format_interval(seconds)}"
+            log.info("%s: %s%s.", self.name, done, left)

@@ -9,10 +9,10 @@ from mtk_assets.core.files import is_url
 from mtk_assets.core.store import Store
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
+from mtk_assets.sources.names import SHARDS
 from mtk_assets.sources.source import Source
-from mtk_assets.sources.suffixes import SHARDS
+from mtk_assets.tables.build import reading
 from mtk_assets.tables.format import FORMAT_VERSION, Outcome
-from mtk_assets.tables.producer import reading
 
 INDEX = "index.json"
 LONGEST_NAME = 250  # bytes: a file name may have 255, with its ".json"

@@ -13,10 +13,10 @@ from mtk_assets.media.frame import UNLIKE_FRAMES, Frame, at_rate
 from mtk_assets.media.images import look_unrelated, read_animation, read_frames
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.video import read_video
-from mtk_assets.sources.numbering import GAPS
+from mtk_assets.sources.listing import GAPS
+from mtk_assets.sources.names import ANIMATIONS, MAYBE_ANIMATED
 from mtk_assets.sources.segments import video_segment
 from mtk_assets.sources.source import Source
-from mtk_assets.sources.suffixes import ANIMATIONS, MAYBE_ANIMATED
 
 FRAME_RATE = 30  # also the rate at which a folder of images plays
 FEWEST_IMAGES = 8  # in a folder that is a clip

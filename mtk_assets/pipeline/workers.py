@@ -1,31 +1,30 @@
-"""Divide sources among workers that each hold the model. Paths go out, shards go to the cache, and nobody commits."""
+"""Divide partitions among workers that each hold the model. They scan, encode and record them, and nobody commits."""
 
 import logging
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.child import Child
 from mtk_assets.core.settings import GpuSettings
-from mtk_assets.core.store import Store
+from mtk_assets.core.wording import counted
 from mtk_assets.errors import MtkError, OutOfMemory, brief, from_os_error
 from mtk_assets.pipeline.feeder import decoders_for
 from mtk_assets.pipeline.loop import Loop
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec
-from mtk_assets.sources.reader import units
-from mtk_assets.sources.source import Source
-from mtk_assets.tables.cache import Cache
+from mtk_assets.sources.partitions import WHOLE, Partition, Share
+from mtk_assets.tables.build import Builder, Built, Plan
 from mtk_assets.tables.heartbeat import is_running
 
 log = logging.getLogger(__name__)
 
-TASKS_EACH, LARGEST_TASK = 8, 2000  # small tasks end together, and large ones keep the pipeline full
+TASKS_EACH, LARGEST_TASK = 8, 8  # partitions: small tasks end together, and large ones keep the pipeline full
 MOST_LOSSES = 3  # of one task, or of one slot's workers while they start
 
 
@@ -68,70 +67,75 @@ class Job:
     settings: TokenizerSettings
     gpu: GpuSettings
     hub: HubClient
-    recipe: str
     decoder: str
-    table: str
-    run: str
+    plan: Plan
+
+
+class Task(NamedTuple):
+    partitions: Sequence[Partition] = ()  # with none, a worker only starts
+    is_begun: bool = False  # whether other workers have made some of their rows
 
 
 def dispatch(
-    model: Model, hub: HubClient, cache: Cache, run: str, sources: list[Source], slots: Sequence[Slot]
-) -> None:
+    model: Model, hub: HubClient, builder: Builder, partitions: list[Partition], slots: Sequence[Slot]
+) -> Iterator[Built]:
     """A lost worker's task goes to another, and a new worker is started in its slot."""
-    each = math.ceil(len(sources) / len(slots))
-    decoders = max(decoders_for(model.gpu, device, cpus) for device, cpus, _ in slots)  # each needs a source
-    size = min(max(math.ceil(each / TASKS_EACH), decoders), each, LARGEST_TASK)
-    tasks = deque(_tasks(sources, size, each))
+    decoders = max(decoders_for(model.gpu, device, cpus) for device, cpus, _ in slots)
+    tasks, whole = deque(_tasks(partitions, len(slots), decoders)), {each.name: each for each in partitions}
+    pieces = Counter(partition.name for task in tasks for partition in task.partitions if partition.piece != WHOLE)
     workers: dict[int, Worker] = {}
-    busy: dict[Future, tuple[int, list[Source]]] = {}
+    busy: dict[Future, tuple[int, Task]] = {}
     idle: list[int] = []
-    losses: Counter[str | int] = Counter()
-    progress = Progress(model.spec.name, sources)
+    losses: Counter[object] = Counter()
+    progress = Progress(model.spec.name, partitions)
 
-    def send(number: int, task: list[Source]) -> None:
+    def send(number: int, task: Task) -> None:
         device, cpus, start = slots[number]
         if number not in workers:
             workers[number] = start()
         gpu = model.gpu.model_copy(update={"device": device, "ray_address": None})
-        table = cache.store.where("").rstrip("/")
-        same = model.recipe.digest, cache.decoder
-        job = Job(model.spec, model.settings, gpu, hub, *same, table, run)
+        job = Job(model.spec, model.settings, gpu, hub, builder.cache.decoder, builder.plan)
         busy[workers[number].submit(_work, job, cpus, task)] = number, task
 
-    def recover(number: int, task: list[Source], error: BaseException) -> None:
+    def recover(number: int, task: Task, error: BaseException) -> None:
         workers.pop(number).stop()
-        losses[key := task[0].name if task else number] += not isinstance(error, OutOfMemory)
-        doing = f"encoding {len(task)} sources from {key} on" if task else "starting"
+        first = next(iter(task.partitions), None)
+        losses[key := (first.name, first.piece) if first else number] += not isinstance(error, OutOfMemory)
+        doing = f"encoding {first.title}" if first else "starting"
         if isinstance(error, OutOfMemory) and not workers:  # while others remain, only this slot is given up
             raise error
-        if losses[key] == MOST_LOSSES and (task or not workers):
-            cause = f"{MOST_LOSSES} workers were lost while {doing}: {brief(error)}. Finished shards are kept."
-            raise MtkError(f"{cache.store.location}: {cause}")
+        if losses[key] == MOST_LOSSES and (first or not workers):
+            cause = f"{MOST_LOSSES} workers were lost while {doing}: {brief(error)}. Finished sources are kept."
+            raise MtkError(f"{builder.table.store.location}: {cause}")
         log.warning("A worker on %s was lost while %s: %s.", slots[number].device, doing, brief(error))
-        cache.refresh()
-        progress.advance([source for source in task if source.digest in cache.outcomes], 0)
-        if rest := [source for source in task if source.digest not in cache.outcomes]:
-            tasks.appendleft(rest)
+        if first:
+            tasks.appendleft(task._replace(is_begun=True))
         if losses[number] < MOST_LOSSES and not isinstance(error, OutOfMemory):
-            send(number, [])
+            send(number, Task())
         while idle:  # they may have gone with the same node, which must not count against the next task
-            send(idle.pop(), [])
+            send(idle.pop(), Task())
 
-    log.info("Starting %d workers.", min(len(slots), len(tasks)))
+    log.info("Starting %s.", counted(min(len(slots), len(tasks)), "worker"))
     try:
         for number in range(min(len(slots), len(tasks))):
-            send(number, [])  # one that waits for its device must hold no task
-        while tasks or any(task for _, task in busy.values()):
+            send(number, Task())  # one that waits for its device must hold no task
+        while tasks or any(task.partitions for _, task in busy.values()):
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 number, task = busy.pop(future)
                 result = future.exception() or future.result()
-                if isinstance(result, int):
-                    idle.append(number)
-                    progress.advance(task, result)
-                elif future.exception() or isinstance(result, OutOfMemory):
+                if future.exception() or isinstance(result, OutOfMemory):
                     recover(number, task, result)
-                else:
+                    continue
+                if isinstance(result, BaseException):
                     raise result
+                idle.append(number)
+                for built in result:
+                    progress.finish(built.partition.name, built.partition)
+                    yield built
+                for name in (partition.name for partition in task.partitions if partition.piece != WHOLE):
+                    pieces[name] -= 1
+                    if not pieces[name]:
+                        tasks.append(Task([whole[name]], is_begun=True))
             while idle and tasks:
                 send(idle.pop(), tasks.popleft())
     finally:
@@ -140,41 +144,54 @@ def dispatch(
             worker.stop()
 
 
-def _tasks(sources: list[Source], size: int, largest: int) -> Iterator[list[Source]]:
-    """A shard, or a file's segments, goes whole to one worker, unless it is more than a worker's share."""
-    task: list[Source] = []
-    for unit in units(sources):
-        for start in range(0, len(unit), largest):
-            task += unit[start : start + largest]
-            if len(task) >= size:
-                yield task
-                task = []
-    if task:
-        yield task
+def _tasks(partitions: list[Partition], workers: int, decoders: int) -> Iterator[Task]:
+    """Where partitions are few, each is encoded in pieces, and recorded by a further task.
+
+    Each piece of a shard or of a file's segments reads that whole file, so those are cut only to leave no worker idle.
+    """
+    size = min(len(partitions) // (workers * TASKS_EACH), LARGEST_TASK)
+    if size or workers == 1:
+        size = size or 1
+        yield from (Task(partitions[start : start + size]) for start in range(0, len(partitions), size))
+        return
+    for partition in partitions:
+        files = len({source.location for source in partition.listed})
+        small = min(math.ceil(files / decoders), math.ceil(workers * TASKS_EACH / len(partitions)))
+        pieces = min(max(small, math.ceil(workers / len(partitions))), partition.count or workers)
+        yield from (Task([replace(partition, piece=Share(number, pieces))]) for number in range(pieces))
 
 
-_loops: dict[str, Loop] = {}  # in a worker, by run
+_started: dict[str, tuple[Builder, Loop]] = {}  # in a worker, by run
 
 
-def _work(job: Job, cpus: int, task: list[Source]) -> int | MtkError:
-    """Returns the rows that it wrote. A failure is returned too, so that only a lost worker raises."""
+def _work(job: Job, cpus: int, task: Task) -> list[Built] | MtkError:
+    """Returns the whole partitions that it built. A failure is returned too, so that only a lost worker raises."""
     try:
-        if job.run not in _loops:
-            _loops[job.run] = _start(job, cpus)
-        return _loops[job.run].run(task)
+        if job.plan.run.name not in _started:
+            _started[job.plan.run.name] = _start(job, cpus)
+        builder, loop = _started[job.plan.run.name]
+        if task.is_begun:
+            builder.cache.refresh()
+        if task.partitions and (piece := task.partitions[0]).piece != WHOLE:
+            loop.run(builder.missing(piece.scan(builder.table.store).sources))
+            return []
+        return list(builder.build_all(list(task.partitions), lambda _, missing: loop.run(missing)))
     except (MtkError, OSError) as error:
         return error if isinstance(error, MtkError) else from_os_error(error)
 
 
-def _start(job: Job, cpus: int) -> Loop:
-    if not is_running(store := Store(job.table), job.run):
-        raise MtkError(f"{job.table}: a worker does not see this run's table. Put it on storage that all nodes share.")
+def _start(job: Job, cpus: int) -> tuple[Builder, Loop]:
+    builder, run = Builder(job.plan), job.plan.run
+    if not is_running(builder.table.store, run.name):
+        raise MtkError(
+            f"{job.plan.table}: a worker does not see this run's table. Put it on storage that all nodes share."
+        )
     model = job.spec.open(job.settings, job.gpu, job.hub)
-    if model.recipe.digest != job.recipe:
+    if model.recipe != run.recipe:
         raise MtkError(
             f"{model.checkpoint.label}: a worker on {job.gpu.device} has another recipe than the driver. "
             "Give every node the same checkpoint and the same release of mtk, and in 16 bits name the device."
         )
-    if (cache := Cache(store, model.recipe, model.columns, model.settings.limits)).decoder != job.decoder:
-        raise MtkError(f"A worker decodes with {cache.decoder}, and the driver with {job.decoder}. Install the same.")
-    return Loop(model, cache, job.run, cpus)
+    if (decoder := builder.cache.decoder) != job.decoder:
+        raise MtkError(f"A worker decodes with {decoder}, and the driver with {job.decoder}. Install the same.")
+    return builder, Loop(model, builder.cache, cpus)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from mtk_assets.errors import InputError
 from mtk_assets.sources.layouts.fields import END_COLUMNS, START_COLUMNS, is_date
-from mtk_assets.sources.source import Row, Source
+from mtk_assets.sources.source import Row
 from mtk_assets.sources.texts import plain_name, text_columns
 
 
@@ -13,20 +13,7 @@ from mtk_assets.sources.texts import plain_name, text_columns
 class Findings:
     faults: list[InputError] = field(default_factory=list)  # they stop an export, and not the tokenizing
     warnings: list[str] = field(default_factory=list)
-    named: set[str] = field(default_factory=set)  # the normalized location of each file that metadata names
     missing: list[str] = field(default_factory=list)  # each row of metadata whose file is not there
-
-    def warnings_for(self, sources: list[Source], text_column: str | None) -> list[str]:
-        """Each warning once, and one more if the text column leaves some of these sources without text."""
-        warnings = list(dict.fromkeys(self.warnings))
-        if not (text_column and sources):
-            return warnings
-        if not any(source.cues or text_columns(tuple(source.columns or ()), text_column) for source in sources):
-            warnings.append(f"The text column {text_column} is not used: no source has it.")
-        elif bare := [source.name for source in sources if not (source.text or source.error)]:
-            count = f"{len(bare)} of {len(sources)}"
-            warnings.append(f"{count} sources have no text under {text_column}, such as {bare[0]}.")
-        return warnings
 
 
 def rows_without_text(file: str, rows: list[Row], text_column: str | None) -> list[str]:

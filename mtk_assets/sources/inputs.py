@@ -10,7 +10,7 @@ from braceexpand import braceexpand
 
 from mtk_assets.core.files import File, absolute, file_at, file_system, is_url, os_errors, parent, require_folder
 from mtk_assets.errors import InputError
-from mtk_assets.sources.suffixes import MANIFESTS, SHARDS, spelled
+from mtk_assets.sources.names import MANIFESTS, SHARDS, spelled
 
 _PATTERN = re.compile(r"[*?\[{]")
 
@@ -21,9 +21,10 @@ class Inputs:
     folders: list[str] = field(default_factory=list)
     files: list[File] = field(default_factory=list)  # manifests and shards
 
-    def name_of(self, location: str) -> str:
-        """What is outside the base keeps its whole location."""
-        return spelled("." if location == self.base else location.removeprefix(self.base.rstrip("/") + "/"))
+
+def name_under(base: str, location: str) -> str:
+    """What is outside the base keeps its whole location."""
+    return spelled("." if location == base else location.removeprefix(base.rstrip("/") + "/"))
 
 
 def find_inputs(root: str | Path) -> Inputs:

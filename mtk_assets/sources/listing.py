@@ -1,14 +1,15 @@
 """List the loose media in a folder: files, and folders of frames."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from mtk_assets.core.files import File, absolute, file_at, read_head, require_folder, walk
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.numbering import GAPS, Unordered, in_order
+from mtk_assets.sources.names import AUDIO, IMAGES, MAYBE_ANIMATED, MEDIA, SOURCES, VIDEO, spelled, split
 from mtk_assets.sources.source import Modality, Source
-from mtk_assets.sources.suffixes import AUDIO, IMAGES, MAYBE_ANIMATED, MEDIA, SOURCES, VIDEO, spelled, split
 
 NOT_MEDIA = frozenset(".csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
 
@@ -100,3 +101,36 @@ def _clip(name: str, location: str, frames: list[File]) -> Source:
         first, second = map(spelled, error.frames)
         return Source(name, location, error=InputError(location, f"{first} and {second} {error.cause}"))
     return Source(name, location, tuple(by_name[frame] for frame in ordered), GAPS if gaps else "")
+
+
+GAPS = "gaps in the frame numbers"
+
+
+class Unordered(Exception):
+    def __init__(self, frames: tuple[str, str], cause: str) -> None:
+        self.frames, self.cause = frames, cause
+
+
+def in_order(frames: list[str]) -> tuple[list[str], bool]:
+    """The frames, with 2.png before 10.png, and whether their numbers have gaps."""
+    # Text and digits by turns.
+    fields = {frame: re.split(r"([0-9]+)", frame.rpartition(".")[0].casefold()) for frame in frames}
+    keys = {frame: [int(part) if i % 2 else part for i, part in enumerate(parts)] for frame, parts in fields.items()}
+    frames = sorted(frames, key=lambda frame: (keys[frame], frame))
+    gaps = False
+    for pair in pairwise(frames):
+        a, b = keys[pair[0]], keys[pair[1]]
+        if a == b:
+            raise Unordered(pair, "are the same frame number. Remove one.")
+        if len(a) == len(b) == 1:  # neither has a number
+            continue
+        # In one series, neighbours first differ in a number. A cover image, or a mask beside each frame, does not.
+        at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), 0)
+        if at % 2 == 0:
+            raise Unordered(
+                pair, "are named in two ways, so they are not frames of one clip. Keep one series a folder."
+            )
+        if at > 1 and a[at - 1] == "." and fields[pair[0]][at] > fields[pair[1]][at]:
+            raise Unordered(pair, "could go in either order. Give each the same number of decimals.")
+        gaps |= int(b[at]) - int(a[at]) > 1
+    return frames, gaps

@@ -20,9 +20,8 @@ from mtk_assets.sources.findings import Findings, rows_without_text, unclear_sta
 from mtk_assets.sources.layouts.fields import locations
 from mtk_assets.sources.layouts.manifest import read_manifest
 from mtk_assets.sources.listing import Folder
-from mtk_assets.sources.names import normalized, with_span
+from mtk_assets.sources.names import MANIFESTS, composed, normalized, split, with_span
 from mtk_assets.sources.source import Modality, ReadOptions, Row, Source
-from mtk_assets.sources.suffixes import MANIFESTS, composed, split
 from mtk_assets.sources.texts import TEXT_COLUMNS, choose_text, text_columns, text_in, without_suffix
 
 MOST_JSON_MANIFESTS = 20  # in one folder. More such files are about single sources, and are not opened.
@@ -148,8 +147,6 @@ def _match(
             yield row, source
         if not manifest.is_metadata:
             continue
-        if places:
-            findings.named.add(normalized(source.location) if source else places[0])
         if not source and row.fault:
             manifest.report(f"{row.name} {row.fault}", findings)
         if not source and places and not is_url(folder) and not os.path.lexists(places[0]):

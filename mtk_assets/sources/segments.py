@@ -1,4 +1,4 @@
-"""Cut segments out of a file, in a decoder process. The file stays open from one segment to the next."""
+"""A source's audio, and the segments of a file, in a decoder process. The file stays open between segments."""
 
 import math
 from collections import deque
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mtk_assets.core.child import still_working
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import read_channels
-from mtk_assets.media.blocks import AudioBlock
+from mtk_assets.media.blocks import AudioBlock, one_channel
 from mtk_assets.media.frame import Frame
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 from mtk_assets.sources.source import Source, Span
@@ -150,3 +150,12 @@ def _samples(seconds: float, rate: int) -> int:
 def _for_whole_file(limits: Limits) -> Limits:
     """A low max_seconds is meant for the segments."""
     return replace(limits, max_seconds=max(limits.max_seconds, DEFAULT_LIMITS.max_seconds))
+
+
+def source_audio(source: Source, limits: Limits) -> Iterator[AudioBlock]:
+    blocks = audio_segment(source, source.span, limits) if source.span else read_channels(source.paths[0], limits)
+    return one_channel(blocks, source.channel or 0, source.location)
+
+
+def channel_count(source: Source, limits: Limits) -> Iterator[int]:
+    yield next(read_channels(source.paths[0], limits)).samples.shape[1]

@@ -5,20 +5,19 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
-from mtk_assets.core.digests import Fault
+from mtk_assets.core.digests import READERS, Fault
 from mtk_assets.core.files import File, decode_text, open_file
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.listing import Folder
-from mtk_assets.sources.memos import TEXTS, Memos
-from mtk_assets.sources.names import whole_file
+from mtk_assets.sources.names import MEDIA, SIDECARS, composed, split, whole_file
 from mtk_assets.sources.source import Row, Source
 from mtk_assets.sources.subtitles import read_cues
-from mtk_assets.sources.suffixes import MEDIA, SIDECARS, composed, split
 from mtk_assets.sources.texts import (
     MAX_LINE_BYTES,
     MAX_TEXT_BYTES,
@@ -40,7 +39,6 @@ class Sidecars:
         taken = {composed(without_suffix(source)) for source in sources}
         self._owned: dict[str, list[tuple[str, str]]] = defaultdict(list)  # each file's kind and name
         self._chapters: dict[str, list[str]] = defaultdict(list)  # LibriSpeech's transcripts, by folder
-        self._lines = lru_cache(8)(_transcripts)
         for name in sorted(names, reverse=True):  # so a.txt is before a.TXT and a.normalized.txt
             stem, suffix = split(composed(name))
             owner, second = split(stem)
@@ -61,51 +59,56 @@ class Sidecars:
         chapters = [("chapter", file) for file in self._chapters.get(posixpath.dirname(name), ())]
         return [file for stem in stems for file in self._owned.get(stem, ())] + chapters
 
-    def row(self, name: str, contents: Mapping[str, str | Fault], base: str, key: str = "") -> Row:
-        """What the files say of one source. `base` is where they are, for messages."""
-        row = Row()
-        for kind, file in self.of(name, key):
-            try:
-                if not isinstance(content := contents[file], str):
-                    raise content
-                if kind == ".txt":
-                    row.text = row.text or content.strip()
-                elif kind == ".json":
-                    new = {key: value for key, value in _json_object(file, content).items() if key not in row.columns}
-                    row.columns = new | row.columns
-                    row.literals |= float_literals(content, new)
-                elif kind == "chapter":
-                    stem = without_suffix(posixpath.basename(name))
-                    row.text = row.text or self._lines(content).get(stem, "")
-                    if match := re.fullmatch("([0-9]+)-([0-9]+)-[0-9]+", stem):
-                        row.columns = {"speaker": match[1], "chapter": match[2]} | row.columns
-                else:
-                    row.subtitles.setdefault("" if kind.startswith(".") else kind, read_cues(file, content))
-            except (InputError, OSError) as error:
-                cause = error.cause if isinstance(error, InputError) else f"cannot be read: {brief(error)}."
-                if not row.text_fault or is_txt(file):
-                    row.text_fault = (f"{base}/{file}", cause)
-        return row
+
+def sidecar_row(
+    name: str, files: Iterable[tuple[str, str]], contents: Mapping[str, str | Fault], prefix: str = ""
+) -> Row:
+    """What its files say of one source. In messages, `prefix` goes before a file's name."""
+    row = Row()
+    for kind, file in files:
+        try:
+            if not isinstance(content := contents[file], str):
+                raise content
+            if kind == ".txt":
+                row.text = row.text or content.strip()
+            elif kind == ".json":
+                new = {key: value for key, value in _json_object(file, content).items() if key not in row.columns}
+                row.columns = new | row.columns
+                row.literals |= float_literals(content, new)
+            elif kind == "chapter":
+                stem = without_suffix(posixpath.basename(name))
+                row.text = row.text or _transcripts(content).get(stem, "")
+                if match := re.fullmatch("([0-9]+)-([0-9]+)-[0-9]+", stem):
+                    row.columns = {"speaker": match[1], "chapter": match[2]} | row.columns
+            else:
+                row.subtitles.setdefault("" if kind.startswith(".") else kind, read_cues(file, content))
+        except (InputError, OSError) as error:
+            cause = error.cause if isinstance(error, InputError) else f"cannot be read: {brief(error)}."
+            if not row.text_fault or is_txt(file):
+                row.text_fault = (prefix + file, cause)
+    return row
 
 
-def add_sidecars(
-    sources: list[Source], folder: Folder, text_column: str | None, memos: Memos, findings: Findings
-) -> None:
-    """For loose media. A .txt wins over metadata, and that over JSON. A segment takes only columns and subtitles.
-
-    JSON and subtitles may lie there for another purpose, so their faults are only a warning.
-    """
+def find_sidecars(sources: list[Source], folder: Folder) -> None:
+    """Give each of a folder's sources the files beside it. None is opened."""
     names = [name for name in folder.others if split(name)[1] in SIDECARS]
     sidecars = Sidecars(names, (source.name for source in folder.sources))
-    by_file: dict[str, list[Source]] = defaultdict(list)
-    for source in sources:
-        by_file[whole_file(source.name) if source.span else source.name].append(source)
-    if not (files := {name: folder.others[name] for media in by_file for _, name in sidecars.of(media)}):
-        return
-    found = memos.read(TEXTS, list(files.values()), _read)
-    contents, faults = {name: found[file] for name, file in files.items()}, []
-    for media, parts in by_file.items():
-        row = sidecars.row(media, contents, folder.location)
+    for source in sources if names else ():
+        source.sidecars = tuple((kind, folder.others[name]) for kind, name in sidecars.of(_media_name(source)))
+
+
+def read_sidecars(sources: list[Source], text_column: str | None) -> tuple[list[str], bool]:
+    """A .txt wins over metadata, and that over JSON. A segment takes only columns and subtitles.
+
+    JSON and subtitles may lie there for another purpose, so their faults are only a warning.
+    Returns the warnings, and whether any file met an I/O error.
+    """
+    files, faults = {file.location: file for source in sources for _, file in source.sidecars}, []
+    with ThreadPoolExecutor(READERS) as pool:
+        contents = dict(zip(files, pool.map(_read, files.values()), strict=True))
+    for media, run in groupby((source for source in sources if source.sidecars), _media_name):
+        parts = list(run)
+        row = sidecar_row(media, [(kind, file.location) for kind, file in parts[0].sidecars], contents)
         for source in parts:
             columns = columns_of(row, text_column) | (source.columns or {})
             own = Row(subtitles={} if source.text else row.subtitles) if source.span else row
@@ -114,9 +117,13 @@ def add_sidecars(
             if source.text_fault and not is_txt(source.text_fault.subject):
                 faults.append(source.text_fault)
                 source.text_fault = None
-    if faults:
-        count = f"{len(faults)} of {len(sources)}"
-        findings.warnings.append(f"{count} sources get no text from their JSON or subtitles. {faults[0]}")
+    count = f"{len(faults)} of {len(sources)}"
+    warnings = [f"{count} sources get no text from their JSON or subtitles. {fault}" for fault in faults[:1]]
+    return warnings, any(isinstance(content, OSError) for content in contents.values())
+
+
+def _media_name(source: Source) -> str:
+    return whole_file(source.name) if source.span else source.name
 
 
 def require_small(file: str, size: int) -> None:
@@ -139,6 +146,7 @@ def _read(file: File) -> str | Fault:
         return error
 
 
+@lru_cache(8)
 def _transcripts(content: str) -> dict[str, str]:
     lines = (line.strip().split(maxsplit=1) for line in content.split("\n"))
     return {line[0]: line[1] for line in lines if len(line) == 2}

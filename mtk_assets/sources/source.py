@@ -1,17 +1,13 @@
 """A source, what a corpus says of it, and the choices by which a corpus is read."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mtk_assets.core.digests import Fault, digest_of
 from mtk_assets.core.files import File
 from mtk_assets.errors import InputError
-
-if TYPE_CHECKING:
-    from mtk_assets.sources.isolated import Session
 
 Modality = Literal["video", "audio"]
 
@@ -78,6 +74,7 @@ class Row:
     """One entry of a manifest or a shard, or the files beside one source, as a layout gives it."""
 
     name: str = ""  # a member's name in its shard, "line 12" or "row 12". Empty for the shard itself.
+    line: int | None = None  # its number in a manifest
     paths: tuple[str, ...] = ()  # where its media may be, as written
     member: Member | None = None
     span: Span | None = None
@@ -88,12 +85,6 @@ class Row:
     literals: dict[str, str] = field(default_factory=dict)  # by column: a float as it was written, such as 1.50
     fault: str = ""  # why its media cannot be used
     text_fault: tuple[str, str] | None = None  # a file with its text that cannot be read, and why
-
-    @property
-    def line(self) -> str:
-        """Its number in a manifest. Empty for a shard's member."""
-        match = re.fullmatch("(?:line|row) ([0-9]+)", self.name)
-        return match[1] if match else ""
 
 
 @dataclass(slots=True)
@@ -110,23 +101,19 @@ class Source:
     span: Span | None = None
     channel: int | Literal["mix"] | None = None  # None until the run's options set it. A decoder takes None as 0.
     content: str = ""  # the digest of its bytes alone
-    base: str = ""  # the folder that its name starts from
-    origin: str = ""  # the manifest and line that name it
+    origin: str = ""  # the manifest and line that name it, for messages
+    entry: str = ""  # the same as MANIFEST:LINE, which is its name if that line is rejected
+    sidecars: tuple[tuple[str, File], ...] = ()  # the text files beside a loose file, each with its kind
     text: str = ""
     cues: tuple[Cue, ...] = ()
     columns: dict[str, Any] | None = None
     text_fault: InputError | None = None  # which stops an export, and not the tokenizing
-    session: "Session | None" = None  # while it is being read together with others
+    session: Any = None  # its isolated.Session, while it is being read together with others
     next_offset: float | None = None  # of the session's next source, if there is one
 
     @property
     def is_folder(self) -> bool:
         return not self.member and (not self.files or self.files[0].location != self.location)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is a whole file or folder, found by listing, as all sources of a format 1 table are."""
-        return not (self.member or self.span or self.channel or self.origin)
 
     @property
     def paths(self) -> list[Path]:

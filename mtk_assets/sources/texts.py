@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from mtk_assets.errors import InputError
+from mtk_assets.sources.names import MEDIA, split
 from mtk_assets.sources.source import Cue, Row, Source, is_missing
 from mtk_assets.sources.subtitles import cues_within
-from mtk_assets.sources.suffixes import MEDIA, split
 
 TEXT_COLUMNS = ("text", "transcription", "transcript", "caption", "sentence")
 MAX_TEXT_BYTES = 100_000

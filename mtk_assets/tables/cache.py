@@ -1,171 +1,233 @@
 """The rows that mtk reuses, by recipe and content digest. Writers share no file, so any number can work at once."""
 
-import math
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from mtk_assets.core.digests import READERS
 from mtk_assets.core.store import Store
-from mtk_assets.errors import InputError
+from mtk_assets.errors import MtkError
 from mtk_assets.media.limits import CONCEALED, Limits, decoder_version
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.format import DIGEST, Outcome, Recipe
 from mtk_assets.tables.shards import (
+    SHARD_SOURCES,
     ShardMetadata,
-    known_damage,
+    keys_of,
     latest_agreements,
+    read_keys,
     read_metadata,
     read_rows,
     remove_shard,
-    run_start,
     write_shard,
 )
 
-# A shard closes at the first of these, which bounds what a killed run loses.
+# A shard closes at the first of these, or at SHARD_SOURCES. That bounds what a killed run loses.
 SHARD_SECONDS = 60
 SHARD_IDS = 8_000_000
 
-FAILED_CHECK = "failed-check"  # in a recipe's folder: the time of its last failed check. It is never removed.
+PUBLISHED = "published-shards"  # in a recipe's folder: a failure's mark, then the shards that hold only published rows
+SHARD_BITS = np.uint64(2**24 - 1)  # of an entry of the index. The other 40 are the start of a digest.
 
 Rows = list[dict[str, Any]]
 
 
-class CommitConflict(Exception):
+class CommitConflict(MtkError):
     """The table is not as it was when this run made its plan."""
 
 
-def last_failure(store: Store, folder: str) -> int:
-    """When a check of this folder's recipe last failed, in nanoseconds. 0 if none ever has."""
-    try:
-        return int(store.read(f"{folder}/{FAILED_CHECK}"))
-    except FileNotFoundError:
-        return 0
-    except ValueError:
-        cause = "is damaged, so no row beside it can be trusted. Remove its whole folder."
-        raise InputError(store.where(f"{folder}/{FAILED_CHECK}"), cause) from None
+class Run(NamedTuple):
+    """What a run's driver and all its workers agree on."""
+
+    name: str
+    recipe: Recipe
+    columns: Sequence[pa.Field]
+    limits: Limits
+    is_reference: bool = True
+    failure: str = ""  # the mark of the recipe's last failed check, as the driver saw it at the start
+    # The faults that earlier runs found and this one accepts: those of the files, none, or the machine's too.
+    accepts: Literal["rejects", "nothing", "retries"] = "rejects"
+
+    @property
+    def folder(self) -> str:
+        return f"cache/{self.recipe.digest}"
+
+    def doubts(self, metadata: ShardMetadata) -> bool:
+        """Whether the last failed check casts doubt on a shard that was only sampled.
+
+        It does if the shard's run began before that failure. A run on the reference path doubts later ones too.
+        """
+        return bool(self.failure) and metadata.sampled and (self.is_reference or metadata.failure != self.failure)
+
+
+class Cached(NamedTuple):
+    outcome: Outcome
+    shard: str
 
 
 class Cache:
-    """One recipe's shards."""
+    """One recipe's shards, as one run sees them. It holds 8 bytes for each source, and reads the rest when asked."""
 
-    def __init__(
-        self, store: Store, recipe: Recipe, columns: Sequence[pa.Field], limits: Limits, for_reference: bool = False
-    ) -> None:
-        self.store, self.recipe, self.folder = store, recipe, f"cache/{recipe.digest}"
-        self.schema, self.decoder = pa.schema([DIGEST, *columns]), decoder_version(limits)
-        self.conceals = limits.conceals
-        self.shards: dict[str, ShardMetadata] = {}  # by name
-        self.outcomes: dict[str, Outcome] = {}  # by digest
-        self.shard_of: dict[str, str] = {}  # by digest
-        self.to_retry: dict[str, Outcome] = {}  # by digest: its last fault that was the machine's, not the file's
-        self.failure = last_failure(store, self.folder)
-        # Never later than now: another host's clock may have timed the failure, and a run must trust its own rows.
-        self._suspect_before = math.inf if self.failure and for_reference else min(self.failure, time.time_ns())
-        self.published: set[str] = set()  # shards that are known to hold published rows alone
-
-    def is_suspect(self, shard: str, metadata: ShardMetadata) -> bool:
-        """Whether a failed check casts doubt on a shard: it was only sampled, and may hold unpublished rows.
-
-        That holds for runs that began before the failure. A run on the reference path doubts later ones too.
-        """
-        return metadata.sampled and shard not in self.published and run_start(shard) < self._suspect_before
-
-    def listing(self, known: Container[str] = ()) -> dict[str, ShardMetadata]:
-        """The whole shards that are in the store now, oldest first, except the `known` ones."""
-        sizes = self.store.sizes(self.folder)
-        names = sorted(name.removesuffix(".json") for name in sizes if name.endswith(".json"))
-        found = ((name, read_metadata(self.store, name)) for name in names if name not in known)
-        return {name: shard for name, shard in found if shard and sizes.get(f"{name}.parquet") == shard.stored.size}
+    def __init__(self, store: Store, run: Run) -> None:
+        self.store, self.run, self.folder = store, run, run.folder
+        self.schema, self.decoder = pa.schema([DIGEST, *run.columns]), decoder_version(run.limits)
+        self.metadata = lru_cache(16)(partial(read_metadata, store))
+        self._sizes: dict[str, int | None] = {}  # of each shard's rows, as they were listed
+        self._shards: list[str] = []  # by their numbers in the index
+        self._index: list[np.ndarray] = []  # sorted arrays, each under half as long as the one before
+        self._is_listed = False
 
     def refresh(self) -> None:
-        """Take in the shards that are new. The sources of a damaged one will be encoded again."""
-        for name in known_damage(self.store):
-            if name.startswith("cache/"):
-                remove_shard(self.store, name.removesuffix(".parquet"))
-        for shard, metadata in self.listing(self.shards).items():
-            if not self.is_suspect(shard, metadata):
-                self._admit(shard, metadata)
+        """Take in the shards that other writers have added."""
+        sizes, self._is_listed = self.store.sizes(self.folder), True
+        names = (name.removesuffix(".json") for name in sizes if name.endswith(".json"))
+        new = {name: sizes.get(f"{name}.parquet") for name in names if name not in self._sizes}
+        with ThreadPoolExecutor(1 if self.store.on_disk else READERS) as pool:
+            self._add(new, pool.map(partial(read_keys, self.store), new))
 
-    def forget_rejects(self) -> None:
-        """So that this run tries them again."""
-        self.outcomes = {digest: outcome for digest, outcome in self.outcomes.items() if outcome.status != "rejected"}
+    def add(self, shard: str, metadata: ShardMetadata) -> None:
+        """Take in a shard that this process has written."""
+        self._add({shard: metadata.stored.size}, [keys_of(outcome.digest for outcome in metadata.outcomes)])
+
+    def find(self, digests: Iterable[str]) -> dict[str, Cached]:
+        """What came of each digest that this run need not decode. Its first rows stand, or else its last fault."""
+        if not (wanted := set(digests)):
+            return {}
+        found: dict[str, Cached] = {}
+        for shard in self._shards_for(wanted):
+            metadata = self.metadata(shard)
+            if not metadata or metadata.stored.size != self._sizes[shard]:
+                continue
+            if self.run.doubts(metadata) and shard not in self._published:
+                continue
+            for outcome in metadata.outcomes:
+                if outcome.digest in wanted and self._accepts(outcome, shard, metadata):
+                    earlier = found.get(outcome.digest)
+                    if not earlier or (earlier.outcome.status != "ok" and outcome.retry <= earlier.outcome.retry):
+                        found[outcome.digest] = Cached(outcome, shard)
+        return found
+
+    def made_now(self, shard: str) -> bool:
+        return shard.startswith(f"{self.folder}/{self.run.name}")
+
+    def has_rows(self) -> bool:
+        self.refresh()
+        return any(o.rows for metadata in map(self.metadata, self._shards) if metadata for o in metadata.outcomes)
 
     def rows(self, shard: str) -> pa.Table:
-        if (rows := read_rows(self.store, shard, self.shards[shard])) is None:
+        if not (metadata := self.metadata(shard)) or (rows := read_rows(self.store, shard, metadata)) is None:
             remove_shard(self.store, shard)
             raise CommitConflict(f"{self.store.where(shard)}.parquet was gone or damaged")
         return rows.cast(self.schema)
 
-    def checks_of(self, digests: set[str]) -> tuple[Agreement, bool]:
+    def checks_of(self, used: Mapping[str, Cached]) -> tuple[Agreement, bool]:
         """What the checks found in these sources, and whether another path than the reference made any of them."""
         held = defaultdict(set)
-        for digest in digests:
-            held[self.shard_of[digest]].add(digest)
-        agreements = latest_agreements(self.shards[shard].agreements_of(held[shard]) for shard in sorted(held))
-        return sum(agreements.values(), Agreement()), any(self.shards[shard].sampled for shard in held)
+        for digest, cached in used.items():
+            held[cached.shard].add(digest)
+        agreements, sampled = [], False
+        for shard, digests in sorted(held.items()):
+            if metadata := self.metadata(shard):
+                agreements.append(metadata.agreements_of(digests))
+                sampled |= metadata.sampled
+        return sum(latest_agreements(agreements).values(), Agreement()), sampled
 
-    def _admit(self, shard: str, metadata: ShardMetadata) -> None:
-        """A digest's first rows stand. Until it has rows, its last outcome does."""
-        self.shards[shard] = metadata
-        for outcome in metadata.outcomes:
-            if CONCEALED in outcome.notes and outcome.rows and not self.conceals:
-                continue
-            if outcome.retry:
-                self.to_retry[outcome.digest] = outcome
-            elif (earlier := self.outcomes.get(outcome.digest)) and earlier.status == "ok":
-                continue
-            elif outcome.status == "ok" or metadata.decoder == self.decoder:  # another decoder may read the file
-                self.outcomes[outcome.digest], self.shard_of[outcome.digest] = outcome, shard
+    def _accepts(self, outcome: Outcome, shard: str, metadata: ShardMetadata) -> bool:
+        if outcome.status == "ok":
+            return self.run.limits.conceals or CONCEALED not in outcome.notes
+        if self.made_now(shard):
+            return True
+        if outcome.retry:
+            return self.run.accepts == "retries"
+        # Another decoder may read the file.
+        return metadata.decoder == self.decoder and (outcome.status == "skipped" or self.run.accepts != "nothing")
+
+    @cached_property
+    def _published(self) -> set[str]:
+        return set(read_published(self.store, self.folder)[1])
+
+    def _add(self, sizes: Mapping[str, int | None], keys: Iterable[np.ndarray]) -> None:
+        entries = [each & ~SHARD_BITS | np.uint64(number) for number, each in enumerate(keys, len(self._shards))]
+        self._sizes |= sizes
+        self._shards += sizes
+        while entries and self._index and len(self._index[-1]) <= 2 * sum(map(len, entries)):
+            entries.append(self._index.pop())
+        if entries:
+            self._index.append(np.sort(np.concatenate(entries)))
+
+    def _shards_for(self, digests: Iterable[str]) -> list[str]:
+        """Those that may hold any of the digests, oldest first."""
+        if not self._is_listed:
+            self.refresh()
+        keys, numbers = keys_of(digests), set()
+        for entries in self._index:
+            starts, ends = entries.searchsorted(keys & ~SHARD_BITS), entries.searchsorted(keys | SHARD_BITS, "right")
+            places = [place for span in map(range, starts.tolist(), ends.tolist()) for place in span]
+            numbers.update((entries[places] & SHARD_BITS).tolist())
+        return sorted(self._shards[number] for number in numbers)
+
+
+def read_published(store: Store, folder: str) -> tuple[str, list[str]]:
+    """The failure after which shards were last compared with the published rows, and those that passed."""
+    with suppress(FileNotFoundError, ValueError):
+        failure, *shards = store.read(f"{folder}/{PUBLISHED}").decode().split()
+        return failure, shards
+    return "", []
 
 
 class ShardWriter:
     """One worker's part in a run. `checked` is what its check has found by digest, or None on the reference path."""
 
-    def __init__(self, cache: Cache, run: str, checked: Mapping[str, Agreement] | None = None) -> None:
-        self.cache, self.name, self.checked = cache, f"{run}-{uuid.uuid4().hex[:8]}", checked
+    def __init__(self, cache: Cache, checked: Mapping[str, Agreement] | None = None) -> None:
+        self.cache, self.name, self.checked = cache, f"{cache.run.name}-{uuid.uuid4().hex[:8]}", checked
         self.shards = 0
-        self._open: list[tuple[Outcome, pa.Table]] = []
-        self._open_ids, self._opened = 0, time.monotonic()
+        self._outcomes: list[Outcome] = []
+        self._rows: Rows = []
+        self._ids, self._opened = 0, time.monotonic()
 
-    def write(self, results: Iterable[tuple[Outcome, Rows]]) -> int:
-        """Returns the number of rows. Ctrl-C keeps the sources that were finished."""
-        count = 0
+    def write(self, results: Iterable[tuple[Outcome, Rows]]) -> None:
+        """Ctrl-C keeps the sources that were finished."""
         try:
             for outcome, rows in results:
-                self._add(outcome, rows)
-                count += outcome.rows
+                rows = rows if outcome.status == "ok" else []
+                outcome.rows, outcome.ids = len(rows), sum(len(row.get("ids", ())) for row in rows)
+                self._rows += [{"digest": outcome.digest, "index": index, **row} for index, row in enumerate(rows)]
+                self._outcomes.append(outcome)
+                self._ids += outcome.ids
+                self.save_if_due()
         except KeyboardInterrupt:
-            self._close_shard()
+            self._save()
             raise
-        self._close_shard()
-        return count
+        self._save()
 
-    def _add(self, outcome: Outcome, rows: Rows) -> None:
-        rows = rows if outcome.status == "ok" else []
-        outcome.rows, outcome.ids = len(rows), sum(len(row.get("ids", ())) for row in rows)
-        stamped = [{"digest": outcome.digest, "index": index, **row} for index, row in enumerate(rows)]
-        self._open.append((outcome, pa.Table.from_pylist(stamped, self.cache.schema)))
-        self._open_ids += outcome.ids
-        if self._open_ids >= SHARD_IDS or time.monotonic() - self._opened >= SHARD_SECONDS:
-            self._close_shard()
+    def save_if_due(self) -> None:
+        """Call it while a long source is under way too, so that those before it are not left waiting."""
+        is_full = self._ids >= SHARD_IDS or len(self._outcomes) >= SHARD_SOURCES
+        if self._outcomes and (is_full or time.monotonic() - self._opened >= SHARD_SECONDS):
+            self._save()
 
-    def _close_shard(self) -> None:
-        if self._open:
-            outcomes, tables = zip(*self._open, strict=True)
-            checked = self.checked or {}
-            write_shard(
+    def _save(self) -> None:
+        if outcomes := self._outcomes:
+            shard, checked = f"{self.cache.folder}/{self.name}-{self.shards:06d}", self.checked or {}
+            metadata = write_shard(
                 self.cache.store,
-                f"{self.cache.folder}/{self.name}-{self.shards:06d}",
-                pa.concat_tables(tables),
+                shard,
+                pa.Table.from_pylist(self._rows[: sum(outcome.rows for outcome in outcomes)], self.cache.schema),
                 created=time.time(),
                 decoder=self.cache.decoder,
                 sampled=self.checked is not None,
+                failure=self.cache.run.failure,
                 agreements={o.digest: checked[o.digest] for o in outcomes if o.rows and o.digest in checked},
                 outcomes=outcomes,
             )
+            self.cache.add(shard, metadata)
             self.shards += 1
-        self._open, self._open_ids, self._opened = [], 0, time.monotonic()
+        self._outcomes, self._rows, self._ids, self._opened = [], [], 0, time.monotonic()

@@ -3,20 +3,19 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.tables.agreement import Agreement
 
-FORMAT_VERSION = 1
-CORPUS_FORMAT_VERSION = 2  # of a version whose sources are not simply the files of a folder
+FORMAT_VERSION = 3
 
 LAST_NAME = "\U0010ffff"  # sorts after every name
 Status = Literal["ok", "skipped", "rejected"]
@@ -73,8 +72,9 @@ class Tally(BaseModel, frozen=True):
     retry: int = 0  # the rejects that the next run tries again
     rows: int = 0
     ids: int = 0
-    with_text: int = 0  # of the sources that have rows
-    text_faults: int = 0  # likewise
+    with_rows: int = 0  # sources
+    with_text: int = 0  # of those
+    with_text_fault: int = 0
     notes: dict[str, int] = {}  # how many sources have each
     agreement: Agreement = Agreement()  # with the reference path, over the rows that were compared with it
     sampled: bool = False  # whether any row was made by another path than the reference
@@ -100,6 +100,7 @@ class StoredPartition(Tally, frozen=True):
     last: str = LAST_NAME
     sources_file: str  # under the version's folder
     row_files: list[str]
+    memo: str = ""  # the folder of the cache that remembers what was read of its files
     lacks: list[str] = []  # the columns that --where names and none of its sources has
 
     @property
@@ -107,33 +108,29 @@ class StoredPartition(Tally, frozen=True):
         return [self.sources_file, *self.row_files]
 
 
-class Manifest(BaseModel, frozen=True):
-    """One published version."""
+class Manifest(Tally, frozen=True):
+    """One published version. One of format 1 or 2 is read as a single partition."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int
     version: int
     created: datetime
     folder: str  # under the table's root
-    parts: list[str]  # under the folder's rows/
-    files: dict[str, Stored]  # all under the folder
     recipe: Recipe
-    weights: str | None  # where the checkpoint came from
-    source_root: str  # a folder. In format 2, it may be a file or a pattern.
-    source_base: str | None = None  # in format 2: the folder that the sources' names start from
+    weights: str | None  # the checkpoint's label, for people
+    weights_from: dict[str, str | None] | None = None  # the settings that find it. Formats 1 and 2 have none.
+    source_root: str  # a folder, a file or a pattern
+    source_base: str | None = None  # format 1 has none
     options: dict[str, Any] = {}  # those by which the sources were read, other than the defaults
-    digest: str  # of the recipe and the rows. Without `row_sums`, only of the recipe and the sources that have rows.
-    row_sums: dict[str, str] = {}  # by file: the sum of its rows' digests, which no division into parts changes
-    sources: int
-    skipped: int
-    rejected: int
-    rows: int
-    ids: int
-    agreement: Agreement  # with the reference path, over the rows of this version that were compared with it
-    sampled: bool = False  # whether any row was made by another path than the reference
+    digest: str  # of the recipe, the rows and the texts
     witnessed: UpstreamResult | None
-    partitions: list[StoredPartition] = Field(default=[], exclude=True)
-    keeps_texts: bool = Field(default=True, exclude=True)
-    text_faults: list[str] = Field(default=[], exclude=True)
+    keeps_texts: bool = True  # mtk 0.1 kept none
+    text_faults: list[str] = []  # the first few of the corpus's metadata files
+    partitions: list[StoredPartition]
+    files: dict[str, Stored]  # all under the folder
+
+    def only(self, is_wanted: Callable[[StoredPartition], bool]) -> "Manifest":
+        """For reading some of its partitions. The counts stay those of the whole."""
+        return self.model_copy(update={"partitions": list(filter(is_wanted, self.partitions))})
 
     @property
     def base(self) -> str:
@@ -180,8 +177,9 @@ IDS = column("ids", pa.list_(pa.int32()), "Token ids, with no offset.")
 RECIPE = column("recipe", pa.string(), "Digest of all that decided the rows.")
 STAND_IN = column("stand_in", pa.bool_(), "True if stand-in weights made the ids, which no real model shares.")
 
-# One row for each source that was listed. A source with `retry` keeps the digest and rows that it had before.
-SOURCES_SCHEMA = pa.schema(
+SOURCES_FOLDER = "sources.parquet"  # pandas reads a folder as it does a file
+# One row for each source that was listed. A source with `retry` keeps the digest, rows and text that it had before.
+SOURCES = pa.schema(
     [
         SOURCE,
         DIGEST,
@@ -191,24 +189,18 @@ SOURCES_SCHEMA = pa.schema(
         ("rows", pa.int64()),
         ("ids", pa.int64()),
         ("retry", pa.bool_()),
-    ]
-)
-
-
-# One row for each source that has rows. A version in format 1 has it only if there is something to keep.
-RECORDS_FILE = "records.parquet"
-RECORDS = pa.schema(
-    [
-        SOURCE,
         ("text", pa.string()),
         ("cues", pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64()), ("text", pa.string())]))),
         ("columns", pa.string()),  # a JSON object
-        ("media", pa.string()),
+        ("media", pa.string()),  # the digest of its content and span, which a video and its own audio share
+        ("content", pa.string()),  # the digest of its file alone, which a recording's segments and channels share
+        ("text_fault", pa.string()),  # why its text cannot be read
     ]
 )
 
 
-LISTED = pa.schema([*SOURCES_SCHEMA, *list(RECORDS)[1:], ("content", pa.string()), ("text_fault", pa.string())])
+def hex_sum(digests: Iterable[int]) -> str:
+    return f"{sum(digests) % 2**256:064x}"
 
 
 def row_digests(rows: pa.Table) -> Iterator[bytes]:

@@ -1,23 +1,31 @@
 """Free a table's old versions and the cached rows that nothing needs, and merge small shards."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import pairwise
+from itertools import compress, groupby, pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from mtk_assets.core.retention import Retention
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
+from mtk_assets.sources.dataframe import SAVED
 from mtk_assets.tables import heartbeat
-from mtk_assets.tables.format import Manifest, Outcome
+from mtk_assets.tables.cache import PUBLISHED
+from mtk_assets.tables.format import Manifest
+from mtk_assets.tables.layout import AWAITING
 from mtk_assets.tables.publish import point_at_newest
 from mtk_assets.tables.shards import (
     FULL_BYTES,
-    ShardMetadata,
+    SHARD_SOURCES,
     ShardPart,
     cached_shards,
+    keys_of,
     read_metadata,
     remove_shard,
     rewrite_shards,
@@ -32,10 +40,10 @@ class Step(NamedTuple):
     do: Callable[[], object]
 
 
-def collect(table: Table, keep: int, older_than: float, pinned: set[int], dry_run: bool = False) -> Iterator[str]:
+def collect(table: Table, retention: Retention, pinned: set[int], dry_run: bool = False) -> Iterator[str]:
     """Yields a line for each step that it takes.
 
-    A version stays if it is one of the last `keep`, is `pinned`, or was current after the time `older_than`.
+    A version is in use until the next is published. One that is `pinned` stays.
     """
     with ExitStack() as stack:
         run = ""
@@ -43,13 +51,13 @@ def collect(table: Table, keep: int, older_than: float, pinned: set[int], dry_ru
             with suppress(OSError):  # the heartbeat only keeps a second gc away, and a full disk has no room for it
                 run = stack.enter_context(heartbeat.running(table.store))
             point_at_newest(table)  # a run may have been killed between its commit and moving the links
-        for step in _steps(table, run, keep, older_than, pinned):
+        for step in _steps(table, run, retention, pinned):
             if not dry_run:
                 step.do()
             yield step.what
 
 
-def _steps(table: Table, run: str, keep: int, older_than: float, pinned: set[int]) -> Iterator[Step]:
+def _steps(table: Table, run: str, retention: Retention, pinned: set[int]) -> Iterator[Step]:
     # The order matters: a job that starts meanwhile has no file in these lists, and one that ends has its manifest.
     store = table.store
     folders, cached = store.names("versions"), store.sizes("cache")
@@ -63,11 +71,9 @@ def _steps(table: Table, run: str, keep: int, older_than: float, pinned: set[int
             heartbeat.DEAD_SECONDS // 60,
         )
         return
-    old = [
-        manifest
-        for manifest, successor in pairwise(manifests[: max(len(manifests) - keep + 1, 0)])
-        if manifest.version not in pinned and successor.created.timestamp() < older_than
-    ]
+    replaced = {manifest.version: successor.created.timestamp() for manifest, successor in pairwise(manifests)}
+    expired = set(retention.expired(replaced | {manifests[-1].version: math.inf})) - pinned
+    old = [manifest for manifest in manifests if manifest.version in expired]
     for manifest in old:
         yield Step(f"remove version {manifest.version}", partial(_remove_version, store, manifest))
     # The next version's folder stays until that number is taken: its job may only be paused.
@@ -76,74 +82,95 @@ def _steps(table: Table, run: str, keep: int, older_than: float, pinned: set[int
     for name in left + [f"{heartbeat.FOLDER}/{name}" for name in jobs]:
         yield Step(f"remove {name}, which a killed job left", partial(store.remove, name))
 
-    kept = [manifest for manifest in manifests if manifest not in old]
-    # Rows that were made since the last commit may be waiting for the next.
-    settled = min(older_than, manifests[-1].created.timestamp())
+    kept = [manifest for manifest in manifests if manifest.version not in expired]
+    # Rows that were made since the last commit may be those of a run that was killed.
+    settled = min(retention.since, manifests[-1].created.timestamp())
     yield from _cache_steps(table, cached, kept, settled)
 
 
 def _cache_steps(table: Table, cached: dict[str, int], kept: list[Manifest], settled: float) -> Iterator[Step]:
-    store, needed, unknown = table.store, defaultdict(set), set()
-    for manifest in kept:
-        try:
-            needed[f"cache/{manifest.recipe.digest}"].update(table.sources(manifest)["digest"].to_pylist())
-        except InputError:  # its list is damaged, so any of that recipe's rows may be needed
-            unknown.add(f"cache/{manifest.recipe.digest}")
-    names = cached_shards(cached)
-    whole = {f"{name}.parquet" for name in names}
+    store, names = table.store, cached_shards(cached)
+    whole = {f"{name}.{suffix}" for name in names for suffix in ("parquet", "keys")} | {SAVED}
     for name in cached:
-        if name.endswith((".parquet", ".tmp")) and name not in whole:
+        if name.endswith((".parquet", ".keys", ".tmp")) and name not in whole:
             yield Step(f"remove {name}, which a killed job left", partial(store.remove, name))
-
-    shards: dict[str, ShardMetadata] = {}
-    for name in names:
-        if (metadata := read_metadata(store, name)) and cached.get(f"{name}.parquet") == metadata.stored.size:
-            shards[name] = metadata
-    live = _live_outcomes(shards, lambda folder, digest: folder in unknown or digest in needed[folder], settled)
-    small = defaultdict(list)
-    for name in names:
-        if name not in live:
-            yield Step(f"remove the shard {name}, which nothing needs", partial(remove_shard, store, name))
-        elif _live_bytes(part := ShardPart(name, shards[name], live[name])) < FULL_BYTES / 2:
-            small[name.rpartition("/")[0], part.metadata.decoder, part.metadata.sampled].append(part)
-
-    for (folder, *_), parts in small.items():
-        for group in _groups(parts):
-            if len(group) > 1 or len(group[0].outcomes) < len(group[0].metadata.outcomes):
-                yield Step(f"rewrite {len(group)} of {folder}'s shards as one", partial(rewrite_shards, store, group))
+    awaiting = {_folder(name) for name in cached if name.rpartition("/")[2].startswith(AWAITING)}
+    memos = {_folder(name) for name in cached if name.startswith(("cache/index/", "cache/digests/"))}
+    for memo in sorted(
+        memos - {each.memo for manifest in kept for each in manifest.partitions} if not awaiting else ()
+    ):
+        yield Step(f"remove {memo}, which is about files that no version has", partial(store.remove, memo))
+    for folder, shards in groupby(names, _folder):
+        needed = None if folder in awaiting else _needed_keys(table, kept, folder)
+        yield from _recipe_steps(
+            store, folder, {name: cached.get(f"{name}.parquet") for name in shards}, needed, settled
+        )
 
 
-def _live_outcomes(
-    shards: dict[str, ShardMetadata], is_needed: Callable[[str, str], bool], settled: float
-) -> dict[str, list[Outcome]]:
-    """By shard, those that a run would use: a digest's first rows, and its last fault of each kind."""
-    used: dict[object, tuple[str, Outcome]] = {}
-    for name, metadata in shards.items():
-        folder = name.rpartition("/")[0]
-        for outcome in metadata.outcomes:
-            if metadata.created > settled or is_needed(folder, outcome.digest):
+def _needed_keys(table: Table, kept: list[Manifest], folder: str) -> np.ndarray | None:
+    """Of the sources of the versions that stay, sorted. None if a list is damaged, so that any row may be needed."""
+    keys, seen = [keys_of([])], set()
+    try:
+        for manifest in (each for each in kept if folder == f"cache/{each.recipe.digest}"):
+            for partition in (each for each in manifest.partitions if each.digest not in seen):
+                seen.add(partition.digest)
+                digests = table.sources_of(manifest, partition, ["digest"])["digest"].to_pylist()
+                keys.append(keys_of(filter(None, digests)))
+    except InputError:
+        return None
+    return np.sort(np.concatenate(keys))
+
+
+def _recipe_steps(
+    store: Store, folder: str, sizes: dict[str, int | None], needed: np.ndarray | None, settled: float
+) -> Iterator[Step]:
+    """Goes from the newest shard to the oldest, since only a digest's last fault of each kind is of use."""
+    faults: set[object] = set()
+    small: dict[object, list[ShardPart]] = defaultdict(list)  # shards that may be merged, by what they must share
+
+    def merged(parts: list[ShardPart]) -> Iterator[Step]:
+        if parts[1:] or len(parts[0].outcomes) < len(parts[0].metadata.outcomes):
+            yield Step(f"rewrite {len(parts)} of {folder}'s shards as one", partial(_merge, store, folder, parts[::-1]))
+
+    for name, size in reversed(sizes.items()):
+        metadata, live = read_metadata(store, name), []
+        if metadata and metadata.stored.size == size:
+            keys = keys_of(outcome.digest for outcome in metadata.outcomes)
+            is_needed = np.ones(len(keys), bool)
+            if needed is not None and metadata.created <= settled:
+                is_needed = needed.searchsorted(keys) < needed.searchsorted(keys, "right")
+            for outcome in compress(metadata.outcomes, is_needed):
                 if outcome.status == "ok":
-                    used.setdefault((folder, outcome.digest), (name, outcome))
-                else:
-                    used[folder, outcome.digest, metadata.decoder, outcome.retry] = name, outcome
-    live = defaultdict(list)
-    for name, outcome in used.values():
-        live[name].append(outcome)
-    return live
+                    live.append(outcome)
+                elif (fault := (outcome.digest, metadata.decoder, outcome.retry)) not in faults:
+                    faults.add(fault)
+                    live.append(outcome)
+        if not (metadata and live):
+            yield Step(f"remove the shard {name}, which nothing needs", partial(remove_shard, store, name))
+        elif _is_small([part := ShardPart(name, metadata, live)]):
+            (parts := small[key := (metadata.decoder, metadata.sampled, metadata.failure)]).append(part)
+            if not _is_small(parts):
+                yield from merged(small.pop(key))
+    for parts in small.values():
+        yield from merged(parts)
+
+
+def _merge(store: Store, folder: str, parts: list[ShardPart]) -> None:
+    store.remove(f"{folder}/{PUBLISHED}")  # it knows shards by their names, and the next run makes it again
+    rewrite_shards(store, parts)
+
+
+def _is_small(parts: list[ShardPart]) -> bool:
+    return sum(map(_live_bytes, parts)) < FULL_BYTES / 2 and sum(len(p.outcomes) for p in parts) < SHARD_SOURCES / 8
+
+
+def _folder(name: str) -> str:
+    return name.rpartition("/")[0]
 
 
 def _live_bytes(part: ShardPart) -> float:
     rows = sum(outcome.rows for outcome in part.metadata.outcomes)
     return part.metadata.stored.size * sum(outcome.rows for outcome in part.outcomes) / max(rows, 1)
-
-
-def _groups(parts: list[ShardPart]) -> Iterator[list[ShardPart]]:
-    group, size = [], 0.0
-    for part in parts:
-        group.append(part)
-        if (size := size + _live_bytes(part)) >= FULL_BYTES / 2 or part is parts[-1]:
-            yield group
-            group, size = [], 0.0
 
 
 def _remove_version(store: Store, manifest: Manifest) -> None:

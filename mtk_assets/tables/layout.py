@@ -12,18 +12,21 @@ from mtk_assets.errors import InputError
 
 log = logging.getLogger(__name__)
 
+STAMPS = "cache/stamps.json"  # what each partition came to in the last run
+AWAITING = "awaiting-"  # starts the name of a file that says that a recipe's rows wait for a commit
+
 _RUN = "[0-9]{20}-[0-9a-f]{8}"
 _VERSION = "versions/[0-9]{6}-[0-9a-f]{8}"
 _RECIPE = "cache/[0-9a-f]{16}"
 _MEMO = "cache/(digests|index/(texts|channels|[0-9a-f]{16}))"
-_OWN_FOLDERS = rf"manifests|running|cache|{_MEMO}|cache/index|{_RECIPE}|{_VERSION}|{_VERSION}/rows"
+_OWN_FOLDERS = rf"manifests|running|cache|{_MEMO}|cache/index|{_RECIPE}|{_VERSION}|{_VERSION}/(rows|sources\.parquet)"
 _OWN_FILES = [
     r"manifests/[0-9]{6}\.json",
-    rf"{_VERSION}/(sources|rejects|records|rows/part-[0-9a-f]{{16}})\.parquet",
-    rf"{_RECIPE}/{_RUN}(-[0-9a-f]{{8}}-[0-9]{{6}})?\.(json|parquet)",
-    rf"{_RECIPE}/failed-check",
+    rf"{_VERSION}/(sources|rejects|records|(rows|sources\.parquet)/part-[0-9a-f]{{16}})\.parquet",
+    rf"{_RECIPE}/{_RUN}(-[0-9a-f]{{8}}-[0-9]{{6}})?\.(json|parquet|keys)",
+    f"{_RECIPE}/(failed-check|{AWAITING}[0-9a-f]{{16}})",
     rf"{_MEMO}/[0-9a-f]{{32}}\.json",
-    r"cache/(damaged|unchanged|reconstruction)\.json",
+    r"cache/(damaged|stamps|unchanged|reconstruction)\.json",
     r"cache/dataframe\.parquet",
     f"running/{_RUN}",
     f"{_RECIPE}/published-shards",

@@ -1,6 +1,7 @@
-"""What the UI shows of a table, at a cost that does not grow with it."""
+"""What a page shows of a table: a preview, the share of its codes in use, and its rejects by cause."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,3 +50,28 @@ def _short(value: Any) -> Any:
     if isinstance(value, str) and len(value) > PREVIEW_LETTERS:
         return f"…{value[1 - PREVIEW_LETTERS :]}"
     return round(value, 3) + 0.0 if isinstance(value, float) else value
+
+
+SHOWN_SOURCES = 3
+
+
+@dataclass
+class Cause:
+    text: str
+    count: int = 0
+    sources: list[str] = field(default_factory=list)  # the first few
+
+
+def rejects_by_cause(rejects: pa.Table) -> list[Cause]:
+    """The commonest first. Causes that differ only in their numbers are one, with N for each number."""
+    causes: dict[str, Cause] = {}
+    for batch in rejects.select(["source", "cause"]).to_batches(10_000):
+        for row in batch.to_pylist():
+            pattern = re.sub(r"\b[0-9]+([.,x][0-9]+)*", "N", row["cause"])
+            cause = causes.setdefault(pattern, Cause(row["cause"]))
+            if cause.text != row["cause"]:
+                cause.text = pattern
+            cause.count += 1
+            if cause.count <= SHOWN_SOURCES:
+                cause.sources.append(row["source"])
+    return sorted(causes.values(), key=lambda cause: -cause.count)

@@ -1,35 +1,39 @@
 """The files of the cache.
 
 A shard is a Parquet file of rows and its metadata, which says what came of each digest. The metadata is written last,
-and a shard without it does not count.
+and a shard without it does not count. A third file has the first 8 bytes of each digest, by which it is found.
 """
 
 import contextlib
 import hashlib
 import json
+import zlib
 from collections import Counter
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from mtk_assets.core.store import Store
 from mtk_assets.tables.agreement import Agreement
-from mtk_assets.tables.format import FORMAT_VERSION, Outcome, Stored, from_parquet, to_parquet
+from mtk_assets.tables.format import Outcome, Stored, from_parquet, to_parquet
 from mtk_assets.tables.layout import new_name
 
 FULL_BYTES = 16 << 20  # about the size of a shard that has all the ids it may
+SHARD_SOURCES = 4096  # the most that one has, since its metadata is read whole
 DAMAGED = "cache/damaged.json"  # the files that the last verification found damaged
 
 
 class ShardMetadata(BaseModel, extra="forbid"):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     created: float
     decoder: str
     stored: Stored  # the Parquet file
     sampled: bool = False  # whether another path than the reference made the rows
+    failure: str = ""  # the mark of the last failed check, as its run saw it
     # By digest: what the check found in that source. Older shards have one entry, for all that their writer checked.
     agreements: dict[str, Agreement]
     outcomes: list[Outcome]
@@ -60,9 +64,24 @@ def cached_shards(files: dict[str, int]) -> list[str]:
     return sorted(name.removesuffix(".json") for name in shards if not name.startswith("cache/digests/"))
 
 
-def run_start(shard: str) -> int:
-    """When the run that wrote a shard began, in nanoseconds."""
-    return int(shard.rpartition("/")[2].partition("-")[0])
+def keys_of(digests: Iterable[str]) -> np.ndarray:
+    return np.array([int(digest[:16], 16) for digest in digests], "<u8")
+
+
+def read_keys(store: Store, shard: str) -> np.ndarray:
+    """Where their file is missing, as in a cache of mtk 0.2, it is made from the metadata."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        data = store.read(f"{shard}.keys")
+        if data[-4:] == zlib.crc32(data[:-4]).to_bytes(4):
+            return np.frombuffer(data[:-4], "<u8")
+    metadata = read_metadata(store, shard)
+    return _write_keys(store, shard, metadata) if metadata else keys_of([])
+
+
+def _write_keys(store: Store, shard: str, metadata: ShardMetadata) -> np.ndarray:
+    keys = keys_of(outcome.digest for outcome in metadata.outcomes)
+    store.write(f"{shard}.keys", (data := keys.tobytes()) + zlib.crc32(data).to_bytes(4))
+    return keys
 
 
 def known_damage(store: Store) -> set[str]:
@@ -72,11 +91,13 @@ def known_damage(store: Store) -> set[str]:
         return set()
 
 
-def write_shard(store: Store, shard: str, rows: pa.Table, **fields: Any) -> None:
+def write_shard(store: Store, shard: str, rows: pa.Table, **fields: Any) -> ShardMetadata:
     data = to_parquet(rows)
     store.write(f"{shard}.parquet", data)
-    body = ShardMetadata(stored=Stored.of(data), **fields).model_dump_json(exclude={"sha256"}).encode()[:-1]
-    store.write(f"{shard}.json", _with_checksum(body))
+    metadata = ShardMetadata(stored=Stored.of(data), **fields)
+    _write_keys(store, shard, metadata)
+    store.write(f"{shard}.json", _with_checksum(metadata.model_dump_json(exclude={"sha256"}).encode()[:-1]))
+    return metadata
 
 
 def _with_checksum(body: bytes) -> bytes:
@@ -106,23 +127,27 @@ def read_rows(store: Store, shard: str, metadata: ShardMetadata) -> pa.Table | N
 
 
 def remove_shard(store: Store, shard: str) -> None:
-    store.remove(f"{shard}.json")
-    store.remove(f"{shard}.parquet")
+    for suffix in ("json", "parquet", "keys"):
+        store.remove(f"{shard}.{suffix}")
 
 
 def rewrite_shards(store: Store, parts: list[ShardPart]) -> str | None:
     """Replace shards by one that holds these outcomes. It is whole before they go. A damaged one is dropped.
 
-    Returns its name, which has the time of the oldest, so that rows from before a failed check never look newer.
+    Returns its name, which has the time of the oldest. Their runs must all have seen the same failed check.
     """
-    tables, whole, name = [], [], None
+    tables, whole, name, with_rows = [], [], None, set[str]()
     for part in parts:
+        # Two jobs may have encoded the same source, and its first rows stand.
+        part = part._replace(outcomes=[outcome for outcome in part.outcomes if outcome.digest not in with_rows])
         if part.outcomes and (rows := read_rows(store, part.name, part.metadata)) is not None:
             digests = pa.array([outcome.digest for outcome in part.outcomes if outcome.rows], pa.string())
             tables.append(rows.filter(pc.field("digest").isin(digests)))
             whole.append(part)
+            with_rows.update(digests.to_pylist())
     if whole:
-        name = f"{whole[0].name.rpartition('/')[0]}/{new_name(min(run_start(part.name) for part in whole))}"
+        folder, _, oldest = min(part.name for part in whole).rpartition("/")
+        name = f"{folder}/{new_name(int(oldest.partition('-')[0]))}"
         write_shard(
             store,
             name,
@@ -130,6 +155,7 @@ def rewrite_shards(store: Store, parts: list[ShardPart]) -> str | None:
             created=max(part.metadata.created for part in whole),
             decoder=whole[0].metadata.decoder,
             sampled=any(part.metadata.sampled for part in whole),
+            failure=whole[0].metadata.failure,
             agreements=latest_agreements(
                 part.metadata.agreements_of({o.digest for o in part.outcomes}) for part in whole
             ),

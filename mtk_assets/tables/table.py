@@ -20,10 +20,8 @@ from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.columns import as_table
 from mtk_assets.sources.source import Cue, Record
 from mtk_assets.tables.format import (
-    CORPUS_FORMAT_VERSION,
-    LISTED,
-    RECORDS_FILE,
-    SOURCES_SCHEMA,
+    FORMAT_VERSION,
+    SOURCES,
     Manifest,
     StoredPartition,
     Tally,
@@ -38,6 +36,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RECORD_COLUMNS = ["text", "cues", "columns", "media"]
+# Formats 1 and 2 list the sources with these columns, and have the texts in a file of their own.
+OLD_SOURCE_COLUMNS, RECORDS_FILE = set(SOURCES.names[:8]), "records.parquet"
 DATABASE_MEMORY = "1GB"
 
 
@@ -72,10 +72,10 @@ class Table:
         name = manifest_name(version)
         try:
             fields = json.loads(self.store.read(name))
-            if fields["format_version"] > CORPUS_FORMAT_VERSION:
-                cause = f"has format {fields['format_version']}, and this mtk reads up to {CORPUS_FORMAT_VERSION}."
+            if fields["format_version"] > FORMAT_VERSION:
+                cause = f"has format {fields['format_version']}, and this mtk reads up to {FORMAT_VERSION}."
                 raise InputError(self.store.where(name), f"{cause} Upgrade mtk.")
-            return Manifest.model_validate(_as_one_partition(fields))
+            return Manifest.model_validate(fields if fields["format_version"] > 2 else _as_one_partition(fields))
         except (ValueError, KeyError, TypeError) as error:
             cause = f"is damaged ({brief(error)}). Remove it to go back to the version before."
             if not any(folder.startswith(f"{version:06d}-") for folder in self.store.names("versions")):
@@ -85,7 +85,8 @@ class Table:
     def parts(self, manifest: Manifest, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """A version's rows, a file at a time. A source's rows are together, in order, in one file."""
         for partition in manifest.partitions:
-            yield from self.rows_of(manifest, partition, columns)
+            if partition.rows or not manifest.rows:  # an empty file only gives the columns
+                yield from self.rows_of(manifest, partition, columns)
 
     def rows_of(
         self, manifest: Manifest, partition: StoredPartition, columns: list[str] | None = None
@@ -115,15 +116,14 @@ class Table:
     def sources_of(self, manifest: Manifest, partition: StoredPartition, columns: list[str] | None = None) -> pa.Table:
         """A row for each source that was listed, with or without rows."""
         place = f"{manifest.folder}/{partition.sources_file}"
-        if manifest.format_version > 2 or (columns and set(columns) <= set(SOURCES_SCHEMA.names)):
+        if manifest.format_version > 2 or (columns and set(columns) <= OLD_SOURCE_COLUMNS):
             return self._read(place, columns)
-        # Formats 1 and 2 have the texts in a file of their own, if there are any.
         stored = self._read(f"{manifest.folder}/{RECORDS_FILE}").to_pylist() if RECORDS_FILE in manifest.files else []
         records, rows = {record["source"]: record for record in stored}, []
         for row in self._read(place).to_pylist():
             record = records.get(row["source"]) or {"text": "", "cues": [], "columns": "{}", "media": row["digest"]}
             rows.append(row | record | {"content": record["media"], "text_fault": ""})
-        return pa.Table.from_pylist(rows, LISTED).select(columns or LISTED.names)
+        return pa.Table.from_pylist(rows, SOURCES).select(columns or SOURCES.names)
 
     def sources(self, manifest: Manifest, columns: list[str] | None = None) -> pa.Table:
         """Those of all partitions at once. For a table of any size, use `scan_sources`."""
@@ -144,7 +144,7 @@ class Table:
                 yield from rows.append_column("partition", pa.repeat(number, len(rows))).cast(schema).to_batches()
 
         faults: list[InputError] = []
-        schema, name = pa.schema([*map(LISTED.field, columns), ("partition", pa.int64())]), f"t{uuid.uuid4().hex}"
+        schema, name = pa.schema([*map(SOURCES.field, columns), ("partition", pa.int64())]), f"t{uuid.uuid4().hex}"
         connection.from_arrow(pa.RecordBatchReader.from_batches(schema, batches())).create(name)
         if faults:
             raise faults[0]
@@ -164,8 +164,14 @@ class Table:
     def rejects(self, manifest: Manifest) -> pa.Table:
         return self._read(f"{manifest.folder}/rejects.parquet")
 
-    def stored_records(self, manifest: Manifest) -> pa.Table | None:
-        return self._read(f"{manifest.folder}/{RECORDS_FILE}") if RECORDS_FILE in manifest.files else None
+    def text_fault(self, manifest: Manifest) -> str | None:
+        """The first reason why a text of the corpus could not be read, with the number of the others."""
+        faults = list(manifest.text_faults)
+        if partition := next((each for each in manifest.partitions if each.with_text_fault), None):
+            listed = self.sources_of(manifest, partition, ["rows", "text_fault"]).to_pylist()
+            faults += [row["text_fault"] for row in listed if row["rows"] and row["text_fault"]]
+        others = len(manifest.text_faults) + manifest.with_text_fault - 1
+        return faults[0] + (f" There are {others} more such faults." if others else "") if faults else None
 
     def _with_rows(
         self, manifest: Manifest, names: Iterable[str] | None, columns: list[str]
@@ -185,6 +191,7 @@ class Table:
 def _as_one_partition(fields: dict[str, Any]) -> dict[str, Any]:
     """A manifest of format 1 or 2. Those of mtk 0.1 have no `row_sums`, and kept no texts."""
     keeps_texts = bool(fields.get("row_sums"))
+    fields["with_rows"] = fields["sources"] - fields["skipped"] - fields["rejected"]
     whole = {
         **{name: value for name, value in fields.items() if name in Tally.model_fields},
         "name": "",
@@ -251,7 +258,9 @@ def read_table(
     chosen = None if columns is None else _names(columns)
     wanted = None if sources is None else pa.array(_names(sources), pa.string())
     if wanted is not None:
-        _require_among(location, "source", wanted.to_pylist(), table.sources(manifest)["source"].to_pylist())
+        _require_among(
+            location, "source", wanted.to_pylist(), table.sources(manifest, ["source"])["source"].to_pylist()
+        )
     if chosen is not None:
         _require_among(location, "column", chosen, next(table.parts(manifest)).column_names)
     parts = table.parts(manifest, None if chosen is None else _names([*order, *chosen]))

@@ -1,41 +1,48 @@
-"""Bring a table up to date with its corpus: plan, make what is missing, and publish."""
+"""Bring a table up to date with its corpus: build the partitions that have changed, and publish.
 
+The driver holds partitions and their counts. A partition whose stamp is as the last run saw it is not opened.
+"""
+
+import json
 import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
+from mtk_assets.core import digests
+from mtk_assets.core.digests import digest_of
+from mtk_assets.core.wording import counted
 from mtk_assets.errors import CheckFailed, InputError, Mismatch, MtkError
-from mtk_assets.sources.corpus import WHOLE, Corpus, Share
-from mtk_assets.sources.memos import Memos
-from mtk_assets.sources.scan import scan_corpus
+from mtk_assets.media.blocks import SILENT_CHANNEL
+from mtk_assets.media.frame import UNLIKE_FRAMES
+from mtk_assets.media.limits import CONCEALED, decoder_version
+from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.partitions import Partition, Share
 from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
-from mtk_assets.tables.cache import Cache, CommitConflict
-from mtk_assets.tables.format import Manifest, Outcome
+from mtk_assets.tables.build import EXAMPLES, Builder, Built, Plan, RowProducer
+from mtk_assets.tables.cache import Cache, CommitConflict, Run
+from mtk_assets.tables.changes import Changes, compare
+from mtk_assets.tables.format import FORMAT_VERSION, Manifest, StoredPartition, Tally, UpstreamResult, hex_sum
 from mtk_assets.tables.heartbeat import running
-from mtk_assets.tables.origin import origin_of
-from mtk_assets.tables.outcomes import (
-    digests_with_rows,
-    log_losses,
-    log_outcomes,
-    outcomes_of,
-    refuse_to_shrink,
-    still_listed,
-)
-from mtk_assets.tables.producer import RowProducer
-from mtk_assets.tables.publish import point_at_newest, publish
+from mtk_assets.tables.layout import AWAITING, STAMPS
+from mtk_assets.tables.publish import commit, complete, intact_files, point_at_newest
+from mtk_assets.tables.shards import known_damage, remove_shard
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.unchanged import LastRun
-from mtk_assets.tables.upstream import check_upstream
-from mtk_assets.tables.withdrawal import settle_suspects, withdraw
+from mtk_assets.tables.withdrawal import last_failure, require_no_new_failure, settle_suspects, withdrawing
 
 log = logging.getLogger(__name__)
 
 MOST_PLANS = 20
+UPSTREAM_SOURCES = 3  # that are compared with another implementation
+WARNED_NOTES = (CONCEALED, SILENT_CHANNEL, UNLIKE_FRAMES)
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,6 @@ class Update:
     counts: dict[str, int]  # each source once: encoded, reused, skipped or rejected
     rows_encoded: int
     seconds: float
-    sources: list[Source]  # empty if unchanged shards were not looked into
 
     @property
     def rejected_share(self) -> float:
@@ -72,11 +78,12 @@ class Update:
 
 
 def scan(
-    table: Table, root: str | Path, modality: Modality, options: ReadOptions = DEFAULT_OPTIONS, share: Share = WHOLE
-) -> list[Source]:
-    """The sources of `root` with their digests and texts, which the table remembers."""
+    table: Table, root: str | Path, modality: Modality, options: ReadOptions = DEFAULT_OPTIONS
+) -> Iterator[Source]:
+    """The sources of `root` with their digests and texts, a partition at a time. The table remembers what was read."""
     table.store.require_no_collision()
-    return scan_corpus(Corpus(root, modality, options, Memos(table.store)), share)
+    for partition in Corpus(root, modality, options).chosen_partitions(table.store):
+        yield from partition.scan(table.store).sources
 
 
 def update_table(
@@ -87,58 +94,30 @@ def update_table(
     *,
     only_commit: bool = False,
     retry_rejects: bool = False,
-    scanner: Callable[[], list[Source]] | None = None,
 ) -> Update:
     """Encode what the cache lacks, unless `only_commit`, and publish a version if anything has changed.
 
-    `scanner` gives the sources, for a caller that has already listed them. If another writer commits first, it plans
-    again. If a check fails it raises CheckFailed, and the last good version stays current.
+    If another writer commits first, it plans again. If a check fails it raises CheckFailed, and the last good version
+    stays current.
     """
     began = time.perf_counter()
-    made: set[str] = set()  # the digests that this call encoded, in any of its plans
-    for _ in range(MOST_PLANS):
-        previous = _newest(table, producer)
-        if scanner:
-            sources, last_run = scanner(), None
-        else:
-            corpus = Corpus(root, producer.modality, producer.options, Memos(table.store))
-            last_run = LastRun(table, corpus, producer)
-            if previous and not retry_rejects and last_run.is_unchanged(previous):
-                point_at_newest(table)
-                counts = {"encoded": 0, "reused": previous.sources - previous.skipped - previous.rejected}
-                counts |= {"skipped": previous.skipped, "rejected": previous.rejected}
-                return Update(previous, counts, 0, time.perf_counter() - began, [])
-            sources = scan_corpus(corpus)
-        try:
-            with _run(table, producer, retry_rejects and not only_commit) as (cache, run):
-                before = digests_with_rows(table, previous)
-                if not allow_shrink:  # before the work too, so that an unmounted folder is known at once
-                    refuse_to_shrink(root, before, still_listed(before, sources))
-                if only_commit:
-                    _require_filled(table, cache, sources)
-                else:
-                    made |= _fill(cache, run, producer, sources)
-                outcomes = outcomes_of(sources, cache, before)
-                with_rows = {name: outcome.digest for name, outcome in outcomes.items() if outcome.rows}
-                new = set(with_rows.values()) - set(before.values())
-                unchanged = not made and set(with_rows.values()) == set(before.values())
-                witnessed = check_upstream(producer, previous if unchanged else None, cache, sources, new | made)
-                if not allow_shrink:
-                    refuse_to_shrink(root, before, with_rows)
-                origin = origin_of(table, previous, root, producer.options, sources, with_rows)
-                manifest = publish(table, cache, producer, outcomes, previous, origin, witnessed)
-                point_at_newest(table)
-        except CommitConflict as cause:
-            last_cause = str(cause)
-            log.info("Planning again, since %s.", last_cause)
-            continue
-        log_outcomes(outcomes)
-        if last_run:
-            last_run.record(manifest, sources, outcomes)
-        if previous:
-            log_losses(table, previous, manifest, before, with_rows)
-        rows = sum(cache.outcomes[digest].rows for digest in made if digest in cache.outcomes)
-        return Update(manifest, _counts(outcomes, made), rows, time.perf_counter() - began, sources)
+    _newest(table, producer)
+    corpus = Corpus(root, producer.modality, producer.options)
+    with running(table.store) as name:
+        for _ in range(MOST_PLANS):
+            accepts = "retries" if only_commit else "nothing" if retry_rejects else "rejects"
+            try:
+                attempt = _Attempt(table, corpus, producer, _start(table, producer, name, accepts))
+                manifest, built = attempt.publish(allow_shrink)
+            except CommitConflict as cause:
+                last_cause, corpus = str(cause), Corpus(root, producer.modality, producer.options)
+                log.info("Planning again, since %s.", last_cause)
+                continue
+            point_at_newest(table)
+            _log_outcomes(manifest, built)
+            _log_texts(table, manifest, corpus)
+            rows = sum(each.rows_encoded for each in built)
+            return Update(manifest, _counts(manifest, built), rows, time.perf_counter() - began)
     raise MtkError(f"{table.store.location}: gave up after {MOST_PLANS} plans, the last since {last_cause}.")
 
 
@@ -147,63 +126,266 @@ def fill_share(
 ) -> dict[str, int]:
     """Make one job's rows, and publish nothing. Returns the counts of its sources, and how many are to be retried."""
     _newest(table, producer)
-    sources = scan(table, root, producer.modality, producer.options, share)
-    with _run(table, producer, retry_rejects) as (cache, run):
-        made = _fill(cache, run, producer, sources)
-    log_outcomes(outcomes := outcomes_of(sources, cache, {}))
-    return _counts(outcomes, made) | {"retry": sum(outcome.retry for outcome in outcomes.values())}
+    corpus = Corpus(root, producer.modality, producer.options)
+    partitions = corpus.chosen_partitions(table.store, share)
+    with running(table.store) as name:
+        run = _start(table, producer, name, "nothing" if retry_rejects else "rejects")
+        table.store.write(_awaiting(run, corpus), b"")
+        with withdrawing(table.store, run):
+            built = _build(table, producer, Plan(table.store.where("").rstrip("/"), run, None, None), partitions)
+    _log_outcomes(total := Tally.total([each.partition for each in built]), built)
+    return _counts(total, built) | {"retry": total.retry}
+
+
+class _Attempt:
+    """One plan, from the newest version to the next."""
+
+    def __init__(self, table: Table, corpus: Corpus, producer: RowProducer, run: Run) -> None:
+        self.table, self.store, self.corpus, self.producer, self.run = table, table.store, corpus, producer, run
+        self.previous = _newest(table, producer)
+        self.version = self.previous.version + 1 if self.previous else 1
+        self.folder = f"versions/{self.version:06d}-{uuid.uuid4().hex[:8]}"
+        self.settled_ns = corpus.listed_ns - digests.SETTLED_NS
+        self.partitions = corpus.chosen_partitions(self.store)
+        self.intact = intact_files(table, self.previous)
+        self.settings = digest_of([run.recipe.digest, decoder_version(run.limits), vars(corpus.options)])
+        self.stamps: dict[str, str] = {}  # what each partition came to in the last run, by `_key`
+        with suppress(OSError, ValueError, TypeError):  # without them a run is only slower
+            self.stamps |= json.loads(self.store.read(STAMPS))
+
+    def publish(self, allow_shrink: bool) -> tuple[Manifest, list[Built]]:
+        previous, unchanged = self.previous, self._unchanged()
+        changed = [partition for partition in self.partitions if partition.name not in unchanged]
+        plan = Plan(self.store.where("").rstrip("/"), self.run, self.folder, previous.version if previous else None)
+        try:
+            with withdrawing(self.store, self.run):
+                built = _build(self.table, self.producer, plan, changed)
+                stored = unchanged | {each.partition.name: each.partition for each in built}
+                manifest = self._manifest([stored[partition.name] for partition in self.partitions], built)
+            if previous and _content(previous) == _content(manifest) and self.intact == previous.files:
+                self.store.remove(self.folder)
+                manifest = previous
+            else:
+                manifest = complete(self.table, manifest, previous)
+                changes = compare(self.table, previous, manifest) if previous else Changes()
+                if not allow_shrink:
+                    self._refuse_to_shrink(changes)
+                require_no_new_failure(self.store, self.run)
+        except BaseException:
+            with suppress(OSError):  # a full disk needs the room
+                self.store.remove(self.folder)
+            raise
+        if manifest is not previous:
+            commit(self.table, manifest)
+            self._log_losses(changes)
+        self._remember(stored, {each.partition.name for each in built if not each.is_final})
+        return manifest, built
+
+    def _key(self, partition: Partition, with_lines: bool) -> str:
+        """A fault's message gives a manifest's line, so a partition that has one must not have moved."""
+        lines = [source.origin for source in partition.listed] if with_lines else []
+        return digest_of([self.settings, partition.memo, partition.stamp, lines])[:32]
+
+    def _unchanged(self) -> dict[str, StoredPartition]:
+        """The partitions that the newest version has as they would be built now, by name."""
+        stored = {each.name: each for each in self.previous.partitions} if self.previous else {}
+        return {
+            partition.name: old
+            for partition in self.partitions
+            if (old := stored.get(partition.name))
+            and self.stamps.get(self._key(partition, bool(old.rejected or old.with_text_fault))) == old.digest
+            and all(name in self.intact for name in old.files)
+            and not (old.rejected and self.run.accepts == "nothing")
+        }
+
+    def _remember(self, stored: dict[str, StoredPartition], may_change: set[str]) -> None:
+        """A trial leaves the table's memory as it was."""
+        if self.corpus.options.limit:
+            return
+        stamps = {
+            self._key(partition, bool(new.rejected or new.with_text_fault)): new.digest
+            for partition in self.partitions
+            if (new := stored[partition.name]).name not in may_change and partition.changed_ns < self.settled_ns
+        }
+        with suppress(OSError):
+            if stamps != self.stamps:
+                self.store.write(STAMPS, json.dumps(stamps).encode())
+            self.store.remove(_awaiting(self.run, self.corpus))
+
+    def _manifest(self, partitions: list[StoredPartition], built: list[Built]) -> Manifest:
+        """With the files that were built. `complete` adds the others."""
+        corpus, recipe, total = self.corpus, self.run.recipe, Tally.total(partitions)
+        if partitions and (lacks := set.intersection(*(set(partition.lacks) for partition in partitions))):
+            raise InputError("--where", f"no source of {corpus.root} has a column {min(lacks)}.")
+        if not total.sources:
+            kept_none = f"none of its sources matches --where {corpus.options.where}."
+            raise InputError(corpus.root, kept_none if corpus.options.where else f"lists no {corpus.modality} sources.")
+        digest = digest_of([recipe.digest, hex_sum(int(partition.row_sum, 16) for partition in partitions)])
+        return Manifest(
+            **dict(total),
+            format_version=FORMAT_VERSION,
+            version=self.version,
+            created=datetime.now(UTC),
+            folder=self.folder,
+            partitions=partitions,
+            files={name: file for each in built for name, file in each.files.items()},
+            recipe=recipe,
+            weights=self.producer.weights,
+            weights_from=self.producer.weights_from,
+            source_root=corpus.root,
+            source_base=corpus.base,
+            options={name: own for name, own in vars(corpus.options).items() if own != getattr(DEFAULT_OPTIONS, name)},
+            text_faults=[str(fault) for fault in corpus.findings.faults[:EXAMPLES]],
+            digest=digest,
+            witnessed=self._check_upstream(digest, {each.partition.name for each in built}),
+        )
+
+    def _check_upstream(self, digest: str, changed: set[str]) -> UpstreamResult | None:
+        """Compare a few sources with another implementation, the new ones first, unless these rows have been."""
+        previous, upstream = self.previous, self.producer.upstream_check
+        earlier = previous.witnessed if previous and previous.digest == digest else None
+        if not upstream or (earlier and earlier.by == upstream.name):
+            return earlier
+        cache = Cache(self.store, self.run)
+
+        def sources(partitions: list[Partition]) -> Iterator[tuple[Source, str, bool]]:
+            """Each that has rows, with its shard, and whether it is new."""
+            for partition in partitions:
+                listed = {source.digest: source for source in partition.scan(self.store).sources if not source.error}
+                old = set()
+                if previous and previous.recipe == self.run.recipe:
+                    with suppress(InputError):
+                        old = set(self.table.digests(previous, (source.name for source in listed.values())).values())
+                for key, cached in sorted(cache.find(listed).items(), key=lambda item: (item[0] in old, item[0])):
+                    if cached.outcome.rows:
+                        yield listed[key], cached.shard, key not in old
+
+        cases, ordered = [], sorted(self.partitions, key=lambda partition: partition.name not in changed)
+        for source, shard, _ in islice(sources(ordered), UPSTREAM_SOURCES):
+            rows = cache.rows(shard).filter(pc.field("digest") == source.digest)
+            cases.append((source, rows["ids"][0].values.to_numpy()))
+        try:
+            return UpstreamResult(by=upstream.name, agreement=upstream.verify(cases))
+        except Mismatch:
+            for shard in {shard for _, shard, is_new in sources(ordered[: len(changed)]) if is_new}:
+                remove_shard(self.store, shard)  # other jobs may have made them
+            raise
+
+    def _refuse_to_shrink(self, changes: Changes) -> None:
+        had = self.previous.with_rows if self.previous else 0
+        if changes.lost <= max(10, had / 10):
+            return
+        options, count = self.corpus.options, f"{changes.lost} of the table's {had} sources"
+        if options.limit or options.where != (self.previous and self.previous.options.get("where")):
+            cause = f"{'--limit' if options.limit else '--where'} would drop {count}, so nothing was published."
+            advice = "For a trial, give another --out."
+        else:
+            cause, advice = f"{count} are gone or unreadable, so nothing was published.", "Is the folder mounted?"
+        way_out = "To drop them, pass --allow-shrink or set allow_shrink = true."
+        raise InputError(self.corpus.root, f"{cause} {advice} {way_out}")
+
+    def _log_losses(self, changes: Changes) -> None:
+        """Say which rows of the version before are not in this one."""
+        if not (previous := self.previous) or not (changes.lost or changes.changed):
+            return
+        moved = previous.source_root != self.corpus.root
+        log.log(
+            logging.WARNING if moved else logging.INFO,
+            "%s: %sIt had %d sources: %d dropped, %d replaced by other content. Version %d has them until `mtk gc`.",
+            self.store.location,
+            f"was the table of {previous.source_root}, and is now that of {self.corpus.root}. " if moved else "",
+            previous.with_rows,
+            changes.lost,
+            changes.changed,
+            previous.version,
+        )
+
+
+def _content(manifest: Manifest) -> object:
+    """All in which two versions can differ."""
+    own = {"format_version", "recipe", "source_root", "source_base", "options", "text_faults", "witnessed"}
+    return manifest.model_dump(include=own), [partition.digest for partition in manifest.partitions]
+
+
+def _awaiting(run: Run, corpus: Corpus) -> str:
+    """While this file exists, jobs have made rows for a commit that is still to come."""
+    return f"{run.folder}/{AWAITING}{digest_of([corpus.root, vars(corpus.options)])[:16]}"
 
 
 def _newest(table: Table, producer: RowProducer) -> Manifest | None:
     table.store.require_no_collision()
-    if (newest := table.newest()) and newest.recipe.name != producer.recipe.name:
+    if not (newest := table.newest()):
+        return None
+    if newest.recipe.name != producer.recipe.name:
         raise InputError(table.store.location, f"holds a {newest.recipe.name} table. Choose another folder.")
+    if producer.recipe.stand_in and not newest.recipe.stand_in:
+        cause = f"holds the ids of {newest.weights}, and stand-in ids would replace them. Choose another folder."
+        raise InputError(table.store.location, cause)
     return newest
 
 
-@contextmanager
-def _run(table: Table, producer: RowProducer, retry_rejects: bool) -> Iterator[tuple[Cache, str]]:
-    cache = producer.cache(table.store)  # first, so that the run is newer than any failure that the cache knows of
-    with running(table.store) as run:
-        settle_suspects(table, cache)
-        cache.refresh()
-        if retry_rejects:
-            cache.forget_rejects()
-        try:
-            yield cache, run
-        except Mismatch:
-            withdraw(cache, run)
-            raise
+def _start(table: Table, producer: RowProducer, name: str, accepts: Any) -> Run:
+    failure = last_failure(table.store, producer.recipe)
+    run = Run(name, producer.recipe, producer.columns, producer.limits, producer.is_reference, failure, accepts)
+    for damaged in known_damage(table.store):
+        if damaged.startswith("cache/"):
+            remove_shard(table.store, damaged.removesuffix(".parquet"))
+    return run
 
 
-def _missing(cache: Cache, sources: list[Source]) -> dict[str, Source]:
-    return {source.digest: source for source in sources if not source.error and source.digest not in cache.outcomes}
+def _build(table: Table, producer: RowProducer, plan: Plan, partitions: list[Partition]) -> list[Built]:
+    if not partitions:
+        return []
+    settle_suspects(table, plan.run)
+    builder, built, warnings = Builder(plan), [], set[str]()
+    only_commit = plan.run.accepts == "retries"
+    with closing(
+        builder.build_all(partitions, None) if only_commit else producer.build(builder, partitions)
+    ) as results:
+        for each in results:
+            built.append(each)
+            for warning in each.warnings:
+                if warning not in warnings and len(warnings) < EXAMPLES:
+                    warnings.add(warning)
+                    log.warning("%s", warning)
+    return built
 
 
-def _fill(cache: Cache, run: str, producer: RowProducer, sources: list[Source]) -> set[str]:
-    """Returns the digests that it made rows for."""
-    if missing := _missing(cache, sources):
-        if producer.upstream_check:
-            producer.upstream_check.verify([])  # one that cannot run should say so before the work
-        cache.to_retry.clear()
-        producer.fill(cache, run, list(missing.values()))
-        cache.refresh()
-        if _missing(cache, list(missing.values())).keys() - cache.to_retry.keys():
-            raise MtkError(f"{cache.store.where(cache.folder)}: lacks shards that this run wrote. Run again.")
-    return {digest for digest in missing if digest in cache.outcomes and cache.outcomes[digest].status == "ok"}
+def _counts(total: Tally, built: list[Built]) -> dict[str, int]:
+    usable = total.sources - total.skipped - total.rejected
+    encoded = min(sum(each.encoded for each in built), usable)
+    return {"encoded": encoded, "reused": usable - encoded, "skipped": total.skipped, "rejected": total.rejected}
 
 
-def _require_filled(table: Table, cache: Cache, sources: list[Source]) -> None:
-    if missing := [source for digest, source in _missing(cache, sources).items() if digest not in cache.to_retry]:
-        raise MtkError(
-            f"{table.store.location}: {len(missing)} of {len(sources)} sources, such as {missing[0].name}, have no "
-            "rows by this recipe yet, so nothing was published. Run the shards again with the same settings, "
-            "or leave --commit out to encode them here."
+def _log_outcomes(total: Tally, built: list[Built]) -> None:
+    for status, level in (("rejected", logging.WARNING), ("skipped", logging.INFO)):
+        examples = [example for each in built for example in each.examples if example[1].status == status][:EXAMPLES]
+        for name, outcome in examples:
+            log.log(level, "%s is %s: %s", name, status, outcome.cause)
+        if others := getattr(total, status) - len(examples):
+            sources = counted(others, "more source" if examples else "source")
+            log.log(level, "%s %s %s.", sources, "is" if others == 1 else "are", status)
+    for note, count in total.notes.items():
+        log.log(
+            logging.WARNING if note in WARNED_NOTES else logging.INFO,
+            "%d of %d sources: %s.",
+            count,
+            total.sources,
+            note,
         )
 
 
-def _counts(outcomes: dict[str, Outcome], made: set[str]) -> dict[str, int]:
-    statuses = Counter(outcome.status for outcome in outcomes.values())
-    encoded = len(made & {outcome.digest for outcome in outcomes.values() if outcome.status == "ok"})
-    skipped, rejected = statuses["skipped"], statuses["rejected"]
-    return {"encoded": encoded, "reused": statuses["ok"] - encoded, "skipped": skipped, "rejected": rejected}
+def _log_texts(table: Table, manifest: Manifest, corpus: Corpus) -> None:
+    column, bare = corpus.options.text_column, manifest.with_rows - manifest.with_text
+    if bare and (column or (not manifest.with_text and (corpus.shards or corpus.manifests))):
+        partition = next(each for each in manifest.partitions if each.with_text < each.with_rows)
+        name, record = next(item for item in table.records_of(manifest, partition).items() if not item[1].text)
+        advice = f"If one of {', '.join(record.columns)} has it, name it with --text-column."
+        if manifest.with_text:
+            log.warning("%d of %d sources have no text under %s, such as %s.", bare, manifest.with_rows, column, name)
+        elif column:
+            log.warning("The text column %s is not used: no source has it.", column)
+        else:
+            log.warning("%s: no source has a text. %s", corpus.root, advice if record.columns else "Only ids are kept.")
+    if fault := table.text_fault(manifest):
+        log.warning("Some text cannot be read, which will stop an export. %s", fault)

@@ -1,86 +1,102 @@
 """After a failed check, no unpublished row that was only sampled is used again, whichever run made it.
 
-A fault that shows late may have been there from the start, and in the runs before. The failure's time stays on record,
-and by it `Cache.is_suspect` keeps such rows out, so nothing depends on their removal.
+A fault that shows late may have been there from the start, and in the runs before. Each failure leaves a new mark, and
+each shard records the mark that its run saw. So `Run.doubts` needs no clock, and nothing depends on a shard's removal.
 """
 
 import contextlib
 import logging
-import time
+import uuid
+from collections.abc import Iterator
 
-from mtk_assets.errors import CheckFailed, InputError
-from mtk_assets.tables.cache import FAILED_CHECK, Cache, CommitConflict, last_failure
-from mtk_assets.tables.format import row_digests
-from mtk_assets.tables.shards import ShardPart, read_rows, remove_shard, rewrite_shards
+import numpy as np
+import pyarrow as pa
+
+from mtk_assets.core.store import Store
+from mtk_assets.errors import CheckFailed, InputError, Mismatch
+from mtk_assets.tables.cache import PUBLISHED, CommitConflict, Run, read_published
+from mtk_assets.tables.format import DIGEST, Recipe, row_digests
+from mtk_assets.tables.shards import ShardPart, cached_shards, read_metadata, read_rows, remove_shard, rewrite_shards
 from mtk_assets.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-PUBLISHED = "published-shards"  # in a recipe's folder, so that each run need not compare their rows again
+FAILED_CHECK = "failed-check"  # in a recipe's folder: the mark of its last failed check. It is never removed.
 
 
-def withdraw(cache: Cache, run: str) -> None:
-    """Record that `run` failed a check, and remove its shards. Even reference rows can fail an upstream check."""
-
-    def record() -> None:
-        cache.store.write(f"{cache.folder}/{FAILED_CHECK}", str(time.time_ns()).encode())
-
-    with contextlib.suppress(OSError):  # a full disk has room only once the shards are gone
-        record()
-    for name in cache.store.names(cache.folder):
-        if name.startswith(run):
-            cache.store.remove(f"{cache.folder}/{name}")
-    record()
+def last_failure(store: Store, recipe: Recipe) -> str:
+    """Empty if no check of this recipe has ever failed."""
+    try:
+        return f"x{store.read(f'cache/{recipe.digest}/{FAILED_CHECK}').hex()}"  # a damaged mark is a new one
+    except FileNotFoundError:
+        return ""
 
 
-def require_no_new_failure(cache: Cache, is_reference: bool) -> None:
+@contextlib.contextmanager
+def withdrawing(store: Store, run: Run) -> Iterator[None]:
+    """If a check fails, record that and remove the run's shards. Even reference rows can fail an upstream check."""
+    try:
+        yield
+    except Mismatch:
+        mark = f"{run.folder}/{FAILED_CHECK}", uuid.uuid4().hex[:16].encode()
+        with contextlib.suppress(OSError):  # a full disk has room only once the shards are gone
+            store.write(*mark)
+        for name in store.names(run.folder):
+            if name.startswith(run.name):
+                store.remove(f"{run.folder}/{name}")
+        store.write(*mark)
+        raise
+
+
+def require_no_new_failure(store: Store, run: Run) -> None:
     """Just before a commit: another run may have failed its check since this one began."""
-    if last_failure(cache.store, cache.folder) == cache.failure:
+    if last_failure(store, run.recipe) == run.failure:
         return
-    if is_reference:  # only the rows that it reused are in doubt
+    if run.is_reference:  # only the rows that it reused are in doubt
         raise CommitConflict("another run failed its check")
     raise CheckFailed(
-        f"{cache.store.location}: another run of the same recipe failed its check while this one was at work, "
+        f"{store.location}: another run of the same recipe failed its check while this one was at work, "
         "so nothing was published. That run's log gives the cause."
     )
 
 
-def settle_suspects(table: Table, cache: Cache) -> None:
-    """Before a run: keep the published rows of each suspect shard, and drop the others.
+def settle_suspects(table: Table, run: Run) -> None:
+    """Before a run: keep the published rows of each shard that it doubts, and drop the others.
 
     It compares the rows themselves: a source may have been published from one shard, and be wrong in another.
     """
-    if not cache.failure:
+    store, (settled_after, cleared) = table.store, read_published(table.store, run.folder)
+    if not run.failure or (settled_after == run.failure and not run.is_reference):
         return
-    store, memo = table.store, f"{cache.folder}/{PUBLISHED}"
-    with contextlib.suppress(FileNotFoundError):
-        cache.published.update(store.read(memo).decode(errors="replace").split())
-    suspects = {name: shard for name, shard in cache.listing(cache.published).items() if cache.is_suspect(name, shard)}
-    if not suspects:
-        return
-    published, withdrawn = _published_rows(table, cache), 0
-    for name, metadata in suspects.items():
+    published, withdrawn = None, 0
+    for name in sorted(set(cached_shards(store.sizes(run.folder))) - set(cleared)):
+        if not (metadata := read_metadata(store, name)) or not run.doubts(metadata):
+            continue
         if (rows := read_rows(store, name, metadata)) is None:
             remove_shard(store, name)
             continue
-        pairs = zip(rows["digest"].to_pylist(), row_digests(rows), strict=True)
-        dropped = {source for source, row in pairs if row not in published}
+        published = _published_rows(table, run) if published is None else published
+        found = _short_digests(rows)
+        is_published = published.searchsorted(found) < published.searchsorted(found, "right")
+        dropped = set(rows["digest"].filter(pa.array(~is_published)).to_pylist())
         kept = [outcome for outcome in metadata.outcomes if outcome.digest not in dropped]
-        settled = rewrite_shards(store, [ShardPart(name, metadata, kept)]) if dropped else name
-        if settled:
-            cache.published.add(settled)
+        if settled := rewrite_shards(store, [ShardPart(name, metadata, kept)]) if dropped else name:
+            cleared.append(settled)
         withdrawn += len(dropped)
-    store.write(memo, "\n".join(sorted(cache.published)).encode())
+    store.write(f"{run.folder}/{PUBLISHED}", "\n".join([run.failure, *cleared]).encode())
     if withdrawn:
         log.warning("A check has failed, so the unpublished rows of %d sources from other runs are dropped.", withdrawn)
 
 
-def _published_rows(table: Table, cache: Cache) -> set[bytes]:
-    """Those of the last version that has this recipe."""
-    found: set[bytes] = set()
+def _published_rows(table: Table, run: Run) -> np.ndarray:
+    """The sorted digests of the rows of the last version that has this recipe."""
+    found = [np.empty(0, "S16")]
     with contextlib.suppress(InputError):  # what is damaged vouches for nothing
         manifests = map(table.manifest, reversed(table.versions()))
-        if manifest := next((each for each in manifests if each.recipe == cache.recipe), None):
-            for part in table.parts(manifest, cache.schema.names):
-                found.update(row_digests(part))
-    return found
+        if manifest := next((each for each in manifests if each.recipe == run.recipe), None):
+            found += map(_short_digests, table.parts(manifest, [field.name for field in (DIGEST, *run.columns)]))
+    return np.sort(np.concatenate(found))
+
+
+def _short_digests(rows: pa.Table) -> np.ndarray:
+    return np.array(list(row_digests(rows)), "S16")

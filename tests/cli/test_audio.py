@@ -110,7 +110,8 @@ def test_ids_are_read_as_programs_and_editors_save_them(text, flags, mimi):
     np.testing.assert_array_equal(samples("out.wav"), Mimi("weights").decode([[1, 2], [3, 4]]))
 
 
-def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(mimi, mtk):
+def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(mimi, mtk, monkeypatch):
+    monkeypatch.setattr("mtk_assets.checkpoints.checkpoint.Checkpoint.label", "reworded")  # it is only for people
     mimi("tokenize", "in", "--out", "out")
     Path("mtk.toml").write_text(f'[mimi]\ncheckpoint = "{other_weights()}"')
     decode = ["mimi", "decode", "out", "--source", "talk.wav", "--output"]

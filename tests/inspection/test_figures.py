@@ -6,7 +6,7 @@ import pytest
 
 from mtk_assets import read_table
 from mtk_assets.inspection.figures import Figures
-from mtk_assets.tables.rejects import Cause, rejects_by_cause
+from mtk_assets.tables.overview import Cause, rejects_by_cause
 from tests.support.corpora import put, tokenize
 
 

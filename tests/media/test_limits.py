@@ -14,9 +14,9 @@ import soundfile
 from mtk_assets import InputError, read_rejects, read_table
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_plans
-from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.listing import source_at
+from mtk_assets.sources.segments import source_audio
 from tests.support.clips import numbered, tone, write_audio, write_frames, write_video, write_wav
 from tests.support.decoders import capped, misbehaving
 from tests.support.tokenizers import counts

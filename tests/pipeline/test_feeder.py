@@ -7,12 +7,12 @@ import av
 import pytest
 
 from mtk_assets import read_rejects, read_table
+from mtk_assets.core import prefetch
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.spec import COSMOS
-from mtk_assets.pipeline import prefetch, waiting
-from mtk_assets.pipeline.feeder import decoders_for
-from mtk_assets.pipeline.waiting import Waiting
+from mtk_assets.pipeline import feeder
+from mtk_assets.pipeline.feeder import Waiting, decoders_for
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
 from tests.support.clips import moving, write_video
@@ -156,7 +156,7 @@ def test_a_containers_quota_limits_the_cores(quota, cpus, monkeypatch):
 
 
 def warnings(caplog):
-    return [record.getMessage() for record in caplog.records if record.name == waiting.__name__]
+    return [record.getMessage() for record in caplog.records if record.name == feeder.__name__]
 
 
 @pytest.mark.parametrize(
@@ -181,8 +181,8 @@ def test_a_short_or_small_wait_is_not(waited, encoded, caplog):
 
 
 def test_a_run_whose_one_source_cannot_be_divided_says_that_decoders_were_idle(monkeypatch, caplog):
-    monkeypatch.setattr(waiting, "LEAST_SECONDS", 0.1)
-    monkeypatch.setattr(waiting, "LEAST_SHARE", 0)
+    monkeypatch.setattr(feeder, "LEAST_SECONDS", 0.1)
+    monkeypatch.setattr(feeder, "LEAST_SHARE", 0)
     model = Dividing(2, lambda: time.sleep(0.3))
     model.parts = lambda source, most: []
 

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,12 +15,17 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import OutOfMemory
 from mtk_assets.pipeline import workers
 from mtk_assets.pipeline.ray_cluster import ray_slots
-from mtk_assets.sources.source import Source
+from mtk_assets.sources.layouts import tar as tar_layout
+from mtk_assets.sources.partitions import WHOLE, Partition, Share
+from mtk_assets.sources.source import ReadOptions, Source
+from mtk_assets.tables.build import Builder, Plan
+from mtk_assets.tables.cache import Run
 from mtk_assets.tables.heartbeat import running
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.update import Share, fill_share
+from mtk_assets.tables.update import fill_share
 from tests.support.clips import write_wav
 from tests.support.faulty import Mortal, WrongAtTheEnd
+from tests.support.layouts import tar
 from tests.support.servers import ray_cluster
 from tests.support.tokenizers import before_reading, content, counts, fail, producer_of
 
@@ -127,7 +131,7 @@ def test_a_source_that_kills_every_worker_stops_the_run(update, speech, monkeypa
     monkeypatch.setattr(workers, "MOST_LOSSES", 1)
     Path("in/life").touch()
 
-    with pytest.raises(MtkError, match=r"workers were lost while encoding 1 sources from c\.wav on: died \(Killed\)"):
+    with pytest.raises(MtkError, match=r"workers were lost while encoding the sources from c\.wav on: died \(Killed\)"):
         update(speech(kind=Mortal, sources="in", device="cpu,cpu"))
 
 
@@ -144,6 +148,19 @@ def test_ray_gives_the_local_table(cluster, local, tokenize):
     assert json.loads(found.out.splitlines()[-1])["encoded"] == 12
     assert "Starting 2 workers" in found.err
     assert content("out") == local
+
+
+@pytest.mark.slow
+def test_rays_driver_opens_no_shard(cluster, local, update, speech, monkeypatch):
+    files = sorted(Path("in").rglob("*.wav"))
+    for number in range(3):
+        tar(f"shards/{number}.tar", {file.name: file.read_bytes() for file in files[number::3]})
+    update(root="shards", out="here")
+    monkeypatch.setattr(tar_layout, "open_file", None)
+
+    update(speech(ray_address=cluster), root="shards")
+
+    assert content("out") == content("here")
 
 
 @pytest.mark.slow
@@ -176,22 +193,23 @@ def test_ray_has_a_slot_for_each_gpu(cluster):
     assert sorted(seen) == ["0", "1"]
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"recipe": "other"}, "another recipe"),
-        ({"decoder": "av 1"}, "with av 1"),
-        ({"table": "own"}, "all nodes share"),
-    ],
-)
-def test_a_worker_that_differs_from_the_driver_does_no_work(change, cause, speech):
-    model, store = speech(), Table("out").store
-    with running(store) as run:
-        same = model.recipe.digest, producer_of(model).cache(store).decoder
-        job = workers.Job(model.spec, model.settings, model.gpu, HubClient(), *same, "out", run)
+def builder_for(model, run="run", table="out"):
+    return Builder(Plan(table, Run(run, model.recipe, model.columns, model.settings.limits), None, None))
 
-        assert cause in str(workers._work(replace(job, **change), 1, []))
-        assert workers._work(job, 1, []) == 0
+
+def test_a_worker_that_differs_from_the_driver_does_no_work(speech):
+    def work(builder, decoder=None):
+        job = workers.Job(
+            model.spec, model.settings, model.gpu, HubClient(), decoder or builder.cache.decoder, builder.plan
+        )
+        return workers._work(job, 1, workers.Task())
+
+    model = speech()
+    with running(Table("out").store) as run:
+        assert "another recipe" in str(work(builder_for(speech(precision="bf16"), run)))
+        assert "with av 1" in str(work(builder_for(model, run), decoder="av 1"))
+        assert "all nodes share" in str(work(builder_for(model, run, table="own")))
+        assert work(builder_for(model, run)) == []
 
 
 class Scripted:
@@ -209,17 +227,22 @@ class Scripted:
 
 
 def dispatch(model, count, starts):
-    sources = [Source(str(number), "", digest=str(number)) for number in range(count)]
-    slots = [workers.Slot("cuda", 16, start) for start in starts]
-    workers.dispatch(model, HubClient(), producer_of(model).cache(Table("out").store), "run", sources, slots)
+    listed = tuple(Source(str(number), f"/{number}") for number in range(count))
+    slots = [workers.Slot("cuda", 4, start) for start in starts]
+    partition = Partition("", "/", "audio", ReadOptions(), listed=listed)
+    list(workers.dispatch(model, HubClient(), builder_for(model), [partition], slots))
 
 
-def test_a_task_has_a_source_for_each_decoder_of_a_gpu(speech):
+def pieces(task):
+    return [partition.piece.number for partition in task.partitions if partition.piece != WHOLE]
+
+
+def test_one_partition_is_encoded_in_pieces_with_a_source_for_each_decoder_and_then_recorded(speech):
     tasks = []
 
-    dispatch(speech(), 64, [lambda: Scripted(lambda task: tasks.append(len(task)) or 0)] * 2)
+    dispatch(speech(), 16, [lambda: Scripted(lambda task: tasks.extend(task.partitions) or [])] * 2)
 
-    assert list(filter(None, tasks)) == [16] * 4
+    assert [partition.piece for partition in tasks] == [*(Share(number, 4) for number in range(4)), WHOLE]
 
 
 def test_a_node_that_takes_its_idle_workers_with_it_is_one_loss(speech):
@@ -227,26 +250,26 @@ def test_a_node_that_takes_its_idle_workers_with_it_is_one_loss(speech):
 
     def start():
         def answer(task, era=node["era"]):
-            if era == 0 and [source.name for source in task] == ["3"]:
+            if era == 0 and pieces(task) == [3]:
                 node["era"] = 1
             if era < node["era"]:
                 raise ConnectionError("the node is gone")
-            return done.extend(source.name for source in task) or 0
+            return done.extend(pieces(task)) or []
 
         return Scripted(answer)
 
     dispatch(speech(), 4, [start] * 4)
 
-    assert sorted(done) == ["0", "1", "2", "3"]
+    assert sorted(done) == [0, 1, 2, 3]
 
 
 def test_a_gpu_that_has_no_room_is_left_out_unless_all_are_full(speech):
     done = []
-    full = partial(Scripted, lambda task: OutOfMemory("no room") if task else 0)
+    full = partial(Scripted, lambda task: OutOfMemory("no room") if task.partitions else [])
 
-    dispatch(speech(), 4, [full, full, full, partial(Scripted, lambda task: done.extend(task) or 0)])
+    dispatch(speech(), 4, [full, full, full, partial(Scripted, lambda task: done.extend(pieces(task)) or [])])
 
-    assert len(done) == 4
+    assert sorted(done) == [0, 1, 2, 3]
     with pytest.raises(OutOfMemory):
         dispatch(speech(), 4, [full, full])
 

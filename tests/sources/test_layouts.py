@@ -9,13 +9,9 @@ import pytest
 
 from mtk_assets import InputError, export, read_rejects, read_sources, read_table
 from mtk_assets.core.store import Store
-from mtk_assets.sources.corpus import Corpus
-from mtk_assets.sources.memos import Memos
-from mtk_assets.sources.scan import scan_corpus
-from mtk_assets.sources.source import ReadOptions
-from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.originals import TableSources
 from mtk_assets.tables.table import Table
-from tests.support.layouts import GOLDEN, LAYOUTS, OPTIONS, UTTERANCES, jsonl, put, write_layout
+from tests.support.layouts import GOLDEN, LAYOUTS, OPTIONS, UTTERANCES, jsonl, put, scanned, write_layout
 from tests.support.tokenizers import ids_by_source
 
 
@@ -67,20 +63,19 @@ def test_a_layout_is_read_at_a_url(run, loose, layout, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("layout", "name", "version"),
+    ("layout", "name"),
     [
-        ("WebDataset", "shard-000000.tar/19-198-0001.flac", 2),
-        ("Parquet", "train-00000-of-00002.parquet/1", 2),
-        ("Lhotse", "long.flac#t=0.52,1.02&channel=1", 2),
-        ("unpacked WebDataset", "19-198-0001.flac", 1),
+        ("WebDataset", "shard-000000.tar/19-198-0001.flac"),
+        ("Parquet", "train-00000-of-00002.parquet/1"),
+        ("Lhotse", "long.flac#t=0.52,1.02&channel=1"),
+        ("unpacked WebDataset", "19-198-0001.flac"),
     ],
 )
-def test_columns_are_kept_and_choose_sources(run, layout, name, version):
+def test_columns_are_kept_and_choose_sources(run, layout, name):
     run(write_layout(layout), where="speaker = '19' AND language <> 'en'")
 
     (row,) = read_sources("out").to_dict("records")
     assert (row["source"], row["text"], row["speaker"]) == (name, UTTERANCES[1].text, "19")
-    assert Table("out").manifest().format_version == version
 
 
 @pytest.mark.parametrize("layout", ["WebDataset", "Parquet", "Lhotse", "LibriTTS"])
@@ -89,24 +84,21 @@ def test_texts_outlive_the_corpus_and_its_bytes_open_while_it_is_there(run, layo
     sources = TableSources(table := Table("out"), table.manifest(), "audio")
     with sources.open(name := next(iter(sources.digests))) as (path,):
         assert path.read_bytes() in (UTTERANCES[0].flac, (GOLDEN / "long.flac").read_bytes())
-    before = sources.records()
+    before = table.records(table.manifest())
 
     shutil.rmtree("in")
 
     sources = TableSources(table, table.manifest(), "audio")
-    assert sources.records() == before
+    assert table.records(table.manifest()) == before
     assert [record.text for record in before.values()] == [each.text for each in UTTERANCES]
     with pytest.raises(InputError, match="is gone"):
         sources.source(name)
 
 
-def test_an_edited_text_is_read_afresh_and_kept_by_the_next_run(run):
+def test_an_edited_text_is_kept_by_the_next_run(run):
     run(write_layout("Common Voice"))
     put("in/validated.tsv", Path("in/validated.tsv").read_text().replace("Kessel", "Topf"))
 
-    assert (
-        "Topf" in TableSources(Table("out"), Table("out").manifest(), "audio").records()["clips/19-198-0001.flac"].text
-    )
     assert "Kessel" in read_sources("out").text[1]
     assert run("in/validated.tsv")["encoded"] == 0
     assert "Topf" in read_sources("out").text[1]
@@ -150,7 +142,7 @@ def test_a_cut_that_starts_on_any_sample_keeps_its_first_cue():
     cut = {"id": "a", "duration": 1, "channel": 0, "recording": recording, "supervisions": supervisions}
     jsonl("cuts.jsonl", [cut | {"start": sample / 22050} for sample in range(1, 11)])
 
-    sources = Corpus("cuts.jsonl", "audio", ReadOptions(), Memos()).loose()
+    sources = scanned("cuts.jsonl")
 
     assert [source.cues for source in sources] == 10 * [((0, 0.5, "one"), (0.5, 1, "two"))]
 
@@ -161,7 +153,7 @@ def test_a_cut_with_an_empty_time_is_not_read_from_the_files_edge(empty):
     cut = {"id": "a", "start": 0.5, "duration": 1, "channel": 0, "recording": recording, "type": "MonoCut"}
     jsonl("cuts.jsonl", [cut | {empty: None}])
 
-    (source,) = Corpus("cuts.jsonl", "audio", ReadOptions(), Memos()).loose()
+    (source,) = scanned("cuts.jsonl")
 
     assert "has an empty start or duration" in source.error.cause
 
@@ -275,9 +267,9 @@ def test_an_unrelated_json_file_does_not_stop_an_export(run, caplog):
     assert "a.json: is not JSON" in caplog.text
 
 
-def scanned(root, metadata):
+def with_metadata(root, metadata):
     put("in/a.wav", "audio"), put("in/metadata.csv", metadata)
-    return scan_corpus(Corpus(root, "audio", ReadOptions(), Memos()))
+    return scanned(root)
 
 
 @pytest.mark.parametrize("root", ["in", "in/metadata.csv"])
@@ -299,7 +291,7 @@ def scanned(root, metadata):
 def test_a_start_is_used_or_warned_of(root, header, cells, name, warning, caplog):
     caplog.set_level("WARNING", "mtk_assets")
 
-    (source,) = scanned(root, f"file_name,text,{header}\na.wav,x,{cells}\n")
+    (source,) = with_metadata(root, f"file_name,text,{header}\na.wav,x,{cells}\n")
 
     assert source.name == name
     assert [warning in message and "line 2" in message for message in caplog.messages] == [True] * bool(warning)
@@ -308,6 +300,8 @@ def test_a_start_is_used_or_warned_of(root, header, cells, name, warning, caplog
 def test_a_missing_file_is_a_warning_in_a_folder_and_a_reject_in_a_manifest(caplog):
     metadata = "file_name,text\na.wav,x\ngone.wav,y\n"
 
-    assert [(source.name, source.error) for source in scanned("in", metadata)] == [("a.wav", None)]
+    assert [(source.name, source.error) for source in with_metadata("in", metadata)] == [("a.wav", None)]
     assert "metadata.csv line 3 names gone.wav" in caplog.text
-    assert [source.origin for source in scanned("in/metadata.csv", metadata) if source.error] == ["metadata.csv line 3"]
+    assert [source.origin for source in with_metadata("in/metadata.csv", metadata) if source.error] == [
+        "metadata.csv line 3"
+    ]

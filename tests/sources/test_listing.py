@@ -6,11 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets.core.files import File
-from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.listing import _clip, list_sources
-from mtk_assets.sources.memos import Memos
-from mtk_assets.sources.scan import scan_corpus
-from mtk_assets.sources.source import ReadOptions
+from tests.support.layouts import scanned
 
 
 def touch(*names):
@@ -102,6 +99,6 @@ def test_files_of_unknown_kinds_are_counted(caplog):
     caplog.set_level("INFO", "mtk_assets")
     touch("a.wav", "a.txt", "b.ape", "c.APE")
 
-    scan_corpus(Corpus("in", "audio", ReadOptions(), Memos()))
+    scanned()
 
     assert caplog.messages == [f"{Path.cwd()}/in: not read as media: 2 .ape."]

@@ -14,10 +14,10 @@ from mtk_assets.media import audio, blocks
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_plans
 from mtk_assets.sources import segments
-from mtk_assets.sources.audio import source_audio
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.listing import source_at
 from mtk_assets.sources.reader import Reader
+from mtk_assets.sources.segments import source_audio
 from mtk_assets.sources.source import Span
 from tests.support.clips import number_of, numbered, tone, write_audio, write_frames, write_video
 from tests.support.decoders import counting_passes

@@ -12,15 +12,12 @@ import pytest
 from mtk_assets import InputError, read_rejects, read_sources, read_table
 from mtk_assets.core import digests
 from mtk_assets.core.store import Store
-from mtk_assets.pipeline.workers import _tasks
-from mtk_assets.sources.corpus import WHOLE, Corpus, Share
+from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.layouts import parquet
 from mtk_assets.sources.layouts import tar as tar_layout
-from mtk_assets.sources.memos import Memos
-from mtk_assets.sources.scan import scan_corpus
-from mtk_assets.sources.source import ReadOptions
+from mtk_assets.sources.partitions import Partition, Share
 from tests.support.clips import cut_off, numbered, write_video, write_wav
-from tests.support.layouts import put, tar, write_layout
+from tests.support.layouts import put, scanned, tar, write_layout
 from tests.support.tokenizers import ids_by_source
 
 
@@ -30,10 +27,6 @@ def shard(number, count=2, name="in/{}.tar", mode="w"):
         members[f"{key}.wav"] = write_wav("one.wav", 0.1, seed=10 * number + key).read_bytes()
         members[f"{key}.json"] = json.dumps({"text": f"{number} {key}", "shard": number})
     return tar(name.format(number), members, mode)
-
-
-def scanned(root="in", share=WHOLE, **options):
-    return scan_corpus(Corpus(root, "audio", ReadOptions(**options), Memos()), share)
 
 
 @pytest.fixture
@@ -68,7 +61,7 @@ def test_unchanged_shards_are_not_looked_into_unless_the_table_or_a_setting_chan
     shard(0)
     first = run("in")
     with monkeypatch.context() as patch:
-        patch.setattr("mtk_assets.tables.update.scan_corpus", None)
+        patch.setattr(Partition, "scan", None)
         assert run("in") | {"seconds": 0} == first | {"encoded": 0, "reused": 2, "seconds": 0}
 
     next(Path("out/current").iterdir()).unlink()
@@ -78,11 +71,12 @@ def test_unchanged_shards_are_not_looked_into_unless_the_table_or_a_setting_chan
 
 def test_jobs_read_only_their_own_shards_and_the_commit_none(mtk, whispervq_checkpoint, opened):
     command = ["whispervq", "tokenize", "in", "--out", "out", "--checkpoint", whispervq_checkpoint]
-    for number in range(4):
+    for number in (0, 1, 2, 3):
         shard(number)
 
-    for job, own in enumerate([{"0.tar", "2.tar"}, {"1.tar", "3.tar"}]):
-        assert json.loads(mtk(*command, "--shard", f"{job}/2").out)["encoded"] == 4
+    for job in range(2):
+        own = {f"{number}.tar" for number in range(4) if Share(job, 2).has(f"{number}.tar")}
+        assert json.loads(mtk(*command, "--shard", f"{job}/2").out)["encoded"] == 2 * len(own) > 0
         assert set(opened) == own
         opened.clear()
 
@@ -90,20 +84,47 @@ def test_jobs_read_only_their_own_shards_and_the_commit_none(mtk, whispervq_chec
     assert opened == []
 
 
-def test_workers_get_whole_shards_in_the_order_of_their_bytes():
+def test_a_new_shard_moves_no_other_to_another_job():
+    def jobs():
+        return [{partition.name for partition in Corpus("in", "audio").partitions(Share(job, 3))} for job in range(3)]
+
+    for number in range(1, 10):
+        put(f"in/{number}.tar", "")
+    before = jobs()
+    put("in/0.tar", "")
+
+    assert all(before)
+    assert [job - {"0.tar"} for job in jobs()] == before
+
+
+@pytest.mark.parametrize("trial", [{"limit": 1}, {"where": "shard = 0"}])
+def test_a_refused_trial_leaves_the_table_remembering_every_shard(trial, run, opened, monkeypatch):
+    for number in range(4):
+        shard(number, 4)
+    run("in")
+    with pytest.raises(InputError, match="For a trial, give another --out"):
+        run("in", **trial)
+
+    monkeypatch.setattr(Partition, "scan", None)
+    assert run("in")["version"] == 1
+
+
+def test_a_resharded_corpus_is_not_encoded_again(run):
+    members = {f"{key}.wav": write_wav("one.wav", 0.1, seed=key).read_bytes() for key in range(12)}
+    tar("in/all.tar", members)
+    run("in")
+    Path("in/all.tar").unlink()
     for number in range(3):
-        shard(number, 3)
+        tar(f"in/{number}.tar", dict(list(members.items())[number::3]))
 
-    tasks = [[source.name for source in task] for task in _tasks(scanned(), size=2, largest=5)]
-
-    assert tasks == [[f"{number}.tar/{key}.wav" for key in (2, 1, 0)] for number in range(3)]
+    assert run("in")["reused"] == 12
 
 
 def test_a_trial_stops_at_the_shards_that_it_needs(opened):
     for number in range(4):
         shard(number)
 
-    assert [source.text for source in scanned(limit=3, where="shard > 0")] == ["1 0", "1 1", "2 0"]
+    assert [source.text for source in scanned(store=Store("out"), limit=3, where="shard > 0")] == ["1 0", "1 1", "2 0"]
     assert opened == ["0.tar", "1.tar", "2.tar"]
 
 
@@ -174,11 +195,8 @@ def test_a_sample_part_is_chosen_by_all_its_suffixes_as_webdataset_names_it():
 
 def test_a_members_text_stays_as_written_and_another_text_column_opens_no_shard(opened):
     tar("in/0.tar", {"a.wav": "audio", "a.json": '{"text": 2.0e1, "Raw Words": 1.50}'})
-    memos = Memos(Store("out"))
 
-    usual, named = (
-        scan_corpus(Corpus("in", "audio", ReadOptions(text_column=column), memos))[0] for column in (None, "raw words")
-    )
+    usual, named = (scanned(store=Store("out"), text_column=column)[0] for column in (None, "raw words"))
 
     assert (usual.text, usual.columns["Raw Words"], named.text, opened) == ("2.0e1", 1.5, "1.50", ["0.tar"])
 
@@ -257,24 +275,21 @@ def test_a_shard_that_cannot_be_read_keeps_its_rows_and_texts(run, monkeypatch):
         ("\"Speaker ID\" LIKE 'a%' AND tags.mood = 'calm'", ["0.tar/a.wav"]),
     ],
 )
-def test_a_job_whose_shards_lack_a_column_chooses_as_the_whole_run_does(where, expected, caplog):
+def test_a_column_that_one_shard_lacks_is_null_there(where, expected):
     columns = {"dnsmos": 3.5, "keep": True, "Speaker ID": "ann", "tags": {"mood": "calm"}}
     for number, own in enumerate([columns, {}]):
         tar(f"in/{number}.tar", {"a.wav": "audio", "a.json": json.dumps({"text": "x"} | own)})
 
-    jobs = [scanned(share=Share(job, 2), where=where) for job in range(2)]
-
-    assert [source.name for job in jobs for source in job] == [s.name for s in scanned(where=where)] == expected
-    assert caplog.text.count("lack a column") == 1
+    assert [source.name for source in scanned(where=where)] == expected
 
 
-def test_a_misspelt_column_stops_the_whole_run_and_bad_syntax_a_job_too():
+def test_a_misspelt_column_stops_the_whole_run_and_bad_syntax_a_job_too(run):
     shard(0)
 
     with pytest.raises(InputError, match="shrad"):
-        scanned(where="shrad = 0")
+        run("in", where="shrad = 0")
     with pytest.raises(InputError, match="syntax error"):
-        scanned(share=Share(0, 2), where="shard =")
+        scanned(where="shard =")
 
 
 def test_subtitles_in_a_tar_go_only_to_their_own_source():
@@ -283,11 +298,11 @@ def test_subtitles_in_a_tar_go_only_to_their_own_source():
     assert [source.text for source in scanned()] == ["", "words"]
 
 
-def test_a_filter_that_keeps_nothing_is_an_error():
+def test_a_filter_that_keeps_nothing_is_an_error(run):
     shard(0)
 
-    with pytest.raises(InputError, match="none of its 2 sources matches"):
-        scanned(where="shard = 9")
+    with pytest.raises(InputError, match="none of its sources matches"):
+        run("in", where="shard = 9")
 
 
 def test_videos_and_their_subtitles_are_read_from_a_shard(mtk, cosmos_checkpoint):
@@ -308,7 +323,7 @@ def test_a_working_folder_with_brackets_in_its_name_is_no_part_of_a_pattern(patt
         shard(number, name="Talks [2024] {{a,b}}/{}.tar")
     monkeypatch.chdir("Talks [2024] {a,b}")
 
-    assert list(Corpus(pattern, "audio", ReadOptions(), Memos()).shards) == ["0.tar", "1.tar"]
+    assert list(Corpus(pattern, "audio").shards) == ["0.tar", "1.tar"]
 
 
 def test_a_date_that_python_cannot_hold_rejects_its_shard_and_no_other():

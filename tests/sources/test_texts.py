@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError
 from mtk_assets.sources.corpus import Corpus
-from mtk_assets.sources.memos import Memos
 from mtk_assets.sources.source import Cue, ReadOptions
-from tests.support.layouts import put
+from tests.support.clips import write_wav
+from tests.support.layouts import put, scanned
 from tests.support.weights import GOLDENS
 
 EXPECTED = {"a.wav": "well, he said; no", "sub/é.wav": 'two\nlines and "quotes"', "c.wav": "NA"}
@@ -47,11 +47,13 @@ def listed(*names, column=None):
     """The sources of the working folder, and the warnings. A fault in a text is raised, as by an export."""
     for name in names:
         put(name, "")
-    corpus = Corpus(".", "audio", ReadOptions(text_column=column), Memos())
-    sources = list(corpus.loose())
+    corpus = Corpus(".", "audio", ReadOptions(text_column=column))
+    scans = [partition.scan() for partition in corpus.partitions()]
+    corpus.findings.warnings += [warning for scan in scans for warning in scan.warnings]
+    sources = [source for scan in scans for source in scan.sources]
     for fault in [*corpus.findings.faults, *filter(None, (source.text_fault for source in sources))]:
         raise fault
-    return sources, corpus.findings.warnings_for(sources, column)
+    return sources, list(dict.fromkeys(corpus.findings.warnings))
 
 
 def texts_of(*names, column=None):
@@ -226,8 +228,10 @@ def test_a_text_is_found_under_its_other_names(name, content):
     assert texts_of("é.wav") == {"é.wav": "1.50"}
 
 
-def test_texts_that_would_be_lost_are_warned_of():
-    assert listed("a.wav", "b.wav", column="words")[1] == ["The text column words is not used: no source has it."]
+def test_texts_that_would_be_lost_are_warned_of(run, caplog):
+    write_wav("a.wav", 0.1), write_wav("b.wav", 0.1)
+    run(".", ".out", text_column="words")
+    assert "The text column words is not used: no source has it." in caplog.messages
     put("metadata.jsonl", '{"file_name": "a.wav", "text": "x"}\n{"file_name": "b.wav", "txet": "y"}')
     assert "1 of 2 rows have no text key, such as line 2" in listed()[1][0]
 
@@ -260,16 +264,18 @@ def test_subtitles_go_by_language_and_to_the_segments_that_they_start_in():
     assert "Choose one of de, en" in listed()[1][0]
     assert text_of("de") == "de1 de5"
     put("metadata.csv", "file_name,start,end\na.wav,0,4\na.wav,4,9\n")
-    sources = Corpus(".", "audio", ReadOptions(text_column="en"), Memos()).loose()
+    sources = scanned(".", text_column="en")
     assert [source.cues for source in sources] == [(Cue(1, 2, "en1"),), (Cue(1, 2, "en5"),)]
 
 
-def test_no_other_language_stands_in_for_the_chosen_one():
+def test_no_other_language_stands_in_for_the_chosen_one(run, caplog):
     for name in ("a.en", "b.en", "b.de"):
         put(f"{name}.srt", f"0:0:1 --> 0:0:2\n{name}\n")
 
     assert texts_of("a.wav", "b.wav", column="de") == {"a.wav": "", "b.wav": "b.de"}
-    assert listed(column="de")[1] == ["1 of 2 sources have no text under de, such as a.wav."]
+    write_wav("a.wav", 0.1), write_wav("b.wav", 0.1)
+    run(".", ".out", text_column="de")
+    assert "1 of 2 sources have no text under de, such as a.wav." in caplog.messages
 
 
 @pytest.mark.parametrize(

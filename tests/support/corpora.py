@@ -11,9 +11,9 @@ import pyarrow as pa
 from mtk_assets.dataset.export import TableRef
 from mtk_assets.dataset.format import Window
 from mtk_assets.media.limits import DEFAULT_LIMITS
+from mtk_assets.tables.build import RowProducer, in_this_process
 from mtk_assets.tables.cache import ShardWriter
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, Outcome, Recipe
-from mtk_assets.tables.producer import RowProducer
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import update_table
 
@@ -41,10 +41,10 @@ class Planned:
 
     @property
     def producer(self):
-        def fill(cache, run, sources):
-            ShardWriter(cache, run).write(self.make(sources))
+        def fill(cache, sources):
+            ShardWriter(cache).write(self.make(sources))
 
-        return RowProducer(self.recipe, self.kind, self.columns, DEFAULT_LIMITS, fill)
+        return RowProducer(self.recipe, self.kind, self.columns, DEFAULT_LIMITS, in_this_process(fill))
 
     def plan(self, source):
         return json.loads(source.paths[0].read_text())

@@ -10,7 +10,7 @@ from unittest import mock
 import psutil
 
 from mtk_assets.sources import segments
-from mtk_assets.sources.audio import source_audio
+from mtk_assets.sources.segments import source_audio
 
 
 def misbehaving(source, limits):

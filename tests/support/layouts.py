@@ -12,6 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
+from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.partitions import WHOLE
+from mtk_assets.sources.source import ReadOptions
+
 GOLDEN = Path(__file__).parents[1] / "goldens/corpora"
 RATE = 22050
 
@@ -39,6 +43,12 @@ UTTERANCES = [
     Utterance("19-198-0001", "Der Kessel pfeift schön.", "19", "de", 0.52, 0.5, 1),
     Utterance("26-495-0000", 'I will not be long."', "26", "en", 1.237, 0.4, 0),
 ]
+
+
+def scanned(root="in", share=WHOLE, store=None, **options):
+    """A corpus's sources, as a run would see them."""
+    partitions = Corpus(root, "audio", ReadOptions(**options)).chosen_partitions(store, share)
+    return [source for partition in partitions for source in partition.scan(store).sources]
 
 
 def put(name, content):

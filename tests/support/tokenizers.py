@@ -11,7 +11,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.executors import executor_for
-from mtk_assets.pipeline.producer import token_producer
+from mtk_assets.pipeline.tokenize import token_producer
 
 
 def open_model(spec, kind=None, **options):

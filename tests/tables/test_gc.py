@@ -7,10 +7,11 @@ import pytest
 
 from mtk_assets import read_table
 from mtk_assets.core.store import Store
+from mtk_assets.sources.partitions import Share
 from mtk_assets.tables import heartbeat
 from mtk_assets.tables.layout import new_name
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.update import Share, fill_share
+from mtk_assets.tables.update import fill_share
 from tests.support.clips import cut_off, write_wav
 from tests.support.tokenizers import before_reading, content, counts, fail, producer_of
 
@@ -50,7 +51,7 @@ def test_old_versions_go_and_small_shards_become_one(history, update, mtk):
     assert (Table("out").versions(), len(os.listdir("out/versions")), len(shards())) == ([4], 1, 1)
     assert content("out") == rows
     run = update()
-    assert (run.counts, len(run.manifest.parts), run.manifest.agreement) == (counts(reused=5, rejected=1), 1, agreement)
+    assert (run.counts, run.manifest.version, run.manifest.agreement) == (counts(reused=5, rejected=1), 4, agreement)
     assert content("out") == rows
     assert mtk("status", "--verify", "out").code == 0
     os.rename("a.wav", "in/a.wav")
@@ -91,10 +92,13 @@ def test_rows_that_wait_for_their_commit_stay(update, speech, mtk):
     update()
     write_wav("in/d.wav", seed=7)
     fill_share(Table("out"), "in", producer_of(speech()), Share(0, 1))
+    write_wav("other/a.wav", seed=8)
+    update(root="other")  # a later commit, which is not theirs
 
     mtk(*ALL)
 
     assert update(only_commit=True).counts == counts(reused=4)
+    assert not list(Path("out").glob("cache/*/awaiting-*"))
 
 
 def test_a_running_job_loses_nothing(history, update, speech, mtk):
@@ -158,7 +162,7 @@ def test_a_full_disk_can_be_freed(history, mtk, monkeypatch):
 
 
 def test_a_kept_version_with_a_damaged_list_keeps_its_rows(history, update, mtk):
-    cut_off(Path("out", Table("out").manifest(3).folder, "sources.parquet"))
+    cut_off(*Path("out", Table("out").manifest(3).folder, "sources.parquet").iterdir())
 
     assert mtk("gc", "out", "--keep", 2, "--days", 0).code == 0
 

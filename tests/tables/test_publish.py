@@ -10,6 +10,7 @@ import pytest
 
 from mtk_assets import InputError, read_table
 from mtk_assets.core.store import Store
+from mtk_assets.sources import partitions
 from mtk_assets.tables import heartbeat
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.verify import verify
@@ -19,19 +20,19 @@ from tests.support.tokenizers import counts
 GC = ("gc", "out", "--keep", 1, "--days", 0)
 
 
-def test_the_digest_changes_with_the_ids_and_not_with_how_they_are_stored(tokenize, mtk):
+def test_the_digest_changes_with_the_ids_and_not_with_how_they_are_stored(tokenize, monkeypatch):
     wrong = tokenize(Rounding(offset=1)).manifest
     shutil.rmtree("out/cache")
     corrected = tokenize().manifest
     write_values("in/d.wav", [7])
-    in_two_parts = tokenize().manifest
-    mtk(*GC)
-    in_one_part = tokenize().manifest
+    whole = tokenize().manifest
+    monkeypatch.setattr(partitions, "GROUP_SOURCES", 1)
+    divided = tokenize().manifest
 
     assert wrong.recipe == corrected.recipe
-    assert len({wrong.digest, corrected.digest, in_two_parts.digest}) == 3
-    assert (len(in_two_parts.parts), len(in_one_part.parts)) == (2, 1)
-    assert in_two_parts.digest == in_one_part.digest == tokenize(out="at-once").manifest.digest
+    assert len({wrong.digest, corrected.digest, whole.digest}) == 3
+    assert (len(whole.partitions), len(divided.partitions)) == (1, 4)
+    assert whole.digest == divided.digest == tokenize(out="at-once").manifest.digest
 
 
 def test_another_folder_replaces_a_table_with_a_warning_that_counts(tokenize, caplog):
@@ -83,21 +84,17 @@ def test_a_job_that_is_paused_over_a_gc_commits_no_version_without_rows(others, 
     assert len(read_table("out")) == 4 + others
 
 
-def test_files_and_the_bytes_that_verify_reads_grow_about_linearly_with_the_versions(tokenize, monkeypatch):
-    def cost():
-        sizes, read = [], Store.read
-        with monkeypatch.context() as patch:
-            patch.setattr(Store, "read", lambda store, name: sizes.append(len(data := read(store, name))) or data)
-            assert verify(Table("out"))[1] == {}
-        return np.array([len(Store("out").sizes("")), sum(sizes)])
+def test_verify_reads_a_partition_once_however_many_versions_have_it(tokenize, monkeypatch):
+    monkeypatch.setattr(partitions, "GROUP_SOURCES", 1)
+    monkeypatch.setattr("mtk_assets.core.digests.SETTLED_NS", 0)
+    for version in range(5):
+        write_values(f"in/z{version}.wav", draw_ids(20, version))
+        tokenize()
+    names, read = [], Store.read
+    monkeypatch.setattr(Store, "read", lambda store, name: names.append(name) or read(store, name))
 
-    costs = []
-    for version in range(1, 61):
-        write_values(f"in/{version}.wav", draw_ids(2000, version))
-        assert tokenize().counts["encoded"] == (1 if version > 1 else 4)
-        costs += [cost()] if version in (15, 60) else []
-
-    assert (costs[1] / costs[0] < 4 * 1.5).all()  # with a part for each shard, it is over 10
+    assert verify(Table("out"))[1] == {}
+    assert sum("/rows/" in name for name in names) == 8
 
 
 def test_some_columns_and_sources_can_be_read(tokenize):

@@ -27,9 +27,10 @@ from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.errors import CheckFailed, Mismatch, MtkError
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline import verifier
+from mtk_assets.sources.partitions import Share
 from mtk_assets.tables import cache, heartbeat
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.update import Share, fill_share, update_table
+from mtk_assets.tables.update import fill_share, update_table
 from tests.support.corpora import stored_windows
 from tests.support.rounding import Rounding, write_values, wrong_above
 from tests.support.tokenizers import before_reading, fail, producer_of

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import uuid
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +12,15 @@ import pandas as pd
 import pytest
 import soundfile
 
-from mtk_assets import InputError, MtkError, WhisperVQ, read_rejects, read_table
+from mtk_assets import InputError, MtkError, WhisperVQ, read_rejects, read_sources, read_table
+from mtk_assets.core import digests
+from mtk_assets.sources import partitions
 from mtk_assets.tables import cache
+from mtk_assets.tables.changes import describe_changes
 from mtk_assets.tables.table import Table
 from tests.support.checkpoints import write_whispervq
 from tests.support.clips import cut_off, numbered, write_video, write_wav
-from tests.support.rounding import Rounding
+from tests.support.rounding import Rounding, write_values
 from tests.support.tokenizers import before_reading, counts, fail, ids_by_source
 
 
@@ -43,15 +47,58 @@ def test_a_second_run_loads_no_model_and_publishes_nothing(update, speech):
     assert second.manifest == first.manifest
 
 
-def test_adding_a_file_encodes_it_alone_and_links_the_old_part(update):
+def test_adding_a_file_encodes_it_alone_and_links_the_other_partitions(update, monkeypatch):
+    monkeypatch.setattr(partitions, "GROUP_SOURCES", 1)
+    monkeypatch.setattr(digests, "SETTLED_NS", 0)
     first = update().manifest
     write_wav("in/d.wav", seed=7)
 
     run = update()
 
     assert run.counts == counts(encoded=1, reused=3)
-    assert Path("out/current", first.parts[0]).samefile(Path("out", first.folder, "rows", first.parts[0]))
+    assert run.manifest.partitions[:3] == first.partitions
+    for name in (name for partition in first.partitions for name in partition.files):
+        assert Path("out", run.manifest.folder, name).samefile(Path("out", first.folder, name))
     assert read_table("out").source.tolist() == ["a.wav", "b.wav", "c.wav", "d.wav"]
+
+
+def test_an_edited_text_makes_a_version_and_encodes_nothing(tokenize, monkeypatch):
+    monkeypatch.setattr(digests, "SETTLED_NS", 0)
+    Path("in/a.txt").write_text("old")
+    first = tokenize().manifest
+    Path("in/a.txt").write_text("newer")
+
+    run = tokenize()
+
+    assert (run.counts, read_sources("out").text[0], read_sources("out", 1).text[0]) == (
+        counts(reused=3),
+        "newer",
+        "old",
+    )
+    assert run.manifest.digest != first.digest
+    assert describe_changes(Table("out"), first, run.manifest) == "the text or columns of 1 source edited"
+
+
+def test_finished_sources_are_saved_while_a_long_one_is_under_way(tokenize, monkeypatch):
+    def fault(batch):
+        if batch[0].max() == 299:
+            monkeypatch.setattr(cache, "SHARD_SECONDS", 0)
+        return fail(SystemExit) if batch[0].max() == 499 else batch
+
+    write_values("in/long.wav", range(500))
+    with pytest.raises(SystemExit):
+        tokenize(Rounding(fault=fault))
+
+    assert tokenize().counts == counts(encoded=1, reused=3)
+
+
+def test_stand_in_ids_do_not_replace_real_ones(tokenize):
+    real = Rounding()
+    real.checkpoint = replace(real.checkpoint, stand_in=False)
+    tokenize(real)
+
+    with pytest.raises(InputError, match="stand-in ids would replace them"):
+        tokenize()
 
 
 def test_renaming_copying_and_deleting_encode_nothing(update):
@@ -116,7 +163,7 @@ def test_a_reject_is_tried_again_only_by_another_decoder(update, speech, monkeyp
     tried = []
 
     update(before_reading(speech(), "bad.wav", lambda: tried.append("same")))
-    monkeypatch.setattr(cache, "decoder_version", lambda limits: "newer")
+    monkeypatch.setattr("mtk_assets.media.limits.RULES", "newer")
     update(before_reading(speech(), "bad.wav", lambda: tried.append("newer")))
 
     assert tried == ["newer"]

@@ -30,7 +30,7 @@ def flip_a_bit(file):
 
 @pytest.mark.parametrize("harm", [flip_a_bit, cut_off, Path.unlink])
 @pytest.mark.parametrize(
-    "pattern", ["versions/*/rows/*", "versions/*/sources.*", "versions/*/rejects.*", "cache/*/*.parquet"]
+    "pattern", ["versions/*/rows/*", "versions/*/sources.*/*", "versions/*/rejects.*", "cache/*/*.parquet"]
 )
 def test_verify_names_a_damaged_file_and_the_next_run_rebuilds_it(pattern, harm, update, mtk):
     update()

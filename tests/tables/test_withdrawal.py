@@ -3,17 +3,19 @@
 import errno
 import os
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mtk_assets import CheckFailed, InputError, read_table
+from mtk_assets import CheckFailed, MtkError, read_table
 from mtk_assets.core.store import Store
 from mtk_assets.pipeline import verifier
+from mtk_assets.sources.partitions import Share
 from mtk_assets.tables import withdrawal
 from mtk_assets.tables.table import Table
-from mtk_assets.tables.update import Share, fill_share
+from mtk_assets.tables.update import fill_share
 from tests.support.rounding import Rounding, write_values, wrong_above
 from tests.support.tokenizers import before_reading, counts, fail, ids_by_source, producer_of
 
@@ -178,7 +180,19 @@ def test_after_a_failure_new_jobs_share_their_rows_and_old_rows_are_compared_onc
 
 def test_a_damaged_record_of_a_failure_is_not_taken_for_none(tokenize):
     failed(tokenize)
-    next(Path("out").glob("cache/*/failed-check")).write_bytes(bytes(19))
+    interrupted_after_its_early_check(tokenize)
+    next(Path("out").glob("cache/*/failed-check")).write_bytes(b"")
 
-    with pytest.raises(InputError, match="failed-check: is damaged"):
-        tokenize()
+    assert tokenize().counts == counts(encoded=7)
+
+
+def test_a_machine_whose_clock_is_behind_still_withdraws_the_rows_of_others(tokenize, monkeypatch):
+    fill_share(Table("out"), "in", producer_of(with_an_unseen_fault(), locks_devices=False), share=Share(0, 1))
+    write_values("other/a.wav", [900])
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda now=time.time_ns: now() - 600 * 10**9)
+        with pytest.raises(CheckFailed):
+            tokenize(Rounding(fault=wrong_above(500)), root="other")
+
+    with pytest.raises(MtkError, match="have no rows by this recipe yet"):
+        tokenize(only_commit=True)

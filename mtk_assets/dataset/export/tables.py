@@ -22,7 +22,7 @@ from mtk_assets.models.registry import spec_named
 from mtk_assets.sources.source import Record
 from mtk_assets.sources.texts import NO_TEXT, plain_name, text_columns, text_in
 from mtk_assets.tables.format import StoredPartition
-from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.originals import TableSources
 from mtk_assets.tables.table import Table, table_and_version
 
 SHARED_FACTS = {"checkpoint": "checkpoint", "codebook_size": "codebook size", "codebooks": "number of codebooks"}

@@ -11,7 +11,7 @@ from megatron.energon.flavors.webdataset.field_access import field_access, split
 
 from mtk_assets.dataset.loading.batches import SampleError
 from mtk_assets.errors import brief
-from mtk_assets.sources.suffixes import AUDIO, IMAGES, VIDEO
+from mtk_assets.sources.names import AUDIO, IMAGES, VIDEO
 
 KINDS = {"image": IMAGES, "video": VIDEO, "audio": AUDIO}
 

@@ -5,15 +5,15 @@ from contextlib import closing
 
 import pyarrow as pa
 
+from mtk_assets.core.prefetch import prefetch, usable_cpus
 from mtk_assets.models.cosmos.chunks import chunk_plans, preprocessing
 from mtk_assets.models.cosmos.spec import VideoSettings
-from mtk_assets.pipeline.prefetch import prefetch, usable_cpus
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.reader import Reader
 from mtk_assets.sources.source import Source
+from mtk_assets.tables.build import RowProducer, in_this_process, reading
 from mtk_assets.tables.cache import Cache, Rows, ShardWriter
 from mtk_assets.tables.format import TIME_COLUMNS, Outcome, Recipe, column
-from mtk_assets.tables.producer import RowProducer, reading
 
 COLUMNS = (
     *TIME_COLUMNS,
@@ -33,10 +33,10 @@ def frame_set_producer(settings: VideoSettings, decoders: int | None = None) -> 
                 rows = list(decode(chunk_plans, source, settings.limits, settings.convention))
             yield outcome, rows
 
-    def fill(cache: Cache, run: str, sources: list[Source]) -> None:
+    def fill(cache: Cache, sources: list[Source]) -> None:
         reader, count = Reader(sources, "video"), min(decoders or usable_cpus(), len(sources))
         with closing(prefetch(*(plans(reader) for _ in range(count)))) as results:
-            ShardWriter(cache, run).write(results)
+            ShardWriter(cache).write(results)
 
     recipe = Recipe(name="frame_sets", code_version=2, preprocessing=preprocessing(settings.convention))
-    return RowProducer(recipe, "video", COLUMNS, settings.limits, fill, options=settings.read_options)
+    return RowProducer(recipe, "video", COLUMNS, settings.limits, in_this_process(fill), options=settings.read_options)

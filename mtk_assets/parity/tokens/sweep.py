@@ -18,7 +18,7 @@ from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
-from mtk_assets.tables.records import TableSources
+from mtk_assets.tables.originals import TableSources
 from mtk_assets.tables.table import database
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Any
 
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.layouts.fields import END_COLUMNS, PATH_COLUMNS, START_COLUMNS
+from mtk_assets.sources.names import MEDIA, split
 from mtk_assets.sources.source import ReadOptions
-from mtk_assets.sources.suffixes import MEDIA, split
 from mtk_assets.sources.texts import MAX_LINE_BYTES, may_be_text, plain_name
 
 HEADER_WITHIN = 20  # rows, since a spreadsheet may have a title above it

@@ -8,8 +8,8 @@ from typing import Any
 
 from mtk_assets.core.files import is_url
 from mtk_assets.errors import InputError
+from mtk_assets.sources.names import AUDIO, MEDIA, split
 from mtk_assets.sources.source import Modality, Row, Span
-from mtk_assets.sources.suffixes import AUDIO, MEDIA, split
 from mtk_assets.sources.texts import plain_name
 
 SURE_COLUMNS = ("file_name", "audio_filepath")  # Hugging Face's and NeMo's
@@ -42,9 +42,9 @@ def media_column(
     raise InputError(file, f"has {cause}. Choose one of {', '.join(found or columns)} with --media-column.")
 
 
-def path_row(name: str, values: Mapping[str, Any], column: str) -> Row:
+def path_row(name: str, line: int, values: Mapping[str, Any], column: str) -> Row:
     """A row that names its media's file."""
-    row = Row(name, columns={key: value for key, value in values.items() if key != column})
+    row = Row(name, line, columns={key: value for key, value in values.items() if key != column})
     if not isinstance(path := values.get(column), str) or not (path := path.strip().replace("\\", "/")):
         row.fault = f"has no {column}."
         return row

@@ -14,8 +14,8 @@ def is_cut(values: dict[str, Any]) -> bool:
     return str(values.get("type")).endswith("Cut") or ("supervisions" in values and "recording" in values)
 
 
-def cut_row(name: str, cut: dict[str, Any]) -> Row:
-    row = Row(name)
+def cut_row(name: str, line: int, cut: dict[str, Any]) -> Row:
+    row = Row(name, line)
     try:
         _add_media(row, cut)
         _add_supervisions(row, cut)

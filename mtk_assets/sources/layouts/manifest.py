@@ -34,10 +34,11 @@ def read_manifest(file: File, modality: Modality, options: ReadOptions) -> list[
     media = media_column(where, columns, likely, modality, options.media_column) if columns else ""
     rows = []
     for line, values in entries:
+        place = f"line {line}"
         if isinstance(values, str):
-            rows.append(Row(f"line {line}", fault=values))
+            rows.append(Row(place, line, fault=values))
         else:
-            rows.append(cut_row(f"line {line}", values) if is_cut(values) else path_row(f"line {line}", values, media))
+            rows.append(cut_row(place, line, values) if is_cut(values) else path_row(place, line, values, media))
         if (split := name.rpartition(".")[0]) in SPLITS:
             rows[-1].columns.setdefault("split", split)
     return rows

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from mtk_assets.core.files import File, open_file
 from mtk_assets.errors import brief
 from mtk_assets.sources.layouts.fields import MAX_MEMBER_BYTES, PATH_COLUMNS, media_column, path_row, too_large
+from mtk_assets.sources.names import IMAGES, MEDIA, split
 from mtk_assets.sources.source import Member, Modality, Row
-from mtk_assets.sources.suffixes import IMAGES, MEDIA, split
 from mtk_assets.sources.texts import plain_name
 
 BATCH_BYTES = 8 << 20  # a row group can be a whole file, so it is never read at once
@@ -126,7 +126,7 @@ def _row(number: int, values: dict[str, Any], column: str) -> Row:
     values = (values.pop("json") if isinstance(values.get("json"), dict) else {}) | values
     values = json.loads(json.dumps(values, default=str))  # dates and decimals become text
     if not isinstance(data, bytes):
-        row = path_row(f"row {number}", {**values, column: path}, column)
+        row = path_row(f"row {number}", number, {**values, column: path}, column)
     elif len(data) > MAX_MEMBER_BYTES:
         row = Row(str(number), fault=too_large(len(data)))
     else:

@@ -17,9 +17,9 @@ from mtk_assets.core.files import File, open_file
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.layouts.fields import MAX_MEMBER_BYTES, too_large
 from mtk_assets.sources.listing import is_animated
-from mtk_assets.sources.sidecars import Sidecars, require_small, text_of
+from mtk_assets.sources.names import MAYBE_ANIMATED, SIDECARS, SOURCES, spelled, split
+from mtk_assets.sources.sidecars import Sidecars, require_small, sidecar_row, text_of
 from mtk_assets.sources.source import Member, Modality, Row
-from mtk_assets.sources.suffixes import MAYBE_ANIMATED, SIDECARS, SOURCES, spelled, split
 from mtk_assets.sources.texts import MAX_LINE_BYTES
 
 CHUNK = 1 << 20
@@ -72,7 +72,7 @@ def index(file: File, modality: Modality, chosen: str | None) -> list[Row]:
             continue
         folder, slash, base = row.name.rpartition("/")
         key = folder + slash + base.partition(".")[0]  # WebDataset's name for the sample
-        beside = sidecars.row(row.name, texts, file.location, key)
+        beside = sidecar_row(row.name, sidecars.of(row.name, key), texts, f"{file.location}/")
         rows[number] = replace(beside, name=row.name, member=row.member, fault=row.fault)
     return [*rows, Row(fault=fault)] if fault else rows
 

@@ -12,9 +12,8 @@ from mtk_assets import Cosmos, Mimi, WhisperVQ
 from mtk_assets.core.store import Store
 from mtk_assets.models.whispervq.reference import ReferenceEncoder
 from mtk_assets.pipeline.reference_ids import update_reference_ids
-from mtk_assets.sources.listing import list_sources
-from mtk_assets.sources.memos import Memos
 from tests.support.clips import noise, tone, write_frames, write_wav
+from tests.support.layouts import scanned
 
 STEREO = np.stack([tone(1, seed=1), tone(1, seed=2)], axis=1)
 
@@ -44,7 +43,7 @@ def judged(tokens, whispervq, whispervq_checkpoint):
 def test_a_folder_of_reference_ids_against_a_ports_files(tokens, speech, whispervq, whispervq_checkpoint):
     for seed, (name, seconds) in enumerate({"long": 31, "sub/short": 1, "third": 1}.items()):
         write_wav(f"in/{name}.wav", seconds, seed)
-    Memos().add_digests(sources := list_sources("in", "audio"))
+    sources = scanned()
     update_reference_ids(Store("reference"), sources, speech(), 3)
     Path("port/sub").mkdir(parents=True)
     np.save("port/long.npy", whispervq.encode("in/long.wav"))  # all of it, where the reference has 30 s

@@ -1,0 +1,206 @@
+"""Partitions: the units in which a corpus is read, hashed, encoded and recorded.
+
+A partition is one shard, or a group of loose files or manifest rows. It can be sent to a worker, which opens its files.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import groupby
+from typing import NamedTuple
+
+from mtk_assets.core.digests import DigestMemo, digest_of
+from mtk_assets.core.files import File
+from mtk_assets.core.store import Store
+from mtk_assets.errors import InputError
+from mtk_assets.media.limits import Limits
+from mtk_assets.sources.columns import choose
+from mtk_assets.sources.isolated import decode
+from mtk_assets.sources.names import whole_file, with_channel
+from mtk_assets.sources.reader import Reader
+from mtk_assets.sources.rows import sources_of_rows
+from mtk_assets.sources.segments import channel_count
+from mtk_assets.sources.shards import INDEX_VERSION, index_shard, shard_rows
+from mtk_assets.sources.sidecars import read_sidecars
+from mtk_assets.sources.source import Modality, ReadOptions, Source
+
+GROUP_SOURCES, GROUP_BYTES = 1000, 1 << 30  # what a group holds on average, whichever comes first
+LARGEST_GROUP = 4 * GROUP_SOURCES
+
+
+class Share(NamedTuple):
+    """One of several jobs. Shards and loose files go to them by a hash of the name, so a new one moves no other."""
+
+    number: int  # from 0
+    of: int
+
+    def has(self, name: str) -> bool:
+        return _hash(whole_file(name)) % self.of == self.number
+
+
+WHOLE = Share(0, 1)
+
+
+@dataclass
+class Scanned:
+    """What a partition holds."""
+
+    sources: list[Source]  # by name
+    warnings: list[str] = field(default_factory=list)
+    lacks: list[str] = field(default_factory=list)  # the columns that --where names and none of its sources has
+    may_change: bool = False  # with no change of its stamp: it names other files, or a text could not be read now
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str  # its shard's, or its first source's. The first group's is "", so that a new first file keeps it.
+    base: str  # the folder that names start from
+    modality: Modality
+    options: ReadOptions
+    shard: File | None = None
+    listed: tuple[Source, ...] = ()  # a group's sources, with no digests and none of the texts beside them
+    share: Share = WHOLE  # of a group's sources
+    piece: Share = WHOLE  # a range of its sources, where there are more workers than partitions
+    limit: int | None = None
+
+    @property
+    def title(self) -> str:
+        """For a message."""
+        if self.shard:
+            return self.name
+        first = self.piece.number * len(self.listed) // self.piece.of
+        return f"the sources from {self.listed[first].name} on"
+
+    @property
+    def count(self) -> int | None:
+        """Its sources, before any filter. A shard would have to be opened."""
+        return None if self.shard else len(self.listed)
+
+    @cached_property
+    def files(self) -> list[File]:
+        own = (file for source in self.listed for file in (*source.files, *(file for _, file in source.sidecars)))
+        return [self.shard] if self.shard else list(dict.fromkeys(own))
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files) // (self.piece.of * self.share.of)
+
+    @property
+    def changed_ns(self) -> int:
+        return max((file.changed_ns for file in self.files), default=0)
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes when one of its files or manifest rows does, but not when a row only moves to another line."""
+        facts = [(s.name, s.files, s.sidecars, s.span, s.channel, s.text, s.cues, s.columns) for s in self.listed]
+        faults = [(s.name, s.error, s.text_fault) for s in self.listed if s.error or s.text_fault]
+        return hashlib.sha256(ascii([self.name, self.shard, self.limit, facts, faults]).encode()).hexdigest()
+
+    @property
+    def memo(self) -> str:
+        """The folder in a table that remembers its shard's rows and its files' digests."""
+        key = [INDEX_VERSION, self.modality, self.options.media_column, self.base, self.name]
+        return f"cache/index/{digest_of(key)[:16]}"
+
+    def scan(self, store: Store | None = None) -> Scanned:
+        """The sources that the options choose, with their digests and texts. `store` is the table that remembers."""
+        memo = DigestMemo(store, self.memo)
+        found = self.read(memo)
+        files = [file for source in found.sources for file in source.files]
+        if self.options.where:
+            _apply_where(found, self.options.where, self.name or self.base)
+        sources, (number, of) = found.sources[: self.limit], self.piece
+        sources = sources[number * len(sources) // of : (number + 1) * len(sources) // of]
+        for source in sources:
+            if source.channel is None and self.options.channel != "each":
+                source.channel = self.options.channel
+        add_digests(sources, memo)
+        found.sources = _each_channel(sources, memo) if self.options.channel == "each" else sources
+        if (self.share, self.piece, self.limit) == (WHOLE, WHOLE, None):
+            memo.keep_only([*files, *self.files, *(File(source.content) for source in sources)])
+        return found
+
+    def read(self, memo: DigestMemo) -> Scanned:
+        """All its sources, with their texts. Only a shard's members have been hashed."""
+        if not self.shard:
+            sources = [copy(source) for source in self.listed if self.share.has(source.name)]
+            warnings, met_io_error = read_sidecars(sources, self.options.text_column)
+            return Scanned(sources, warnings, may_change=met_io_error)
+        index = memo.digests([self.shard], partial(index_shard, self.modality, self.options.media_column))[self.shard]
+        if not isinstance(index, str):
+            return Scanned([Source(self.name, self.shard.location, error=index)])
+        rows = list(shard_rows(index))
+        sources = list(sources_of_rows(self.shard, rows, self.base, self.modality, self.options.text_column))
+        return Scanned(sorted(sources, key=lambda s: s.name), may_change=any(row.paths for row in rows))
+
+
+def groups(sources: Iterable[Source]) -> Iterator[tuple[str, tuple[Source, ...]]]:
+    """Cut sources that are sorted by name into groups, each with its name. A file's segments stay together.
+
+    A hash of a file's name says whether a group starts there, so a new file changes one group and moves no other.
+    """
+    name, group = "", list[Source]()
+    for file, run in groupby(sources, lambda source: whole_file(source.name)):
+        parts = list(run)
+        chance = max(len(parts) / GROUP_SOURCES, parts[0].size / GROUP_BYTES)
+        if group and (len(group) >= LARGEST_GROUP or _hash(file) < chance * 2**32):
+            yield name, tuple(group)
+            name, group = parts[0].name, []
+        group += parts
+    if group:
+        yield name, tuple(group)
+
+
+def _hash(name: str) -> int:
+    """A number below 2**32."""
+    return int(digest_of(name)[:8], 16)
+
+
+def add_digests(sources: list[Source], memo: DigestMemo) -> None:
+    """A folder's digest is that of its frames in order, so renaming them changes nothing."""
+    found = memo.digests(list(dict.fromkeys(file for source in sources if not source.member for file in source.files)))
+    for source in sources:
+        digests = [source.member.digest] if source.member else [found[file] for file in source.files]
+        source.error = source.error or next((fault for fault in digests if not isinstance(fault, str)), None)
+        if not source.error:
+            source.set_content(digest_of(digests) if source.is_folder else str(digests[0]))
+
+
+def _apply_where(found: Scanned, where: str, place: str) -> None:
+    """A reject with no columns to be judged by stays, so that it is seen."""
+    records = {source.name: source.record for source in found.sources if source.columns or not source.error}
+    verdicts, lacks = choose(records, where)
+    dropped = {name for name, verdict in zip(records, verdicts, strict=True) if not verdict}
+    found.sources, found.lacks = [source for source in found.sources if source.name not in dropped], sorted(lacks)
+    if lacks and records:
+        columns = ", ".join(["source", "text", *next(iter(records.values())).columns])
+        found.warnings.append(f"--where: {place} has no column {min(lacks)}, so it is null there. It has {columns}.")
+
+
+def _each_channel(sources: list[Source], memo: DigestMemo) -> list[Source]:
+    """A file's channels are counted once, by its digest. One that cannot be decoded stays as it is, to be rejected."""
+    # The memo's keys are files, so a digest stands in the place of a location.
+    unsplit = {File(source.content): source for source in sources if source.channel is None and not source.error}
+    counted, faults = dict[File, str](), dict[str, OSError]()
+    for source in Reader((source for key, source in unsplit.items() if key not in memo.known), "audio"):
+        try:
+            (count,) = decode(channel_count, source, Limits(max_seconds=math.inf))
+            source.require_unchanged()
+            counted[File(source.content)] = str(count)
+        except InputError:
+            continue
+        except OSError as error:
+            faults[source.content] = error
+    memo.remember(counted)
+    parts = []
+    for source in sources:
+        if source.channel is not None or not (count := int(memo.known.get(File(source.content), 0))):
+            parts.append(replace(source, error=faults.get(source.content, source.error)))
+            continue
+        for channel in range(count):
+            parts.append(replace(source, name=with_channel(source.name, channel), channel=channel))
+            parts[-1].set_content(source.content)
+    return sorted(parts, key=lambda source: source.name)
