@@ -74,7 +74,7 @@ class _Corpus:
         own |= {
             **codec_inputs(config.parity, watch),
             **sweep_inputs(config.parity),
-            **training_inputs(config.training, self.tables, watch),
+            **training_inputs(config.training),
             **engine_inputs(config.engine, config.storage.root, watch),
         }
         return checkpoints | {self.scope.key(name): seen for name, seen in own.items()}
@@ -88,7 +88,7 @@ class AssetFactory:
         self.corpora: list[_Corpus] = []
         owners: dict[object, Scope] = {}  # a checkpoint's asset is that of the first corpus whose settings name it
         for number, (name, corpus) in enumerate(config.corpora.items()):
-            # One corpus after another, so that a run never holds the listings of them all.
+            # One corpus after another, so that the first one's dataset does not wait for the last one's tokens.
             own, tables = replace(scope, corpus=name, priority=-number), []
             for spec in TOKENIZERS:
                 settings = corpus.section_of(spec)

@@ -35,12 +35,14 @@ def speech_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
         context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
     ) -> dg.MaterializeResult:
         """The reference path's `{"count", "ids"}`, in fp32, for the first 30 s of a stable sample of the sources."""
-        from mtk_assets.pipeline.reference_ids import update_reference_ids
+        from mtk_assets.pipeline.reference_ids import in_sampling_order, update_reference_ids
 
         with reported(context, scope):
             store = Store(storage.location(scope.folder("whispervq_reference_ids")))
             exact = tokens.model(Gpu(device=gpu.device, precision="fp32"), hub)
-            sources = tokens.sources(storage)
+            memos = tokens.table(storage).store
+            memos.require_no_collision()
+            sources = in_sampling_order(tokens.corpus(), memos)
             with device_lock(gpu.device):
                 index = update_reference_ids(store, sources, exact, tokens.settings.reference_sample)
         return dg.MaterializeResult(

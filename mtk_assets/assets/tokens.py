@@ -18,10 +18,9 @@ from mtk_assets.assets.metadata import (
 )
 from mtk_assets.assets.reporting import evaluation, failed_check, made_in_this_run, record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
-from mtk_assets.assets.watch import Watch
+from mtk_assets.assets.watch import Watch, listing_digest
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.hub import HubClient
-from mtk_assets.core.digests import digest_of
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.wording import percent
 from mtk_assets.errors import CheckFailed
@@ -30,7 +29,7 @@ from mtk_resources import Gpu, Hub, Storage
 
 if TYPE_CHECKING:
     from mtk_assets.pipeline.model import Model
-    from mtk_assets.sources.source import Source
+    from mtk_assets.sources.corpus import Corpus
     from mtk_assets.tables.format import Manifest
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.update import Update
@@ -72,10 +71,10 @@ class TokenTable:
     def table(self, storage: Storage) -> "Table":
         return storage.table(self.scope.folder(self.name))
 
-    def sources(self, storage: Storage) -> "list[Source]":
-        from mtk_assets.tables.update import scan
+    def corpus(self) -> "Corpus":
+        from mtk_assets.sources.corpus import Corpus
 
-        return list(scan(self.table(storage), self.root, self.spec.modality, self.settings.read_options))
+        return Corpus(self.root, self.spec.modality, self.settings.read_options)
 
     def model(self, gpu: Gpu, hub: Hub) -> "Model":
         return self.spec.open(self.settings, gpu.settings(), hub.client())
@@ -172,14 +171,13 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
     )
     def asset(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
         with reported(context, tokens.scope):
-            sources = tokens.sources(storage)
+            corpus = tokens.corpus()
+            partitions = corpus.partitions()  # no media is read, since the workers that encode it also hash it
+        shards = sum(partition.count is None for partition in partitions)
+        count = {"shards": shards} if shards else {"dagster/row_count": sum(each.count or 0 for each in partitions)}
         return dg.MaterializeResult(
-            data_version=dg.DataVersion(digest_of([(source.name, source.digest) for source in sources])),
-            metadata={
-                "folder": place(storage, tokens.root),
-                "dagster/row_count": len(sources),
-                "bytes": sum({source.location: source.size for source in sources}.values()),
-            },
+            data_version=dg.DataVersion(listing_digest(corpus, partitions)),
+            metadata={"folder": place(storage, tokens.root), **count, "bytes": sum(each.size for each in partitions)},
         )
 
     return asset

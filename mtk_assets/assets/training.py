@@ -11,7 +11,6 @@ from mtk_assets.assets.metadata import Metadata, last_shown, place, short_digest
 from mtk_assets.assets.reporting import failed_check, record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.assets.tokens import TokenTable
-from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import is_url
 from mtk_assets.core.wording import counted
@@ -22,7 +21,6 @@ from mtk_resources import Gpu, Hub, Storage
 if TYPE_CHECKING:
     from mtk_assets.dataset.format import Info
 
-TEXT_FILES = r"(?is).*\.(txt|srt|vtt|csv|tsv|json|jsonl)(\.gz)?"  # all that may hold a text or a column
 DESCRIPTIONS = {
     "energon": "WebDataset shards for Megatron-Energon",
     "megatron": "The .bin and .idx files that Megatron's pretrain_gpt.py reads",
@@ -65,8 +63,8 @@ class Dataset:
         link = self.link(storage)  # before hours of tokenizing
         refs = []
         for tokens in self.tables:
-            yield from tokens.upstream(context, storage, gpu, hub)
-            refs.append(TableRef(tokens.table(storage)))
+            manifest = yield from tokens.upstream(context, storage, gpu, hub)
+            refs.append(TableRef(tokens.table(storage), manifest.version))
         try:
             made = export(refs, link, self.settings, hub.client())
         except CheckFailed as error:
@@ -103,13 +101,9 @@ def _changes(info: "Info", shown: Metadata) -> str:
     return f"It now has {samples}, from {tables}.{before}"
 
 
-def training_inputs(settings: TrainingSettings, tables: list[TokenTable], watch: Watch) -> dict[str, object]:
-    roots = sorted({tokens.root for tokens in tables})
-    texts = [watch.matching(root, TEXT_FILES) for root in roots]
-    return {
-        f"{format}_dataset": [settings.model_dump(mode="json", exclude={"weight"}), texts]
-        for format in _formats(settings)
-    }
+def training_inputs(settings: TrainingSettings) -> dict[str, object]:
+    values = settings.model_dump(mode="json", exclude={"weight"})
+    return {f"{format}_dataset": values for format in _formats(settings)}
 
 
 def training_assets(

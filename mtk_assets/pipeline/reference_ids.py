@@ -1,7 +1,7 @@
 """The reference path's ids for a stable sample of the sources, as JSON files to test other implementations against."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mtk_assets.core.digests import digest_of
@@ -9,6 +9,7 @@ from mtk_assets.core.files import is_url
 from mtk_assets.core.store import Store
 from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Verifier
+from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.names import SHARDS
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.build import reading
@@ -23,8 +24,17 @@ def ids_json(ids: Iterable[int]) -> str:
     return json.dumps({"count": len(listed), "ids": listed})
 
 
-def update_reference_ids(store: Store, sources: list[Source], model: Model, size: int) -> dict[str, Any]:
-    """Write `ids/<source>.json` for the readable sources of lowest digest, so that adding files moves few of them.
+def in_sampling_order(corpus: Corpus, memos: Store) -> Iterator[Source]:
+    """Partitions by a hash of their names, and their sources by digest, so that adding files seldom moves a sample.
+
+    A partition is read only when it is reached. `memos` is the table that remembers what was read.
+    """
+    for partition in sorted(corpus.chosen_partitions(memos), key=lambda partition: digest_of(partition.name)):
+        yield from sorted(partition.scan(memos).sources, key=lambda source: (source.digest, source.name))
+
+
+def update_reference_ids(store: Store, sources: Iterable[Source], model: Model, size: int) -> dict[str, Any]:
+    """Write `ids/<source>.json` for the first `size` sources that are readable and distinct.
 
     Each holds the source's first 30 s, which bounds the cost. Returns the index, which is stored beside them.
     """
@@ -32,9 +42,7 @@ def update_reference_ids(store: Store, sources: list[Source], model: Model, size
     recipe = model.recipe.model_dump(exclude_none=True)
     done = before["sources"] if before.get("recipe") == recipe else {}
     sample: dict[str, str] = {}
-    for source in sorted(sources, key=lambda source: (source.digest, source.name)):
-        if len(sample) == size:
-            break
+    for source in sources:
         if source.error or source.digest in sample.values():
             continue
         name = _file_of(source.name)
@@ -52,6 +60,8 @@ def update_reference_ids(store: Store, sources: list[Source], model: Model, size
             store.write(INDEX, json.dumps(before | {"digest": ""}).encode())
             store.write(name, ids_json(verifier.expected(first.data).ids).encode() + b"\n")
         sample[source.name] = source.digest
+        if len(sample) == size:
+            break
 
     for name in before["sources"].keys() - sample.keys():
         store.remove(_file_of(name))

@@ -12,7 +12,6 @@ from mtk_assets.core.settings import GpuSettings, KernelName, StorageSettings
 from mtk_assets.engine.backends import tools
 
 if TYPE_CHECKING:
-    from mtk_assets.pipeline.executors import Executor
     from mtk_assets.tables.table import Table
 
 
@@ -54,11 +53,6 @@ class Gpu(dg.ConfigurableResource):
 
     def settings(self) -> GpuSettings:
         return GpuSettings(**self.model_dump())
-
-    def executor(self, hub: HubClient) -> "Executor":
-        from mtk_assets.pipeline.executors import executor_for
-
-        return executor_for(self.settings(), hub)
 
 
 class Hub(dg.ConfigurableResource):

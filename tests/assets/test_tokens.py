@@ -1,5 +1,6 @@
 """The UI never disagrees with the disk."""
 
+import tarfile
 from pathlib import Path
 
 import dagster as dg
@@ -10,9 +11,11 @@ from mtk_assets.assets.metadata import table_metadata
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
 from mtk_assets.models.whispervq.model import FastEncoder
+from mtk_assets.sources import partitions
 from mtk_assets.tables.table import Table
 from mtk_resources import Storage
 from tests.support.clips import write_wav
+from tests.support.corpora import stored_windows
 
 TOKENS, SWEEP, DATASET = "whispervq_tokens", "token_parity_report", "energon_dataset"
 TABLE = f"out/{TOKENS}"
@@ -122,6 +125,32 @@ def test_a_run_exports_the_version_that_it_checked(materialize, monkeypatch):
     result = materialize(TOKENS, DATASET)
 
     assert (result.success, len(result.get_asset_check_evaluations()), Table(TABLE).versions()) == (True, 3, [1])
+
+
+def test_only_the_table_reads_every_shard(materialize, monkeypatch):
+    for number in range(6):
+        with tarfile.open(f"in/{number}.tar", "w") as tar:
+            tar.add(write_wav("clip.wav", seconds=0.3, seed=number), "clip.wav")
+    Path("in/a.wav").unlink()
+    opened, index = [], partitions.index_shard
+    monkeypatch.setattr(partitions, "index_shard", lambda *args: opened.append(args[-1]) or index(*args))
+
+    (listed,) = materialize("audio_sources").get_asset_materialization_events()
+    assert (listed.materialization.metadata["shards"].value, opened) == (6, [])
+
+    assert materialize("whispervq_reference_ids").success
+    assert len(opened) == 4  # the size of the sample
+
+
+def test_an_edited_text_reaches_the_dataset_and_encodes_nothing(materialize):
+    Path("in/a.txt").write_text("first")
+    materialize(DATASET)
+    Path("in/a.txt").write_text("second")
+
+    table, _ = materialize(DATASET).get_asset_materialization_events()
+
+    assert table.materialization.metadata["encoded"].value == 0
+    assert [window.text for window in stored_windows(f"out/{DATASET}")] == ["second"]
 
 
 def test_a_launchpad_from_before_an_edit_is_refused_and_an_override_is_logged(job, materialize, caplog):

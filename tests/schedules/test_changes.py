@@ -82,7 +82,7 @@ def tick(defs, instance):
     [
         ("whispervq/model.safetensors", {"whispervq_checkpoint"} | SPEECH),
         ("talks/new.wav", {"audio_sources"} | SPEECH),
-        ("talks/a.txt", {"energon_dataset"}),
+        ("talks/a.txt", {"audio_sources"} | SPEECH),
         ("cosmos/encoder.jit", {"cosmos_checkpoint", "cosmos_tokens"} | DOWNSTREAM),
         ("clips/one/2.png", {"video_sources", "frame_sets", "cosmos_tokens"} | DOWNSTREAM),
         ("codec/model.safetensors", {"codec_checkpoint", "codec_parity_report"}),
@@ -273,6 +273,19 @@ def test_a_file_that_is_being_copied_waits_and_is_not_forgotten(tick, monkeypatc
         assert "may still be being copied" in tick()
 
     assert tick() == {"whispervq_checkpoint"} | SPEECH
+
+
+def test_a_tick_opens_no_shard(tick, monkeypatch):
+    Path("shards").mkdir()
+    Path("shards/0.tar").write_text("never read")
+    monkeypatch.setenv("MTK_SPEECH_SOURCES", "shards")
+    monkeypatch.setattr("mtk_assets.sources.partitions.index_shard", None)
+    tick()
+
+    Path("shards/1.tar").write_text("nor this")
+
+    assert tick() == {"audio_sources"} | SPEECH
+    assert tick() == "Nothing has changed."
 
 
 def test_a_new_hub_commit_runs_and_an_outage_skips_the_tick(tick, monkeypatch):
