@@ -56,7 +56,7 @@ def test_a_file_saved_on_windows_gives_the_same_settings():
         (b"[video]\nsources = ''", "video.sources cannot be ''"),
         (b"[video]\nmax_rejected_share = nan", "max_rejected_share cannot be nan"),
         (b"[gpu\n", "is not valid TOML"),
-        ("[gpu]".encode("utf-16"), "Save it as UTF-8"),
+        ("[gpu] # é".encode("cp1252"), "Save it as UTF-8"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(text, message):

@@ -4,7 +4,6 @@ Locations are plain strings: for a million files, pathlib alone would take most 
 """
 
 import errno
-import io
 import os
 import stat
 from collections import defaultdict
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import fsspec
+import webencodings
 
 from mtk_assets.errors import InputError, brief
 
@@ -120,11 +120,12 @@ def read_head(location: str, count: int) -> bytes:
 
 
 def decode_text(data: bytes, origin: object) -> str:
-    """UTF-8, with or without a byte order mark, and with every kind of line end as a newline."""
+    """UTF-8, or UTF-16 with a byte order mark. Every kind of line end becomes a newline."""
     try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
+    except UnicodeDecodeError:  # a legacy code page does not say which one it is
         raise InputError(origin, "is not UTF-8 text. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:

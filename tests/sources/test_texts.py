@@ -108,7 +108,7 @@ def test_metadata_with_no_text_gets_a_warning(tmp_path, content):
     ("make", "cause"),
     [
         (lambda file: file.write_bytes(b"x" * 100_001), "over the limit"),
-        (lambda file: file.write_text("é", encoding="utf-16"), "is not UTF-8"),
+        (lambda file: file.write_text("é", encoding="cp1252"), "is not UTF-8"),
         (lambda file: file.write_text("plain", encoding="utf-16-le"), "is not UTF-8"),
         (lambda file: file.symlink_to("not fetched"), "link to nothing"),
     ],
