@@ -1,9 +1,15 @@
+from functools import reduce
+
 import numpy as np
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError
-from mtk_assets.sources.columns import as_table, matching
+from mtk_assets.sources.columns import arrow_type, as_array, as_table, common_kind, kind_of, matching
 from mtk_assets.sources.source import Record
+from mtk_assets.tables.format import from_parquet, to_parquet
 from tests.support.layouts import put
 
 ROWS = as_table(
@@ -56,3 +62,20 @@ def test_anything_else_is_refused(expression, cause):
 
     with pytest.raises(InputError, match=cause):
         matching(ROWS, expression)
+
+
+scalars = st.none() | st.booleans() | st.integers(-(2**70), 2**70) | st.floats() | st.sampled_from(["", "a", "\ud800"])
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner)
+)
+
+
+@given(st.lists(values, min_size=1, max_size=4))
+def test_any_json_values_have_one_kind_in_any_order_and_parquet_holds_it(column):
+    kind = reduce(common_kind, map(kind_of, column))
+
+    array = as_array(column, kind)
+
+    assert kind == reduce(common_kind, map(kind_of, column[::-1]))
+    assert array.type == arrow_type(kind)
+    assert from_parquet(to_parquet(pa.table({"column": array})))["column"].to_pylist() == array.to_pylist()

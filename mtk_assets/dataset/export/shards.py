@@ -37,7 +37,7 @@ OTHER_SETTINGS = {"out", "weight", "index", "tokenizer", "text_column"}
 
 class Group(NamedTuple):
     split: str
-    number: int  # its place in a binary tree of the partitions' hashes, so that it keeps its name as they grow
+    name: str  # of its first shard, without the suffix
     partitions: list[int]  # as the survey numbers them, in the order of their hashes
     inputs: str  # the digest of all that decides its shards' bytes
 
@@ -52,24 +52,30 @@ def plan_groups(survey: Survey, writer: Writer) -> list[Group]:
     shared.append({name: kind for name, kind in survey.columns.items() if name.lower() in named})
     shared_digest = digest_of([shared, settings.model_dump(mode="json", exclude=OTHER_SETTINGS)])
 
-    def divide(members: list[int], share: float, node: int = 1) -> Iterator[tuple[int, list[int]]]:
-        """The children of node N are 2N and 2N + 1, and a partition takes one by the next bit of its hash."""
-        stored, bit = [partitions[member].stored for member in members], 64 - node.bit_length()
+    def divide(members: list[int], share: float, bit: int = 63) -> Iterator[list[int]]:
+        """Halve a group by the next bit of its partitions' hashes, until it is small enough."""
+        stored = [partitions[member].stored for member in members]
         sources, ids = sum(each.sources for each in stored), sum(each.ids for each in stored)
         fits = sources * share <= GROUP_SOURCES and ids * share * BYTES_PER_ID <= SHARD_BYTES
-        if fits or len(members) == 1 or bit < 0 or not writer.sharded:
-            yield node - 1, members
+        if fits or len(members) == 1 or bit < 0:
+            yield members
             return
         for side in (0, 1):
             if half := [member for member in members if partitions[member].position >> bit & 1 == side]:
-                yield from divide(half, share, 2 * node + side)
+                yield from divide(half, share, bit - 1)
 
-    by_hash = sorted(range(len(partitions)), key=lambda member: partitions[member].position)
-    return [
-        Group(split, number, members, digest_of([shared_digest, split, number, list(map(survey.inputs, members))]))
-        for split, share in shares.items()
-        for number, members in divide(by_hash, max(share, LEAST_SHARE))
-    ]
+    def group(split: str, name: str, members: list[int]) -> Group:
+        return Group(split, name, members, digest_of([shared_digest, name, list(map(survey.inputs, members))]))
+
+    everything = sorted(range(len(partitions)), key=lambda member: partitions[member].position)
+    if not writer.sharded:
+        return [group(split, split, everything) for split in shares]
+    groups = []
+    for split, share in shares.items():
+        for members in divide(everything, max(share, LEAST_SHARE)):
+            label = "00000" if len(members) == len(everything) else f"{partitions[members[0]].position:016x}"
+            groups.append(group(split, f"{split}-{label}", members))
+    return groups
 
 
 @dataclass
@@ -176,10 +182,8 @@ class ShardBuilder:
     def _close_shard(self, target: _OpenGroup) -> None:
         if not target.waiting:
             return
-        name = target.group.split
-        if self.writer.sharded:
-            name += f"-{target.group.number:05d}" + (f"-{len(target.shards):04d}" if target.shards else "")
-        name += self.writer.suffix
+        later = f"-{len(target.shards):04d}" if target.shards and self.writer.sharded else ""
+        name = target.group.name + later + self.writer.suffix
         waiting = sorted(target.waiting, key=lambda item: _order(item[0]))
         samples = [
             Sample(key, clip, window)
