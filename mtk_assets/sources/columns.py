@@ -98,14 +98,6 @@ def matching(rows: pa.Table, expression: str) -> list[bool]:
     return [bool(value) for _, value in sorted(values)]
 
 
-def with_null_columns(rows: pa.Table, expression: str) -> pa.Table:
-    """Each word of an expression that names no column gets one of nulls. Those that are keywords do no harm."""
-    words = {(quoted or bare).lower() for quoted, bare in re.findall(r"""'[^']*'|"([^"]+)"|(\w+)""", expression)}
-    for name in sorted(words - {"", *map(str.lower, rows.column_names)}):
-        rows = rows.append_column(name, pa.nulls(len(rows)))
-    return rows
-
-
 def kind_of(value: Any, depth: int = 0) -> Kind:
     if is_missing(value):
         return None

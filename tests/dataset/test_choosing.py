@@ -119,6 +119,30 @@ def test_text_column_chooses_among_the_stored_columns():
         by_split("text", val_share=0, text_column="spoken")
 
 
+@pytest.mark.parametrize("stores_faults", [True, False])
+def test_several_columns_that_could_be_the_text_stop_an_export_until_one_is_chosen(stores_faults):
+    put("media/a.wav", speech=4)
+    Path("media/metadata.csv").write_text("file_name,sentence,caption\na.wav,hello,a greeting\n")
+    tokenize("media", ["speech"])
+    if not stores_faults:  # as in a table of mtk 0.2
+        manifest = Path("media-speech/manifests/000001.json")
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"text_faults": []}))
+
+    with pytest.raises(InputError, match="has several columns that could be the text"):
+        by_split("text", val_share=0)
+    assert by_split("text", val_share=0, text_column="sentence") == {"train": {"hello"}}
+
+
+def test_a_chosen_column_does_not_excuse_metadata_that_could_not_be_read():
+    for folder, metadata in (("a", b"file_name,text,other\n1.wav,x,y\n"), ("b", b"file_name,text\n1.wav,caf\xe9\n")):
+        put(f"media/{folder}/1.wav", speech=4, seed=folder)
+        Path(f"media/{folder}/metadata.csv").write_bytes(metadata)
+    tokenize("media", ["speech"])
+
+    with pytest.raises(InputError, match=r"b/metadata\.csv"):
+        by_split("text", val_share=0, text_column="other")
+
+
 @pytest.mark.parametrize("layout", ["WebDataset", "NeMo segments"])
 def test_members_and_segments_have_their_texts_and_each_file_is_stored_once(monkeypatch, layout):
     monkeypatch.setattr(Planned, "plan", lambda *_: {"speech": 4, "speech_start": 0.0, "seed": [0]})

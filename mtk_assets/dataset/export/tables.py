@@ -82,11 +82,12 @@ class InputTable:
         if settings.text and not self.manifest.keeps_texts:
             cause = "was made by mtk 0.1, which kept no texts. Tokenize its corpus again to add them."
             raise InputError(self.location, f"{cause} {NO_TEXT}")
-        if settings.text and self.manifest.text_faults:
-            raise self.text_error(self.manifest.text_faults[0])
-        self.identity = digest_of(
-            [CODE_VERSION, self.recipe.digest, self.manifest.base, self.needs_text, self.text_column]
-        )
+        # A fault in the corpus's metadata may have cost any source its text, unless that has the chosen column.
+        self.metadata_fault = next(iter(self.manifest.text_faults), "") if settings.text else ""
+        if self.metadata_fault and not self.text_column:
+            raise self.text_error(self.metadata_fault)
+        reading = [self.needs_text, self.text_column, self.metadata_fault]
+        self.identity = digest_of([CODE_VERSION, self.recipe.digest, self.manifest.base, reading])
 
     @property
     def version(self) -> TableVersion:
@@ -142,15 +143,19 @@ class Partition:
 
     def _with_text(self, name: str, record: Record, fault: str) -> Record:
         """The record with the text that the settings choose. Raises InputError if the table does not have it."""
+        if not self.table.needs_text:
+            return record
+        columns = {"text" if key == "corpus_text" else key: value for key, value in record.columns.items()}
         if column := self.table.text_column:
-            columns = {"text" if key == "corpus_text" else key: value for key, value in record.columns.items()}
             if text_columns(tuple(columns), column):
                 return replace(record, text=text_in(columns, column, name), cues=())
             if record.text and plain_name(column) != "text":  # a table drops the column that merely holds the text
                 cause = f"has no column {column} in {self.table.location}, but it has another text."
                 raise InputError(name, f"{cause} Leave out --text-column, or give it to tokenize.")
-        if fault and self.table.needs_text:
+        if fault := fault or self.table.metadata_fault:
             raise self.table.text_error(fault)
+        if not record.text:  # a table of mtk 0.2 stored no faults, but its columns still show theirs
+            text_in(columns, self.table.manifest.options.get("text_column"), name)
         return record
 
     def tracks(self, names: Collection[str]) -> Iterator[tuple[str, Track]]:
