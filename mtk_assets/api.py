@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,10 +18,14 @@ from mtk_assets.models.cosmos.chunks import pixels_of_images
 from mtk_assets.models.cosmos.decoder import Decoder
 from mtk_assets.models.cosmos.ids import SPACE, from_text, grid_of, to_text
 from mtk_assets.models.cosmos.spec import COSMOS, ConventionName
+from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.registry import spec_named
+from mtk_assets.pipeline import token_text
 from mtk_assets.pipeline import tokenize as tokenizing
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
+from mtk_assets.pipeline.encoded import checked_ids
 from mtk_assets.pipeline.model import LoadedEncoder
+from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.sources.dataframe import save_manifest
 from mtk_assets.tables.table import Table
 
@@ -127,18 +131,66 @@ class _AudioTokenizer:
         self._model: AudioModel = config.open_model(spec_named(name))
         _ = self._model.preprocessing  # a checkpoint of another model is refused now
 
-    def encode(self, audio: Any, sample_rate: int | None = None) -> np.ndarray:
+    def encode(self, audio: Any, sample_rate: int | None = None) -> Any:
         """int32 ids, with shape (frames,) for WhisperVQ and (frames, codebooks) for Mimi.
 
         `audio` is an audio or video file of any length, as a path, bytes or an open file, of which channel 0 is read.
         Or it is one channel of float samples at `sample_rate`, as an array or tensor, or Hugging Face's dict of either.
+        A list of these gives a list of ids.
         """
+        if isinstance(audio, list):
+            return [self.encode(recording, sample_rate) for recording in audio]
         blocks = given_audio(audio, sample_rate, self._model.settings.limits)
         return self._model.encode(self._encoder, blocks)
 
     @cached_property
     def _encoder(self) -> LoadedEncoder:
         return self._model.encoder()
+
+
+class _AudioCodec(_AudioTokenizer):
+    """An audio tokenizer with several codebooks and a decoder."""
+
+    _spec: ClassVar[TokenizerSpec]
+
+    @property
+    def sample_rate(self) -> int:
+        """Of the samples that `decode` returns."""
+        return self._model.sample_rate
+
+    def decode(self, ids: Any) -> np.ndarray:
+        """float32 (samples,) from ids of shape (frames, codebooks), or from a table's row.
+
+        Flat ids, such as `row.ids`, are taken as frames of this object's codebooks. A whole row has its own `grid`.
+        """
+        width = self._model.codebooks or 1
+        fields = ids._asdict() if hasattr(ids, "_asdict") else ids  # a row of `itertuples`
+        if hasattr(fields, "keys") and {"ids", "grid"} <= set(fields.keys()):
+            ids, width = fields["ids"], int(fields["grid"][-1])
+        frames = checked_ids(as_array(ids), self._model.codebook_size)
+        if frames.ndim == 1:
+            if len(frames) % width:
+                raise InputError("ids", f"are {len(frames)} in a flat list, which do not fill frames of {width}.")
+            frames = frames.reshape(-1, width)
+        return np.concatenate(list(self._model.decode(self._decoder, frames)))
+
+    @classmethod
+    def to_text(cls, ids: ArrayLike) -> str:
+        """Ids of shape (frames, codebooks) as one block of tokens, spelled as in an export. It needs no weights."""
+        return token_text.to_text(as_array(ids), cls._spec)
+
+    @classmethod
+    def from_text(cls, text: str, codebooks: int | None = None) -> np.ndarray:
+        """int32 (frames, codebooks) from what a language model wrote: the whole frames of all its blocks, joined.
+
+        It drops other text, an end token, a cut-off frame and tokens out of order, and logs a warning that says so.
+        `codebooks` keeps the first so many; the default is as many as the text has. It needs no weights.
+        """
+        return token_text.from_text(text, cls._spec, codebooks)
+
+    @cached_property
+    def _decoder(self) -> AudioDecoder:
+        return self._model.decoder()
 
 
 class WhisperVQ(_AudioTokenizer):
@@ -162,12 +214,14 @@ class WhisperVQ(_AudioTokenizer):
         super().__init__("whispervq", load_config(speech=own, gpu=gpu))
 
 
-class Mimi(_AudioTokenizer):
+class Mimi(_AudioCodec):
     """Kyutai's Mimi, a recording at a time. Nothing checks the fast path here, so the default is the reference.
 
     `codebooks` is from 1 to 32, and mtk.toml does not change it.
     Example: `mimi = Mimi()`, then `mimi.decode(mimi.encode("talk.wav"))`.
     """
+
+    _spec = MIMI
 
     def __init__(
         self,
@@ -183,19 +237,6 @@ class Mimi(_AudioTokenizer):
         own = {"checkpoint": checkpoint, "codebooks": codebooks, "revision": revision, "path": path}
         gpu = {"device": device, "precision": precision, "kernel": kernel}
         super().__init__("mimi", load_config(mimi=own, gpu=gpu))
-
-    @property
-    def sample_rate(self) -> int:
-        """Of the samples that `decode` returns."""
-        return self._model.sample_rate
-
-    def decode(self, ids: ArrayLike) -> np.ndarray:
-        """float32 (samples,) from ids of shape (frames, codebooks). Fewer codebooks give coarser audio."""
-        return np.concatenate(list(self._model.decode(self._decoder, ids)))
-
-    @cached_property
-    def _decoder(self) -> AudioDecoder:
-        return self._model.decoder()
 
 
 def export(tables: File | Iterable[File], out: File, **settings: Any) -> dict[str, int | bool | str]:

@@ -29,7 +29,7 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
 
     if spec.decodes:
         decode = actions.add_parser("decode", help="turn ids back into audio")
-        decode.add_argument("ids", metavar="IDS", help="a table, or a JSON file as `encode` writes it")
+        decode.add_argument("ids", metavar="IDS", help="a table, a JSON file from `encode`, or a model's text")
         add_source_flags(decode)
         decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="a WAV, FLAC or Ogg file")
         add_checkpoint_flags(decode)
@@ -68,7 +68,9 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
         ids = ids_of_rows(rows, manifest.recipe)
     else:
         config, start = settings_for(args, spec.section), 0
-        read = read_ids(Path(args.ids))
+        read = read_ids(Path(args.ids), spec, given)
+        if read.tokenizer not in (None, spec.name):
+            raise InputError(args.ids, f"holds {read.tokenizer} tokens, not {spec.name} ones.")
         ids, made_by = as_frames(Path(args.ids), read, given), read.checkpoint
     if given and given > ids.shape[1]:
         raise InputError(args.ids, f"has {ids.shape[1]} codebooks, so --codebooks cannot be {given}.")

@@ -115,6 +115,7 @@ class TokenizerSpec:
     extra_asset: str | None = None  # one in mtk_assets/assets that only this tokenizer has
     decodes: bool = False  # an audio tokenizer does so through its Model, and a video tokenizer through `decoder`
     decoder: DecoderSpec | None = None
+    max_codebooks: int = 1  # the most ids that a frame of audio can have
     # Reads a text form of its own: from a text and its file's name, the flat ids of each row. None for any other text.
     read_text: "Callable[[str, object], list[np.ndarray] | None] | None" = None
 

@@ -110,6 +110,27 @@ def test_ids_are_read_as_programs_and_editors_save_them(text, flags, mimi):
     np.testing.assert_array_equal(samples("out.wav"), Mimi("weights").decode([[1, 2], [3, 4]]))
 
 
+def test_what_a_model_wrote_is_decoded_and_the_rest_is_reported(mimi):
+    Path("said.txt").write_text("[0] Hi <mimi><mimi_1><mimi_2050><mimi_3><|endoftext|>\n")
+
+    result = mimi("decode", "said.txt", "--output", "out.wav")
+
+    assert "said.txt: kept 1 frame of 2 codebooks, and dropped 1 token of a cut-off frame" in result.err
+    np.testing.assert_array_equal(samples("out.wav"), Mimi("weights").decode([[1, 2]]))
+
+
+def test_the_class_encodes_a_list_and_decodes_a_row_of_a_table(mimi):
+    mimi("tokenize", "in", "--out", "out", "--codebooks", 4)
+    model, table = Mimi("weights", codebooks=4), read_table("out")
+
+    ids, short = model.encode(["in/talk.wav", {"array": np.zeros(1920), "sampling_rate": 24000}])
+
+    assert (ids.shape, short.shape) == ((13, 4), (1, 4))
+    np.testing.assert_array_equal(model.decode(table.ids[0]), expected := model.decode(ids))
+    for row in (table.iloc[0], next(table.itertuples())):
+        np.testing.assert_array_equal(Mimi("weights", codebooks=2).decode(row), expected)
+
+
 def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(mimi, mtk, monkeypatch):
     monkeypatch.setattr("mtk_assets.checkpoints.checkpoint.Checkpoint.label", "reworded")  # it is only for people
     mimi("tokenize", "in", "--out", "out")
@@ -156,6 +177,8 @@ def test_a_table_finds_its_commit_of_a_hub_repo(mimi, mtk, monkeypatch):
         (["decode", "ids.json", "--codebooks", 3], "[[1, 2]]", "has 2 codebooks"),
         (["decode", "ids.json"], '{"ids": [1, 2, 3], "grid": [2, 2]}', "says that its grid is [2, 2]"),
         (["decode", "ids.json", "--start", 1], "[[1]]", "ids.json: runs from 0.00 s to 0.08 s"),
+        (["decode", "ids.json"], "<|audio_5|>", "ids.json: holds whispervq tokens, not mimi ones"),
+        (["decode", "ids.json"], "<mimi><mimi_2048>", "ids.json: has no whole frame"),
         (["decode", "nowhere", "--source", "a"], "", "nowhere: no such file or table"),
         (["decode", "ids.json", "--source", "a"], "[[1]]", "is not a table"),
         (["decode", "ids.json", "--output", "out.mp4"], "[[1]]", "out.mp4: must end in one of .wav"),

@@ -42,4 +42,5 @@ MIMI = TokenizerSpec(
     row="window of up to 30 s",
     options=("codebooks",),
     decodes=True,
+    max_codebooks=MAX_CODEBOOKS,
 )

@@ -13,6 +13,7 @@ from mtk_assets.errors import InputError, brief
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.pipeline.reference_ids import INDEX
 from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.pipeline.token_text import from_text
 from mtk_assets.tables.format import Recipe
 
 MAX_FILE_BYTES = 64 << 20
@@ -30,8 +31,11 @@ class IdFile(NamedTuple):
     wrong_grid: str | None = None  # the grid that it states, if its ids do not fill that
 
 
-def read_ids(file: Path) -> IdFile:
-    """Negative numbers are let through, since ports pad with them."""
+def read_ids(file: Path, generated: TokenizerSpec | None = None, codebooks: int | None = None) -> IdFile:
+    """Negative numbers are let through, since ports pad with them.
+
+    Tokens of `generated` are read as a language model's output: its whole frames of `codebooks` are kept.
+    """
     with file.open("rb") as stream:
         data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
@@ -39,6 +43,8 @@ def read_ids(file: Path) -> IdFile:
     if data.startswith(np.lib.format.MAGIC_PREFIX):
         return IdFile([_from_npy(file)])
     text = decode_text(data, file).strip()
+    if generated and generated.spelling.pattern.partition("{}")[0] in text:
+        return IdFile([from_text(text, generated, codebooks, file)], generated.name)
     if text.startswith(("{", "[")):
         return _from_json(file, text)
     for spec in TOKENIZERS:
