@@ -62,6 +62,15 @@ class Window:
                 yield kind, self.ids[kind][taken[kind] : taken[kind] + value]
                 taken[kind] += value
 
+    @property
+    def has_text(self) -> bool:
+        return any(kind == TEXT for kind, _ in self.sequence)
+
+    @property
+    def length(self) -> int:
+        """Its tokens, with the markers and the end token, where each byte of text is one. A tokenizer needs no more."""
+        return 1 + sum(len(value.encode()) if isinstance(value, str) else value.size + 2 for _, value in self.spans())
+
     def spelled(self, spelling: Spelling) -> str:
         """Text that looks like a media token is left out, since no reader could tell it from one."""
         words = []
@@ -103,6 +112,7 @@ class Shard(BaseModel, frozen=True):
     samples: int
     bytes: int
     sha256: str
+    longest: int | None = None  # the greatest `Window.length`, from format 3 on
 
 
 class TableVersion(BaseModel, frozen=True):
@@ -121,6 +131,7 @@ class Info(BaseModel, frozen=True):
     recipes: dict[str, Recipe]  # likewise
     stand_in: bool
     spelling: Spelling
+    template: list[tuple[str, str | None]] | None = None  # framing, and the field after it. From format 3 on.
     samples: dict[str, int]  # by split
     counts: dict[str, int]
     shards: dict[str, Shard]

@@ -23,6 +23,7 @@ class BuiltGroup(BaseModel, frozen=True):
 
     shards: dict[str, int]  # their samples
     counts: dict[str, int]
+    longest: dict[str, int] = {}  # the length of each shard's longest sample
 
 
 class FileRecord(BaseModel, frozen=True):

@@ -167,7 +167,7 @@ def _write_draft(
         files[name] = size_and_digest(draft / name)
     built = dict(sorted((kept.groups | new).items()))
 
-    info = _describe(writer, tables, FileRecord(files=files, groups=built))
+    info = _describe(writer, builder.template, tables, FileRecord(files=files, groups=built))
     _require_training_samples(info, writer.settings)
     (draft / INFO).write_text(info.model_dump_json(indent=1), encoding="utf-8")
     writer.finish(draft, info)
@@ -224,13 +224,14 @@ def _link_if_equal(old: Path, new: Path) -> None:
             new.with_suffix(".link").replace(new)
 
 
-def _describe(writer: Writer, tables: dict[str, InputTable], record: FileRecord) -> Info:
+def _describe(writer: Writer, template: Template, tables: dict[str, InputTable], record: FileRecord) -> Info:
     counts, samples, shards = Counter(dict.fromkeys(COUNTS, 0)), Counter(train=0, val=0), {}
     for group in record.groups.values():
         counts.update(group.counts)
         for name, count in group.shards.items():
             samples[split_of(name)] += count
-            shards[name] = Shard(samples=count, bytes=record.files[name].size, sha256=record.files[name].sha256)
+            file = record.files[name]
+            shards[name] = Shard(samples=count, bytes=file.size, sha256=file.sha256, longest=group.longest.get(name))
     return Info(
         format_version=FORMAT_VERSION,
         format=writer.settings.format,
@@ -239,6 +240,7 @@ def _describe(writer: Writer, tables: dict[str, InputTable], record: FileRecord)
         recipes={name: table.recipe for name, table in tables.items()},
         stand_in=any(table.recipe.stand_in for table in tables.values()),
         spelling=writer.spelling,
+        template=template.parts,
         samples={split: samples[split] for split in SPLITS if split in samples},
         counts=dict(sorted(counts.items())),
         shards=dict(sorted(shards.items())),

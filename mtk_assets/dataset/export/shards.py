@@ -85,6 +85,7 @@ class _OpenGroup:
     group: Group
     shards: Counter[str] = field(default_factory=Counter)  # their samples
     counts: Counter[str] = field(default_factory=Counter)
+    longest: Counter[str] = field(default_factory=Counter)  # by shard
     waiting: list[tuple[Clip, list[Window], Expected]] = field(default_factory=list)
     samples: int = 0
     size: int = 0
@@ -119,7 +120,9 @@ class ShardBuilder:
                 if number == each.group.partitions[-1]:
                     self._close_shard(each)
         return {
-            each.group.inputs: BuiltGroup(shards=each.shards, counts=dict(sorted((+each.counts).items())))
+            each.group.inputs: BuiltGroup(
+                shards=each.shards, counts=dict(sorted((+each.counts).items())), longest=each.longest
+            )
             for each in opened
         }
 
@@ -194,6 +197,7 @@ class ShardBuilder:
         self._batches.append((name, self._expected.tell()))
         pickle.dump([expected for _, _, expected in waiting], self._expected)
         target.shards[name] += len(samples)
+        target.longest[name] = max([target.longest[name], *(sample.window.length for sample in samples)])
         target.waiting, target.samples, target.size = [], 0, 0
 
 
