@@ -1,12 +1,10 @@
-"""Export speed, how an export grows with its corpus, and the loader against tokenizing the spelled-out text.
+"""Export speed, and the loader against tokenizing the spelled-out text.
 
 Run as `python -m benchmarks.dataset`.
 The tables hold seeded random ids in the published shapes, since no step here depends on what the ids mean.
 """
 
 import argparse
-import json
-import sys
 import tempfile
 import time
 from collections.abc import Iterable
@@ -18,17 +16,13 @@ from typing import Any
 import torch
 from megatron import energon
 
-from benchmarks import measure
 from mtk_assets.dataset import AVLMDataModule, add_media_tokens
-from mtk_assets.dataset.export import TableRef, export
+from mtk_assets.dataset.export import export
 from mtk_assets.dataset.loading.loaders import open_loader
 from mtk_assets.dataset.settings import TrainingSettings
-from mtk_assets.tables.table import Table
-from mtk_assets.tables.update import update_table
-from tests.support.corpora import Planned, byte_tokenizer, put, refs, tokenize, write_tar
+from tests.support.corpora import byte_tokenizer, put, refs, tokenize
 
 CAPTION = "A cyclist crosses a bridge at dusk while a narrator describes the history of the city."
-TAR_CLIPS, MORE_TARS = 1000, 3
 
 
 class Tokenizing(energon.TaskEncoder):
@@ -81,57 +75,10 @@ def export_and_load(folder: Path, films: int, rounds: int) -> None:
     print(f"packed rows of 4,096: {len(tokens) / (500 * 4096):.1%} full")
 
 
-class Clips(Planned):
-    """2 to 10 s of WhisperVQ ids for each source, drawn from its digest."""
-
-    def plan(self, source: Any) -> dict[str, Any]:
-        seed = int(source.digest[:12], 16)
-        return {"speech": 50 + seed % 200, "speech_start": 0.0, "seed": seed}
-
-
-def add_tars(corpus: Path, count: int) -> Table:
-    corpus.mkdir(exist_ok=True)
-    first = len(list(corpus.iterdir()))
-    for tar in range(first, first + count):
-        facts = json.dumps({"text": CAPTION, "speaker": f"speaker {tar}", "dnsmos": 3.2}).encode()
-        clips = {f"{tar}_{n}": {"wav": f"{tar} {n}".encode(), "json": facts} for n in range(TAR_CLIPS)}
-        write_tar(corpus / f"{tar:06d}.tar", clips)
-    update_table(table := Table(f"{corpus}-table"), corpus, Clips("audio", 32_768).producer)
-    return table
-
-
-def growth(folder: Path, sizes: list[int], formats: list[str]) -> None:
-    """The first export is a whole command, for its peak memory. The later ones are calls, without the start-up."""
-    print("| format | sources | first export | nothing to do | one more tar |\n|---|---|---|---|---|")
-    for size in sizes:
-        table, first = add_tars(corpus := folder / str(size), size // TAR_CLIPS), {}
-        for format in formats:
-            flags = ["--table", table.store.location, "--out", f"{corpus}-{format}", "--format", format]
-            output, seconds, peak = measure.run_command(
-                [Path(sys.executable).with_name("mtk"), "dataset", "export", *flags]
-            )
-            assert json.loads(output)["sources"] == size
-            first[format] = f"{seconds:.0f} s, {peak * 1024:.0f} MiB"
-        later: dict[str, list[float]] = {format: [] for format in formats}
-        for more in range(1 + MORE_TARS):
-            add_tars(corpus, min(more, 1))
-            for format, taken in later.items():
-                began = time.perf_counter()
-                export([TableRef(table)], f"{corpus}-{format}", TrainingSettings(format=format))
-                taken.append(time.perf_counter() - began)
-        for format, (idle, *taken) in later.items():
-            print(f"| {format} | {size:,} | {first[format]} | {idle:.2f} s | {median(taken):.2f} s |", flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--films", type=int, default=240)
-    parser.add_argument("--clips", type=int, nargs="*", default=[50_000, 500_000])
-    parser.add_argument("--formats", nargs="*", default=["energon", "parquet"])
     parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
         args = parser.parse_args()
-        if args.films:
-            export_and_load(Path(scratch), args.films, args.rounds)
-        if args.clips:
-            growth(Path(scratch), args.clips, args.formats)
+        export_and_load(Path(scratch), args.films, args.rounds)
