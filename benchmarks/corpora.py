@@ -1,4 +1,4 @@
-"""What shards and segments cost: a corpus of many tars, a shard's size against memory, and a long file's segments.
+"""What shards and segments cost: a shard's size against memory, and a long file's segments.
 
 The model is tiny, so that what is measured is mtk's own reading and bookkeeping. A time is that of a whole
 `mtk whispervq tokenize`, from start to exit, and its memory is the peak of the sum over all its processes.
@@ -7,6 +7,7 @@ The model is tiny, so that what is measured is mtk's own reading and bookkeeping
 import argparse
 import io
 import json
+import shutil
 import sys
 import tempfile
 import time
@@ -30,23 +31,14 @@ from tests.support.clips import tone, write_audio
 from tests.support.decoders import counting_passes
 from tests.support.layouts import tar
 
-# The command, which then prints the tars that it opened.
-WATCHED = """
-import json, sys
-opened = set()
-sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith(".tar") and opened.add(args[0]))
-from mtk_assets.cli import main
-main()
-print(json.dumps({"opened": len(opened)}))
-"""
-
 
 def tokenize(source: Path, checkpoint: Path) -> str:
     command = ["whispervq", "tokenize", source, "--out", f"{source}-table", "--checkpoint", checkpoint]
-    output, seconds, peak = measure.run_command([sys.executable, "-c", WATCHED, *command, "--batch-size", "1"])
-    summary, watched = map(json.loads, output.splitlines())
+    mtk = Path(sys.executable).with_name("mtk")
+    output, seconds, peak = measure.run_command([mtk, *command, "--batch-size", "1"])
+    summary = json.loads(output)
     assert not summary["rejected"]
-    return f"{summary['encoded']:,} | {watched['opened']} | {seconds:.1f} s | {peak:.2f} GiB"
+    return f"{summary['encoded']:,} | {seconds:.1f} s | {peak:.2f} GiB"
 
 
 def utterance(number: int, padding: int = 0) -> bytes:
@@ -67,33 +59,17 @@ def write_tar(path: Path, numbers: range, padding: int = 0) -> Path:
     return tar(path, members())
 
 
-def many_shards(scratch: Path, shards: int, each: int, checkpoint: Path) -> None:
-    """Given the same folder again, it adds one more shard to what is there."""
-    folder = scratch / "tars"
-
-    def add(count: int) -> None:
-        for shard in range(there := len(list(folder.glob("*.tar"))), there + count):
-            write_tar(folder / f"{shard:05d}.tar", range(shard * each, (shard + 1) * each))
-        time.sleep(2)  # a fresher file is read again by the next run
-
-    if not folder.exists():
-        add(shards)
-        print(f"| first, {shards} tars of {each:,} | {tokenize(folder, checkpoint)} |", flush=True)
-    for _ in range(3):
-        print(f"| nothing to do | {tokenize(folder, checkpoint)} |", flush=True)
-    add(1)
-    print(f"| one new tar | {tokenize(folder, checkpoint)} |", flush=True)
-
-
-def one_large_shard(scratch: Path, kind: str, megabytes: int, checkpoint: Path) -> None:
-    path = scratch / f"{megabytes}.{kind}"
-    if kind == "tar":
-        write_tar(path, range(4 * megabytes), 2**18)
-    else:  # in one row group
-        rows = pa.table({"wav": [utterance(number, 2**18) for number in range(4 * megabytes)]})
-        pq.write_table(rows, path, write_batch_size=16)
-    print(f"| one {kind} file of {megabytes:,} MiB | {tokenize(path, checkpoint)} |", flush=True)
-    path.unlink()
+def large_shards(scratch: Path, kind: str, count: int, megabytes: int, checkpoint: Path) -> None:
+    (folder := scratch / f"{count}-{megabytes}-{kind}").mkdir()
+    for shard in range(count):
+        numbers = range(4 * megabytes * shard, 4 * megabytes * (shard + 1))
+        if kind == "tar":
+            write_tar(folder / f"{shard}.tar", numbers, 2**18)
+        else:  # in one row group
+            rows = pa.table({"wav": [utterance(number, 2**18) for number in numbers]})
+            pq.write_table(rows, folder / f"{shard}.parquet", write_batch_size=16)
+    print(f"| {count} x {megabytes:,} MiB of {kind} | {tokenize(folder, checkpoint)} |", flush=True)
+    shutil.rmtree(folder)
 
 
 def segments(scratch: Path, count: int) -> None:
@@ -109,20 +85,15 @@ def segments(scratch: Path, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shards", type=int, default=100, help="0 leaves this part out")
-    parser.add_argument("--each", type=int, default=1000, help="utterances in a shard")
     parser.add_argument("--megabytes", type=int, nargs="*", default=[64, 1024])
     parser.add_argument("--segments", type=int, default=1000, help="0 leaves this part out")
-    parser.add_argument("--folder", type=Path, help="keep the tars and their table here, for another run")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch, checkpoint = Path(folder), write_whispervq(Path(folder, "whispervq"))
-        print("| run | encoded | tars opened | time | memory |\n|---|---|---|---|---|")
-        if args.shards:
-            many_shards(args.folder or scratch, args.shards, args.each, checkpoint)
+        print("| shards | encoded | time | memory |\n---|---|---|---|")
         for kind in ("tar", "parquet"):
-            for megabytes in args.megabytes:
-                one_large_shard(scratch, kind, megabytes, checkpoint)
+            for count, megabytes in [*((1, megabytes) for megabytes in args.megabytes), (8, 192)]:
+                large_shards(scratch, kind, count, megabytes, checkpoint)
         if args.segments:
             segments(scratch, args.segments)
 

@@ -43,6 +43,8 @@ def run_command(command: list[str | Path]) -> tuple[bytes, float, float]:
         while process.poll() is None:
             peak = max(peak, memory(process))
             time.sleep(0.05)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
         return process.stdout.read(), time.perf_counter() - began, peak / 2**30
 
 

@@ -11,6 +11,7 @@ from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item, Model
 from mtk_assets.pipeline.spec import TokenizerSettings, TokenizerSpec
+from mtk_assets.sources.isolated import local_copy
 from mtk_assets.tables.agreement import Gate
 from mtk_assets.tables.format import IDS, TIME_COLUMNS
 from mtk_assets.tables.table import Table
@@ -57,7 +58,7 @@ class Rounding(Model):
         return {}
 
     def items(self, source):
-        values = np.fromfile(source.location)
+        values = np.fromfile(local_copy(source).location)
         for index, start in enumerate(range(0, len(values), ROW)):
             yield Item(values[start : start + ROW], {"start": 2.0 * index, "duration": 2.0})
 

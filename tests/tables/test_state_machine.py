@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from mtk_assets.cli import main
+from mtk_assets.core import digests
 from mtk_assets.core.store import Store
 from mtk_assets.dataset.export import TableRef, export
 from mtk_assets.dataset.settings import TrainingSettings
@@ -32,6 +33,7 @@ from mtk_assets.tables import cache, heartbeat
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import fill_share, update_table
 from tests.support.corpora import stored_windows
+from tests.support.layouts import tar
 from tests.support.rounding import Rounding, write_values, wrong_above
 from tests.support.tokenizers import before_reading, fail, producer_of
 
@@ -98,8 +100,10 @@ class Project(RuleBasedStateMachine):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp(dir="."))
         self.root, self.table, self.dataset = self.folder / "in", Table(self.folder / "table"), self.folder / "dataset"
+        self.corpus = f"{self.folder}/{{in,*.tar}}"
         self.weights, self.seeds = 0, count()
         self.values, self.foreign, self.exported = {}, set(), {}  # `values` by digest, of all that ever was a source
+        self.sources = {}  # by name: the digest and the text that the corpus has now
         self.add_or_change("first.wav", 40)
         self.tokenize("fast")
 
@@ -108,7 +112,7 @@ class Project(RuleBasedStateMachine):
 
     def run(self, path="fast", model=None, **options):
         producer = producer_of(model or Speech(self.weights, path=path, **options), locks_devices=False)
-        return update_table(self.table, self.root, producer, allow_shrink=True)
+        return update_table(self.table, self.corpus, producer, allow_shrink=True)
 
     def collect(self, keep, faults=()):
         places = [self.folder / "table", *[self.dataset] * self.dataset.is_symlink()]
@@ -133,11 +137,40 @@ class Project(RuleBasedStateMachine):
     def add_or_change(self, name, length, top=0):
         values = [*np.random.default_rng(next(self.seeds)).integers(500, size=length - 1), top]
         write_values(self.root / name, values)
-        self.values[sha256((self.root / name).read_bytes()).hexdigest()] = np.array(values)
+        self.values[digest := sha256((self.root / name).read_bytes()).hexdigest()] = np.array(values)
+        self.sources[name] = digest, self.sources.get(name, ("", ""))[1]
 
     @rule(name=names)
     def remove(self, name):
         (self.root / name).unlink(missing_ok=True)
+        (self.root / name).with_suffix(".txt").unlink(missing_ok=True)
+        self.sources.pop(name, None)
+
+    @rule(name=names, text=st.sampled_from(["", "one", "two words"]))
+    def edit_a_text(self, name, text):
+        if name in self.sources:
+            (self.root / name).with_suffix(".txt").write_text(text)
+            self.sources[name] = self.sources[name][0], text
+
+    @rule(
+        shard=st.sampled_from(["0.tar", "1.tar", "2.tar"]),
+        chosen=st.sets(names, max_size=3),
+        text=st.sampled_from(["", "packed"]),
+    )
+    def write_a_shard(self, shard, chosen, text):
+        """Of copies of loose files, and one source of its own. With none chosen, the shard is removed."""
+        self.sources = {name: source for name, source in self.sources.items() if not name.startswith(shard)}
+        (self.folder / shard).unlink(missing_ok=True)
+        if not chosen:
+            return
+        own = np.random.default_rng(next(self.seeds)).integers(500, size=30)
+        contents = {name: self.values[self.sources[name][0]] for name in chosen if name in self.sources}
+        members = {}
+        for name, values in (contents | {"own.wav": own}).items():
+            members |= {name: (data := values.astype(float).tobytes()), name.replace(".wav", ".txt"): text}
+            self.values[digest := sha256(data).hexdigest()] = values
+            self.sources[f"{shard}/{name}"] = digest, text
+        tar(self.folder / shard, members)
 
     @rule(weights=st.integers(0, 2))
     def swap_the_checkpoint(self, weights):
@@ -152,8 +185,8 @@ class Project(RuleBasedStateMachine):
     def tokenize(self, path):
         manifest = self.run(path).manifest
         listed = self.table.sources(manifest).to_pydict()
-        now = {file.name: sha256(file.read_bytes()).hexdigest() for file in self.root.iterdir()}
-        assert dict(zip(listed["source"], listed["digest"], strict=True)) == now
+        names = [name.removeprefix("in/") for name in listed["source"]]
+        assert dict(zip(names, zip(listed["digest"], listed["text"], strict=True), strict=True)) == self.sources
         assert (manifest.rejected, manifest.recipe.checkpoint) == (0, str(self.weights))
         assert (self.folder / "table/current").samefile(self.table.store.path(f"{manifest.folder}/rows"))
 
@@ -166,7 +199,9 @@ class Project(RuleBasedStateMachine):
     @rule(name=names)
     def fail_to_read_a_source(self, name):
         self.add_or_change(name, 100)
-        model = before_reading(Speech(self.weights), name, lambda: fail(OSError(errno.EIO, "Input/output error")))
+        model = before_reading(
+            Speech(self.weights), f"in/{name}", lambda: fail(OSError(errno.EIO, "Input/output error"))
+        )
         assert self.run(model=model).counts["rejected"] == 1
 
     @rule(after=st.integers(6, 18), gc=st.booleans(), bad_read=st.integers(0, 20), path=paths)
@@ -187,12 +222,12 @@ class Project(RuleBasedStateMachine):
         """The other's own check misses its fault, and it writes the wrong rows after the failure."""
         self.add_sources_that_show_a_fault_late()
         other = Speech(self.weights, fault=lambda batch: [data + (data.max() == ODD + 4) for data in batch])
-        other = before_reading(other, "z4.wav", self.fail_a_check)
+        other = before_reading(other, "in/z4.wav", self.fail_a_check)
         if commits:
             with pytest.raises(CheckFailed, match="another run"):
                 self.run(model=other)
         else:
-            fill_share(self.table, self.root, producer_of(other, locks_devices=False), share=Share(0, 1))
+            fill_share(self.table, self.corpus, producer_of(other, locks_devices=False), share=Share(0, 1))
         if gc:
             self.collect(keep=1)
         self.tokenize(path)
@@ -214,8 +249,8 @@ class Project(RuleBasedStateMachine):
     def export(self):
         manifest = self.table.manifest()
         made = export([TableRef(self.table)], self.dataset, TrainingSettings(val_share=0, text=False))
-        digests = {digest for part in self.table.parts(manifest) for digest in part["digest"].to_pylist()}
-        self.exported[made.folder] = sorted(self.reference(digest, manifest) for digest in digests)
+        held = {digest for part in self.table.parts(manifest) for digest in part["digest"].to_pylist()}
+        self.exported[made.folder] = sorted(self.reference(digest, manifest) for digest in held)
 
     def reference(self, digest, manifest):
         return (self.values[digest] + int(manifest.recipe.checkpoint)).tolist()
@@ -240,6 +275,7 @@ class Project(RuleBasedStateMachine):
 def test_no_sequence_of_events_loses_a_file_or_publishes_a_wrong_id(monkeypatch):
     monkeypatch.setattr(verifier, "TIME_SHARE", 0)  # so that the same items are checked in each replay
     monkeypatch.setattr(cache, "SHARD_IDS", 1)
+    monkeypatch.setattr(digests, "SETTLED_NS", 0)  # so that unchanged partitions are not opened
     monkeypatch.setattr(heartbeat, "DEAD_SECONDS", 0)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     limits = settings(
