@@ -134,13 +134,14 @@ class _AudioTokenizer:
     def encode(self, audio: Any, sample_rate: int | None = None) -> Any:
         """int32 ids, with shape (frames,) for WhisperVQ and (frames, codebooks) for Mimi.
 
-        `audio` is an audio or video file of any length, as a path, bytes or an open file, of which channel 0 is read.
+        `audio` is an audio or video file of any length, as a path, bytes or an open file, read as `tokenize` reads it.
         Or it is one channel of float samples at `sample_rate`, as an array or tensor, or Hugging Face's dict of either.
         A list of these gives a list of ids.
         """
         if isinstance(audio, list):
             return [self.encode(recording, sample_rate) for recording in audio]
-        blocks = given_audio(audio, sample_rate, self._model.settings.limits)
+        settings = self._model.settings
+        blocks = given_audio(audio, sample_rate, settings.limits, settings.single_channel)
         return self._model.encode(self._encoder, blocks)
 
     @cached_property

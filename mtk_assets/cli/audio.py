@@ -9,7 +9,14 @@ from typing import Any
 
 from mtk_assets.cli.decoding import add_source_flags, chosen_range, stand_in_note, table_rows, with_own_checkpoint
 from mtk_assets.cli.outputs import check_output, save_text
-from mtk_assets.cli.tokenize import add_checkpoint_flags, add_model_flags, add_options, add_tokenize, settings_for
+from mtk_assets.cli.tokenize import (
+    add_channel_flag,
+    add_checkpoint_flags,
+    add_model_flags,
+    add_options,
+    add_tokenize,
+    settings_for,
+)
 from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import InputError
 from mtk_assets.pipeline.spec import TokenizerSpec
@@ -24,6 +31,7 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     audio.add_argument("--audio", type=Path, metavar="F", help="the same, as `mtk whispervq ids` takes it")
     encode.add_argument("--output", type=Path, metavar="FILE", help="write the line here too")
     add_model_flags(encode, path="reference")
+    add_channel_flag(encode, spec, "auto|N|mix")
     add_options(encode, spec)
     encode.set_defaults(run=partial(_encode, spec))
 
@@ -42,7 +50,10 @@ def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
 
     check_output(args.output, recording := args.file or args.audio)
     config = settings_for(args, spec.section)
-    blocks = read_audio(recording, config.section_of(spec).limits)
+    if getattr(args, "channel", None) == "each":
+        raise InputError("--channel", "cannot be each, since encode prints one line. Give a number, or use tokenize.")
+    settings = config.section_of(spec)
+    blocks = read_audio(recording, settings.limits, settings.single_channel)
     first = next(blocks)  # a bad file should not wait for a download
     model = config.open_model(spec)
     with device_lock(config.gpu.device):

@@ -68,9 +68,14 @@ def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> N
     parser.add_argument("--limit", type=_count, metavar="N", help="read only the first N sources, for a trial")
     parser.add_argument("--media-column", metavar="NAME", help="the column, or the suffix in a tar, of the media")
     parser.add_argument("--text-column", metavar="NAME", help="the column, or the subtitles' language, of the text")
-    if "channel" in spec.settings.model_fields:
-        parser.add_argument("--channel", type=_count, metavar="N|mix|each", help="default: 0, the first")
+    add_channel_flag(parser, spec, "auto|N|mix|each")
     parser.add_argument("--on-damage", choices=get_args(OnDamage), help="for a few bad packets (default: reject)")
+
+
+def add_channel_flag(parser: argparse.ArgumentParser, spec: TokenizerSpec, choices: str) -> None:
+    if "channel" in spec.settings.model_fields:
+        meaning = "default: auto, which is 0 unless that lacks sound that another has, and then the mix"
+        parser.add_argument("--channel", type=_count, metavar=choices, help=meaning)
 
 
 def add_options(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> None:

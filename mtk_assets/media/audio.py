@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
@@ -12,7 +13,7 @@ import soundfile
 from av.container import InputContainer
 
 from mtk_assets.errors import InputError, Unsuitable
-from mtk_assets.media.blocks import BLOCK, AudioBlock, Channel, large_blocks, one_channel
+from mtk_assets.media.blocks import BLOCK, MIXED, AudioBlock, Channel, large_blocks, one_channel
 from mtk_assets.media.container import (
     LONGEST_GAP,
     is_chained_ogg,
@@ -44,12 +45,14 @@ SAMPLE_FORMATS: dict[str, tuple[type, int, int]] = {
 
 def read_audio(media: Media, limits: Limits = DEFAULT_LIMITS, channel: Channel = 0) -> Iterator[AudioBlock]:
     """One channel, for a caller with no table to keep notes in: each note is logged as a warning."""
-    said: set[str] = set()
-    for block in one_channel(read_channels(media, limits), channel, describe(media)):
-        for note in sorted(set(block.notes) - said):
+    said, read = set[str](), partial(read_channels, media, limits)
+    for block in one_channel(read(), channel, describe(media), read):
+        mixed = [MIXED] if block.measured and block.measured.auto == "mix" else []
+        for note in sorted({*block.notes, *mixed} - said):
             log.warning("%s: %s.", describe(media), note)
             said.add(note)
-        yield block
+        if block.samples.size:
+            yield block
 
 
 def read_channels(media: Media, limits: Limits) -> Iterator[AudioBlock]:

@@ -11,13 +11,14 @@ from PIL import Image
 from mtk_assets.core.files import is_url, open_file
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import HIGHEST_RATE, read_audio
-from mtk_assets.media.blocks import AudioBlock, require_finite
+from mtk_assets.media.blocks import AudioBlock, Channel, require_valid_samples
 from mtk_assets.media.file import Media
 from mtk_assets.media.images import read_image_as_stored
 from mtk_assets.media.limits import Limits
 
 
-def given_audio(audio: Any, sample_rate: int | None, limits: Limits) -> Iterable[AudioBlock]:
+def given_audio(audio: Any, sample_rate: int | None, limits: Limits, channel: Channel = "auto") -> Iterable[AudioBlock]:
+    """`channel` is that of a file. An array must have only one."""
     if isinstance(audio, Mapping) and audio.get("array") is not None:
         if sample_rate not in (None, own := audio.get("sampling_rate", sample_rate)):
             raise InputError("audio", f"has the sampling_rate {own}, so sample_rate cannot be {sample_rate}.")
@@ -29,7 +30,7 @@ def given_audio(audio: Any, sample_rate: int | None, limits: Limits) -> Iterable
         raise InputError(
             media if isinstance(media, Path) else "audio", "has its own sample rate. Leave sample_rate out."
         )
-    return read_audio(media, limits)
+    return read_audio(media, limits, channel)
 
 
 def given_image(image: Any, limits: Limits) -> Image.Image:
@@ -58,7 +59,7 @@ def _block(samples: np.ndarray, rate: int | None) -> AudioBlock:
         raise InputError("audio", f"is {samples.dtype} {samples.shape}, not one channel of floats within ±1.")
     if not rate or not 1 <= rate <= HIGHEST_RATE:
         raise InputError("audio", f"is an array, so it needs its sample_rate, from 1 to {HIGHEST_RATE:,}.")
-    require_finite("audio", samples)
+    require_valid_samples("audio", samples)
     return AudioBlock(samples.astype(np.float32), int(rate))
 
 

@@ -29,6 +29,8 @@ class AudioDecoder(Protocol):
 
 
 class AudioModel(Model):
+    measures = True
+
     @property
     @abstractmethod
     def sample_rate(self) -> int: ...
@@ -62,7 +64,14 @@ class AudioModel(Model):
         }
 
     def items(self, source: Source) -> Iterator[Item]:
-        return self.windows(decode(source_audio, source, self.settings.limits))
+        """After the last, the source has its measurements."""
+
+        def blocks() -> Iterator[AudioBlock]:
+            for block in decode(source_audio, source, self.settings.limits):
+                source.measured = block.measured
+                yield block
+
+        return self.windows(blocks())
 
     def windows(self, blocks: Iterable[AudioBlock]) -> Iterator[Item]:
         """One recording's items."""

@@ -122,6 +122,9 @@ class Feeder:
                 work = Work(source, Outcome(source.digest))
                 with reading(source, work.outcome):
                     yield from self._read(work, self._whole(source))
+                if work.outcome.status == "ok" and (measured := source.measured):
+                    work.outcome.measured = measured
+                    work.outcome.digest = source.digest_with(measured.auto or source.channel)
             yield work, None
 
     def _whole(self, source: Source) -> Generator[Item, None, None]:

@@ -53,7 +53,7 @@ class Loop:
             for batch in self._encoded(batches):
                 for work in batch.finished:
                     if work.checked:
-                        self.checked[work.source.digest] = work.checked
+                        self.checked[work.outcome.digest] = work.checked
                     if work.finite or work.outcome.status != "ok":
                         yield work.outcome, work.ordered_rows
                     else:
@@ -64,7 +64,7 @@ class Loop:
                 if progress:
                     progress.advance([work.source for work in batch.finished], len(batch.items))
         for work in not_finite:
-            self.checked.pop(work.source.digest, None)
+            self.checked.pop(work.outcome.digest, None)
             if len(sources) > 1:  # alone, since a NaN can spread to the other items of a batch
                 yield from self._outcomes([work.source], None)
             else:

@@ -73,6 +73,7 @@ class Model(ABC):
 
     exact_gate: Gate
     lossy_gate: Gate
+    measures = False  # whether `items` reads a source with mtk's audio decoder, which measures it
 
     def __init__(self, spec: TokenizerSpec, settings: Any, gpu: GpuSettings, checkpoint: Checkpoint) -> None:
         self.spec, self.settings, self.gpu, self.checkpoint = spec, settings, gpu, checkpoint

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from mtk_assets.core.digests import digest_of
@@ -28,9 +29,11 @@ def in_sampling_order(corpus: Corpus, memos: Store) -> Iterator[Source]:
     """Partitions by a hash of their names, and their sources by digest, so that adding files seldom moves a sample.
 
     A partition is read only when it is reached. `memos` is the table that remembers what was read.
+    Other implementations read channel 0, so that stands in for "auto".
     """
     for partition in sorted(corpus.chosen_partitions(memos), key=lambda partition: digest_of(partition.name)):
-        yield from sorted(partition.scan(memos).sources, key=lambda source: (source.digest, source.name))
+        for source in sorted(partition.scan(memos).sources, key=lambda source: (source.digest, source.name)):
+            yield replace(source, channel=0) if source.channel == "auto" else source
 
 
 def update_reference_ids(store: Store, sources: Iterable[Source], model: Model, size: int) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from mtk_assets.checkpoints.find import Layout, find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CheckpointName, CodePath, Digest, GpuSettings, Location, Section
 from mtk_assets.errors import InputError
+from mtk_assets.media.blocks import Channel
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits, OnDamage
 from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions
 
@@ -54,6 +55,11 @@ class TokenizerSettings(Section):
         return ReadOptions(**self.model_dump(include=set(vars(DEFAULT_OPTIONS))))
 
     @property
+    def single_channel(self) -> Channel:
+        """The channel to read where a recording must give one sequence of ids."""
+        return "auto" if (channel := self.read_options.channel) == "each" else channel
+
+    @property
     def limits(self) -> Limits:
         return Limits(**self.model_dump(include=set(vars(DEFAULT_LIMITS))))
 
@@ -62,12 +68,14 @@ def _channel(value: object, validate: ValidatorFunctionWrapHandler) -> object:
     try:
         return validate(value)
     except ValueError:
-        raise ValueError('must be a number from 0, "mix" or "each"') from None
+        raise ValueError('must be "auto", a number from 0, "mix" or "each"') from None
 
 
 class AudioSettings(TokenizerSettings):
-    channel: Annotated[Annotated[int, Field(ge=0)] | Literal["mix", "each"], WrapValidator(_channel)] = Field(
-        default=0, description='A channel from 0, "mix" for their mean, or "each" for a source of each.'
+    channel: Annotated[Annotated[int, Field(ge=0)] | Literal["auto", "mix", "each"], WrapValidator(_channel)] = Field(
+        default="auto",
+        description='A channel from 0, "mix" for their mean, or "each" for a source of each. "auto" is channel 0, or '
+        "the mean if channel 0 lacks sound that another has.",
     )
 
 

@@ -75,6 +75,7 @@ def token_producer(model: Model, executor: Executor) -> RowProducer:
         weights_from=model.checkpoint.settings,
         upstream_check=model.upstream_check(executor.lock),
         is_reference=model.is_reference,
+        measures=model.measures,
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.source import Record, is_missing
+from mtk_assets.sources.source import MEASURED, Record, is_missing
 
 # No file, network, extension or Python object can be reached from an expression.
 _SEALED: dict[str, Any] = {
@@ -33,9 +33,10 @@ MAX_COLUMNS, MAX_DEPTH = 200, 16
 def as_table(
     records: Mapping[str, Record], only: Container[str] | None = None, kinds: Mapping[str, Kind] | None = None
 ) -> pa.Table:
-    """`source`, `text`, and each column that any record has. One of mixed types becomes text.
+    """`source`, `text`, each column that any record has, and the measured columns. One of mixed types becomes text.
 
     `only` chooses columns, by their names in lower case. `kinds` are the whole corpus's columns, if they are known.
+    If the corpus has its own `seconds`, the measured one is `measured_seconds`. `only` may always use that name.
     """
     table = {
         "source": pa.array(records, pa.string()),
@@ -47,6 +48,12 @@ def as_table(
             values = [record.columns.get(name) for record in records.values()]
             kind = known[name] if name in known else reduce(common_kind, map(kind_of, values), None)
             table[printable(name)] = as_array(values, kind)
+    if any(record.measured for record in records.values()):
+        taken = {name.lower() for name in (*known, *(name for record in records.values() for name in record.columns))}
+        for name in MEASURED:
+            free = [alias for alias in (name, f"measured_{name}") if alias not in taken]
+            for alias in free[:1] if only is None else [alias for alias in free if alias in only]:
+                table[alias] = pa.array([record.measured.get(name) for record in records.values()], pa.float64())
     return pa.table(table)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mtk_assets.core.child import still_working
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import read_channels
-from mtk_assets.media.blocks import AudioBlock, one_channel
+from mtk_assets.media.blocks import AudioBlock, Measurements, one_channel
 from mtk_assets.media.frame import Frame
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 from mtk_assets.sources.source import Source, Span
@@ -62,10 +62,11 @@ class _Cursor:
         return bool(piece)
 
 
-_open: list[_Cursor] = []  # at most one
+# By reading: choosing the channel of a long segment takes a second, which goes through the file behind the first.
+_open: dict[int, _Cursor] = {}
 
 
-def audio_segment(source: Source, span: Span, limits: Limits) -> Iterator[AudioBlock]:
+def audio_segment(source: Source, span: Span, limits: Limits, reading: int = 0) -> Iterator[AudioBlock]:
     """Cut at the file's own rate, so that it has the samples of the segment saved as a file."""
 
     def pieces() -> Iterator[_Piece]:
@@ -74,7 +75,7 @@ def audio_segment(source: Source, span: Span, limits: Limits) -> Iterator[AudioB
             yield _Piece(float(time), float(time := time + Fraction(len(block.samples), block.rate)), block)
 
     start, rest, reached = None, [], 0.0
-    for piece in _pieces(source, span, limits, "audio", pieces, SLACK if span.rounded else 0):
+    for piece in _pieces(source, span, limits, "audio", pieces, SLACK if span.rounded else 0, reading):
         block, reached = piece.value, piece.end
         offset = _samples(span.offset, block.rate)
         first = offset - _samples(piece.start, block.rate)
@@ -119,17 +120,23 @@ def video_segment(source: Source, span: Span, limits: Limits, read: Callable[...
 
 
 def _pieces(
-    source: Source, span: Span, limits: Limits, kind: object, read: Callable[[], Iterator[_Piece]], beyond: float = 0
+    source: Source,
+    span: Span,
+    limits: Limits,
+    kind: object,
+    read: Callable[[], Iterator[_Piece]],
+    beyond: float = 0,
+    reading: int = 0,
 ) -> Iterator[_Piece]:
     """Those in and near a span. Raises if the file ends before the span does."""
     limits.check_length(source.location, span.duration or 0)
     key, start = (source.files, limits, kind), span.offset - 2 * ROUNDING
-    cursor = _open.pop() if _open else None
+    cursor = _open.pop(reading, None)
     if not cursor or cursor.key != key or start < cursor.dropped:
         cursor = _Cursor(key, read())
     keep_from = math.inf if source.next_offset is None else source.next_offset - 2 * ROUNDING
     if source.next_offset is not None:
-        _open.append(cursor)
+        _open[reading] = cursor
     try:
         for piece in cursor.over(start, span.end + beyond + 2 * ROUNDING, keep_from):
             limits.check_length(source.location, min(piece.end, span.end) - span.offset - ROUNDING)
@@ -153,8 +160,23 @@ def _for_whole_file(limits: Limits) -> Limits:
 
 
 def source_audio(source: Source, limits: Limits) -> Iterator[AudioBlock]:
-    blocks = audio_segment(source, source.span, limits) if source.span else read_channels(source.paths[0], limits)
-    return one_channel(blocks, source.channel or 0, source.location)
+    """Its channel, as `one_channel` gives it."""
+
+    def read(reading: int) -> Iterator[AudioBlock]:
+        if source.span:
+            return audio_segment(source, source.span, limits, reading)
+        return read_channels(source.paths[0], limits)
+
+    yield from one_channel(read(0), source.channel or 0, source.location, lambda: read(1))
+    if source.next_offset is None:
+        _open.clear()
+
+
+def source_measurements(source: Source, limits: Limits) -> Iterator[Measurements]:
+    for block in source_audio(source, limits):
+        still_working()
+        if block.measured:
+            yield block.measured
 
 
 def channel_count(source: Source, limits: Limits) -> Iterator[int]:

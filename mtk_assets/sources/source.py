@@ -8,13 +8,15 @@ from typing import Any, Literal, NamedTuple
 from mtk_assets.core.digests import Fault, digest_of
 from mtk_assets.core.files import File
 from mtk_assets.errors import InputError
+from mtk_assets.media.blocks import Channel, Measurements
 
 Modality = Literal["video", "audio"]
+MEASURED = ("seconds", "peak_db", "rms_db", "clipped_share", "chars_per_second")  # the columns of every audio source
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    channel: int | Literal["mix", "each"] = 0
+    channel: Channel | Literal["each"] = 0  # not the default of the settings, but that of a manifest which names none
     where: str | None = None
     limit: int | None = None
     media_column: str | None = None
@@ -67,6 +69,13 @@ class Record:
     cues: tuple[Cue, ...] = ()
     columns: dict[str, Any] = field(default_factory=dict)
     media: str = ""  # the digest of its content and span, which a video and its own audio share
+    measured: dict[str, float | None] = field(default_factory=dict)  # MEASURED. Empty for video, and in old tables.
+
+
+def with_pace(measured: dict[str, float | None], text: str) -> dict[str, float | None]:
+    """The measured columns, with the `chars_per_second` of this text. It is None for no text."""
+    seconds = measured["seconds"]
+    return measured | {"chars_per_second": round(len(text) / seconds, 2) if text and seconds else None}
 
 
 @dataclass(slots=True)
@@ -99,7 +108,7 @@ class Source:
     digest: str = ""
     member: Member | None = None  # then its one file is the shard
     span: Span | None = None
-    channel: int | Literal["mix"] | None = None  # None until the run's options set it. A decoder takes None as 0.
+    channel: Channel | None = None  # None until the run's options set it. A decoder takes None as 0.
     content: str = ""  # the digest of its bytes alone
     origin: str = ""  # the manifest and line that name it, for messages
     entry: str = ""  # the same as MANIFEST:LINE, which is its name if that line is rejected
@@ -108,6 +117,7 @@ class Source:
     cues: tuple[Cue, ...] = ()
     columns: dict[str, Any] | None = None
     text_fault: InputError | None = None  # which stops an export, and not the tokenizing
+    measured: Measurements | None = None  # once its audio has been decoded, by this run or an earlier one
     session: Any = None  # its isolated.Session, while it is being read together with others
     next_offset: float | None = None  # of the session's next source, if there is one
 
@@ -143,7 +153,14 @@ class Source:
     def set_content(self, digest: str) -> None:
         """A plain file's digest is that of its bytes, whether it is loose or in a shard."""
         self.content = digest
-        self.digest = digest_of([self.media, self.channel]) if self.channel else self.media
+        self.digest = self.digest_with(self.channel)
+
+    def digest_with(self, channel: Channel | None) -> str:
+        """Rows are cached under the channel that was read. Until "auto" has chosen one, it counts as channel 0."""
+        return self.media if channel in (None, 0, "auto") else digest_of([self.media, channel])
+
+    def set_channel(self, channel: Channel) -> None:
+        self.channel, self.digest = channel, self.digest_with(channel)
 
     def require_unchanged(self) -> None:
         for file in () if self.member else self.files:  # a member is compared with its digest as it is copied

@@ -19,10 +19,11 @@ import pyarrow as pa
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.prefetch import prefetch
 from mtk_assets.errors import InputError, MtkError, Unsuitable, brief
+from mtk_assets.media.blocks import MIXED
 from mtk_assets.media.limits import Limits
 from mtk_assets.sources.names import split_channel
 from mtk_assets.sources.partitions import Partition, Scanned
-from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
+from mtk_assets.sources.source import DEFAULT_OPTIONS, MEASURED, Modality, ReadOptions, Source, with_pace
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.cache import Cache, Cached, Run
 from mtk_assets.tables.format import (
@@ -41,6 +42,7 @@ from mtk_assets.tables.format import (
     row_digests,
     to_parquet,
 )
+from mtk_assets.tables.measuring import add_measurements
 from mtk_assets.tables.table import Table
 
 FILE_IDS = 8_000_000  # a partition with more has several files of rows
@@ -75,6 +77,7 @@ class RowProducer:
     upstream_check: UpstreamCheck | None = None
     is_reference: bool = True  # else only a sample of its rows is checked
     options: ReadOptions = DEFAULT_OPTIONS
+    measures: bool = False  # whether its sources are audio, which gets the measured columns
 
 
 def in_this_process(fill: Fill) -> "Callable[[Builder, list[Partition]], Generator[Built, None, None]]":
@@ -117,25 +120,32 @@ class Builder:
         return prefetch(scans) if partitions[1:] else scans
 
     def missing(self, sources: list[Source]) -> list[Source]:
-        """One source for each digest that has no outcome yet."""
+        """One source for each digest that has no outcome yet. The others get their measurements and their channel."""
+        if self.plan.run.measures:
+            add_measurements(self.cache, sources)
         wanted = {source.digest: source for source in sources if not source.error}
         known = self.cache.find(wanted)
         return [source for digest, source in wanted.items() if digest not in known]
 
     def build(self, partition: Partition, scanned: Scanned, fill: Fill | None) -> Built:
         """With no `fill`, other jobs must have made every row."""
-        if (missing := self.missing(scanned.sources)) and fill:
-            fill(self.cache, missing)
-            if self.missing(missing):
-                raise MtkError(f"{self.table.store.where(self.cache.folder)}: lacks what this run wrote. Run again.")
-        elif missing:
+        missing = self.missing(scanned.sources)
+        for _ in range(2):  # a source may share its digest with another until its channel is chosen
+            if missing and fill:
+                fill(self.cache, missing)
+                missing = self.missing(scanned.sources)
+        if missing and fill:
+            raise MtkError(f"{self.table.store.where(self.cache.folder)}: lacks what this run wrote. Run again.")
+        if missing:
             raise MtkError(
                 f"{self.table.store.location}: {missing[0].name} and {len(missing) - 1} sources beside it have no "
                 "rows by this recipe yet, so nothing was published. Run the shards again with the same settings, "
                 "or leave --commit out to encode them here."
             )
         found = self.cache.find(source.digest for source in scanned.sources if not source.error)
-        entries = {source.name: _entry(source, found.get(source.digest)) for source in scanned.sources}
+        entries = {
+            source.name: _entry(source, found.get(source.digest), partition.options) for source in scanned.sources
+        }
         found |= self._keep_earlier_rows(partition, scanned.sources, entries)
         return self._record(partition, scanned, [entries[name] for name in sorted(entries)], found)
 
@@ -250,22 +260,26 @@ class Builder:
         return rows.append_column(STAND_IN, pa.repeat(recipe.stand_in, len(rows))) if recipe.checkpoint else rows
 
 
-def _entry(source: Source, cached: Cached | None) -> Entry:
+def _entry(source: Source, cached: Cached | None, options: ReadOptions) -> Entry:
     outcome = record_fault(Outcome(""), source.error) if source.error else cached and cached.outcome
     assert outcome
     if source.origin and outcome.cause:
         outcome = replace(outcome, cause=f"{source.origin}: {outcome.cause}")
-    record = source.record
+    record, measured = source.record, dict[str, float | None]()
+    if source.measured and outcome.rows:
+        measured = with_pace(vars(source.measured), record.text)
+    is_mixed = (options.channel, source.channel) == ("auto", "mix")
     return {
         "source": source.name,
-        **vars(outcome),
-        "notes": [*outcome.notes, source.note] if source.note else outcome.notes,
+        **{name: getattr(outcome, name) for name in ("digest", "status", "cause", "rows", "ids", "retry")},
+        "notes": [*outcome.notes, *filter(None, [source.note, is_mixed and MIXED])],
         "text": record.text,
         "cues": [cue._asdict() for cue in record.cues],
         "columns": json.dumps(record.columns),
         "media": record.media,
         "content": source.content,
         "text_fault": str(source.text_fault or "").encode(errors="backslashreplace").decode(),
+        **{name: measured.get(name) for name in MEASURED},
     }
 
 

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
@@ -15,6 +15,7 @@ import pyarrow as pa
 from mtk_assets.core.digests import READERS
 from mtk_assets.core.store import Store
 from mtk_assets.errors import MtkError
+from mtk_assets.media.blocks import Measurements
 from mtk_assets.media.limits import CONCEALED, Limits, decoder_version
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.format import DIGEST, Outcome, Recipe
@@ -55,6 +56,7 @@ class Run(NamedTuple):
     failure: str = ""  # the mark of the recipe's last failed check, as the driver saw it at the start
     # The faults that earlier runs found and this one accepts: those of the files, none, or the machine's too.
     accepts: Literal["rejects", "nothing", "retries"] = "rejects"
+    measures: bool = False  # whether its sources are audio, which gets the measured columns
 
     @property
     def folder(self) -> str:
@@ -98,22 +100,37 @@ class Cache:
         self._add({shard: metadata.stored.size}, [keys_of(outcome.digest for outcome in metadata.outcomes)])
 
     def find(self, digests: Iterable[str]) -> dict[str, Cached]:
-        """What came of each digest that this run need not decode. Its first rows stand, or else its last fault."""
-        if not (wanted := set(digests)):
-            return {}
+        """What came of each digest that this run need not encode. Its first rows stand, or else its last fault.
+
+        A fault that was found when it was decoded again for its measurements outweighs its rows.
+        """
         found: dict[str, Cached] = {}
-        for shard in self._shards_for(wanted):
-            metadata = self.metadata(shard)
-            if not metadata or metadata.stored.size != self._sizes[shard]:
+        decoded: dict[str, Cached] = {}
+        for outcome, shard, metadata in self._outcomes(digests):
+            if not self._accepts(outcome, shard, metadata):
                 continue
-            if self.run.doubts(metadata) and shard not in self._published:
-                continue
-            for outcome in metadata.outcomes:
-                if outcome.digest in wanted and self._accepts(outcome, shard, metadata):
-                    earlier = found.get(outcome.digest)
-                    if not earlier or (earlier.outcome.status != "ok" and outcome.retry <= earlier.outcome.retry):
-                        found[outcome.digest] = Cached(outcome, shard)
+            if outcome.decode_only:
+                decoded[outcome.digest] = Cached(outcome, shard)
+            elif not self.run.doubts(metadata) or shard in self._published:
+                earlier = found.get(outcome.digest)
+                if not earlier or (earlier.outcome.status != "ok" and outcome.retry <= earlier.outcome.retry):
+                    found[outcome.digest] = Cached(outcome, shard)
+        return found | {digest: cached for digest, cached in decoded.items() if cached.outcome.status != "ok"}
+
+    def measurements(self, digests: Iterable[str]) -> dict[str, Measurements]:
+        """Of each digest that has any. Those that tell which channel "auto" reads come before others."""
+        found: dict[str, Measurements] = {}
+        for outcome, _, _ in self._outcomes(digests):
+            if outcome.measured and (outcome.digest not in found or outcome.measured.auto is not None):
+                found[outcome.digest] = outcome.measured
         return found
+
+    def _outcomes(self, digests: Iterable[str]) -> Iterator[tuple[Outcome, str, ShardMetadata]]:
+        """All that these digests have in whole shards, oldest first."""
+        for shard in self._shards_for(wanted) if (wanted := set(digests)) else ():
+            metadata = self.metadata(shard)
+            if metadata and metadata.stored.size == self._sizes[shard]:
+                yield from ((outcome, shard, metadata) for outcome in metadata.outcomes if outcome.digest in wanted)
 
     def made_now(self, shard: str) -> bool:
         return shard.startswith(f"{self.folder}/{self.run.name}")

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from mtk_assets.core.digests import digest_of
+from mtk_assets.media.blocks import Measurements
+from mtk_assets.sources.source import MEASURED
 from mtk_assets.tables.agreement import Agreement
 
 FORMAT_VERSION = 3
@@ -160,6 +162,8 @@ class Outcome:
     rows: int = 0
     ids: int = 0
     retry: bool = False  # the fault was not the file's, so the next run tries again
+    measured: Measurements | None = None  # of audio
+    decode_only: bool = False  # it was decoded only to be measured, and any rows belong to another outcome
 
 
 def column(name: str, kind: pa.DataType, description: str) -> pa.Field:
@@ -195,6 +199,7 @@ SOURCES = pa.schema(
         ("media", pa.string()),  # the digest of its content and span, which a video and its own audio share
         ("content", pa.string()),  # the digest of its file alone, which a recording's segments and channels share
         ("text_fault", pa.string()),  # why its text cannot be read
+        *((name, pa.float64()) for name in MEASURED),  # null for video
     ]
 )
 

@@ -142,7 +142,7 @@ def _recipe_steps(
             for outcome in compress(metadata.outcomes, is_needed):
                 if outcome.status == "ok":
                     live.append(outcome)
-                elif (fault := (outcome.digest, metadata.decoder, outcome.retry)) not in faults:
+                elif (fault := (outcome.digest, metadata.decoder, outcome.retry, outcome.decode_only)) not in faults:
                     faults.add(fault)
                     live.append(outcome)
         if not (metadata and live):

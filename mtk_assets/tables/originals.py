@@ -46,6 +46,8 @@ class TableSources:
             add_digests([source], self._memo(partition.memo))
             if isinstance(source.error, OSError):
                 raise source.error
+            if source.channel == "auto":  # the table's digest tells which was chosen
+                source.set_channel("mix" if source.digest_with("mix") == digest else 0)
             if source.digest == digest:
                 return source
         if changed:

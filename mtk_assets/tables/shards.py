@@ -139,7 +139,7 @@ def rewrite_shards(store: Store, parts: list[ShardPart]) -> str | None:
     tables, whole, name, with_rows = [], [], None, set[str]()
     for part in parts:
         # Two jobs may have encoded the same source, and its first rows stand.
-        part = part._replace(outcomes=[outcome for outcome in part.outcomes if outcome.digest not in with_rows])
+        part = part._replace(outcomes=[o for o in part.outcomes if o.decode_only or o.digest not in with_rows])
         if part.outcomes and (rows := read_rows(store, part.name, part.metadata)) is not None:
             digests = pa.array([outcome.digest for outcome in part.outcomes if outcome.rows], pa.string())
             tables.append(rows.filter(pc.field("digest").isin(digests)))

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from mtk_assets.core.digests import digest_of
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.columns import as_table
-from mtk_assets.sources.source import Cue, Record
+from mtk_assets.sources.source import MEASURED, Cue, Record
 from mtk_assets.tables.format import (
     FORMAT_VERSION,
     SOURCES,
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-RECORD_COLUMNS = ["text", "cues", "columns", "media"]
+RECORD_COLUMNS = ["text", "cues", "columns", "media", *MEASURED]
 # Formats 1 and 2 list the sources with these columns, and have the texts in a file of their own.
 OLD_SOURCE_COLUMNS, RECORDS_FILE = set(SOURCES.names[:8]), "records.parquet"
 DATABASE_MEMORY = "1GB"
@@ -216,7 +216,9 @@ def _only(rows: pa.Table, names: list[str] | None) -> pa.Table:
 
 
 def _record(row: dict[str, Any]) -> Record:
-    return Record(row["text"], tuple(Cue(**cue) for cue in row["cues"]), json.loads(row["columns"]), row["media"])
+    cues = tuple(Cue(**cue) for cue in row["cues"])
+    measured = {} if row["seconds"] is None else {name: row[name] for name in MEASURED}
+    return Record(row["text"], cues, json.loads(row["columns"]), row["media"], measured)
 
 
 @contextmanager
@@ -283,6 +285,7 @@ def _require_among(location: str | Path, kind: str, names: list[str], present: l
 def read_sources(location: str | Path, version: int | None = None) -> "pd.DataFrame":
     """A row for each source that has ids: `source`, `text`, the corpus's own columns, and `cues` if any has subtitles.
 
+    Audio also has `seconds`, `peak_db`, `rms_db`, `clipped_share` and `chars_per_second`.
     Example: `read_table("tokens/speech").merge(read_sources("tokens/speech"), on="source")`.
     """
     table = Table(location)

@@ -33,6 +33,7 @@ from mtk_assets.tables.changes import Changes, compare
 from mtk_assets.tables.format import FORMAT_VERSION, Manifest, StoredPartition, Tally, UpstreamResult, hex_sum
 from mtk_assets.tables.heartbeat import running
 from mtk_assets.tables.layout import AWAITING, STAMPS
+from mtk_assets.tables.measuring import add_measurements
 from mtk_assets.tables.publish import commit, complete, intact_files, point_at_newest
 from mtk_assets.tables.shards import known_damage, remove_shard
 from mtk_assets.tables.table import Table
@@ -251,7 +252,10 @@ class _Attempt:
         def sources(partitions: list[Partition]) -> Iterator[tuple[Source, str, bool]]:
             """Each that has rows, with its shard, and whether it is new."""
             for partition in partitions:
-                listed = {source.digest: source for source in partition.scan(self.store).sources if not source.error}
+                scanned = partition.scan(self.store).sources
+                if self.run.measures:  # which gives each the channel of its rows
+                    add_measurements(cache, scanned)
+                listed = {source.digest: source for source in scanned if not source.error}
                 old = set()
                 if previous and previous.recipe == self.run.recipe:
                     with suppress(InputError):
@@ -326,7 +330,16 @@ def _newest(table: Table, producer: RowProducer) -> Manifest | None:
 
 def _start(table: Table, producer: RowProducer, name: str, accepts: Any) -> Run:
     failure = last_failure(table.store, producer.recipe)
-    run = Run(name, producer.recipe, producer.columns, producer.limits, producer.is_reference, failure, accepts)
+    run = Run(
+        name,
+        producer.recipe,
+        producer.columns,
+        producer.limits,
+        producer.is_reference,
+        failure,
+        accepts,
+        producer.measures,
+    )
     for damaged in known_damage(table.store):
         if damaged.startswith("cache/"):
             remove_shard(table.store, damaged.removesuffix(".parquet"))

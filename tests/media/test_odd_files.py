@@ -62,10 +62,10 @@ def test_each_part_is_resampled_from_its_own_rate():
     assert np.corrcoef(both[-9000:], alone[1][-9000:])[0, 1] > 0.99
 
 
-def test_a_silent_channel_is_warned_of_and_another_can_be_chosen(update, caplog):
+def test_a_silent_channel_that_was_asked_for_is_warned_of(update, speech, caplog):
     shutil.copy(stereo := ODD / "silent_first_channel.wav", "in/z.wav")
 
-    manifest = update().manifest
+    manifest = update(speech(channel=0)).manifest
 
     assert Table("out").sources(manifest)["notes"].to_pylist() == [[], [], [], [SILENT_CHANNEL]]
     assert f"1 of 4 sources: {SILENT_CHANNEL}." in caplog.messages

@@ -14,7 +14,7 @@ from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
 from mtk_assets.sources.columns import Kind, choose
 from mtk_assets.sources.names import whole_file
-from mtk_assets.sources.source import Record, is_missing
+from mtk_assets.sources.source import MEASURED, Record, is_missing, with_pace
 from mtk_assets.sources.texts import without_suffix
 
 SPLIT_WORDS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing|eval|evaluation"}
@@ -52,7 +52,8 @@ class Clip:
         for record in records:
             columns |= {name: value for name, value in record.columns.items() if columns.get(name) is None}
         first = next((record for record in records if record.text), Record())
-        return Record(first.text, first.cues, columns)
+        measured = min(self.entries, key=lambda entry: entry.table.is_video).record.measured
+        return Record(first.text, first.cues, columns, measured=measured and with_pace(measured, first.text))
 
     def name(self, stream: Stream) -> str:
         return self.copies[stream][0].name
@@ -159,6 +160,9 @@ def _kept(clips: list[Clip], where: str, columns: Mapping[str, Kind]) -> list[Cl
     kept: list[Clip] = []
     for own in by_table.values():
         verdicts, lacking = choose({clip.first.name: clip.record for clip in own}, where, columns)
+        if unmeasured := lacking.intersection(MEASURED):
+            cause = f"was made before mtk measured {min(unmeasured)}. Tokenize its corpus again to add that column."
+            raise InputError(own[0].entries[-1].table.location, cause)
         if lacking:
             raise no_such_column("--where", min(lacking), columns)
         kept += compress(own, verdicts)

@@ -19,7 +19,7 @@ from mtk_assets.dataset.spelling import Spelling, in_order
 from mtk_assets.dataset.versions import table_location
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import spec_named
-from mtk_assets.sources.source import Record
+from mtk_assets.sources.source import MEASURED, Record, with_pace
 from mtk_assets.sources.texts import NO_TEXT, plain_name, text_columns, text_in
 from mtk_assets.tables.format import StoredPartition
 from mtk_assets.tables.originals import TableSources
@@ -146,9 +146,14 @@ class Partition:
         if not self.table.needs_text:
             return record
         columns = {"text" if key == "corpus_text" else key: value for key, value in record.columns.items()}
+        if self.table.is_video:  # so that a filter may name the measured columns beside a video with no sound
+            record = replace(record, measured=dict.fromkeys(MEASURED))
         if column := self.table.text_column:
             if text_columns(tuple(columns), column):
-                return replace(record, text=text_in(columns, column, name), cues=())
+                text = text_in(columns, column, name)
+                return replace(
+                    record, text=text, cues=(), measured=record.measured and with_pace(record.measured, text)
+                )
             if record.text and plain_name(column) != "text":  # a table drops the column that merely holds the text
                 cause = f"has no column {column} in {self.table.location}, but it has another text."
                 raise InputError(name, f"{cause} Leave out --text-column, or give it to tokenize.")

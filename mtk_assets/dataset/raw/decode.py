@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from mtk_assets.errors import InputError
-from mtk_assets.media.blocks import require_finite
+from mtk_assets.media.blocks import require_valid_samples
 from mtk_assets.media.container import open_container, packets
 from mtk_assets.media.frame import at_rate
 from mtk_assets.media.images import read_image
@@ -74,5 +74,5 @@ def _audio(item: Item, sample_rate: int) -> Iterator[np.ndarray]:
             blocks.append(floats.to_ndarray().reshape(floats.samples, -1)[first:last].mean(axis=1))
             read += floats.samples
     if sum(map(len, blocks)):
-        require_finite(item.kind, samples := np.concatenate(blocks))
+        require_valid_samples(item.kind, samples := np.concatenate(blocks))
         yield resample(samples, rate, sample_rate)
