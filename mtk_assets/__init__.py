@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mtk_assets.errors import CheckFailed, InputError, MtkError
+from mtk_assets.redaction import make_logs_printable
 
 if TYPE_CHECKING:
     from mtk_assets.api import Cosmos, Mimi, WhisperVQ, export, tokenize
@@ -37,6 +38,8 @@ _HOMES = {
     "read_table": "tables.table",
     "tokenize": "api",
 }
+
+make_logs_printable()
 
 
 def __getattr__(name: str) -> Any:

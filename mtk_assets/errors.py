@@ -1,5 +1,7 @@
 """The failures that users can act on. Commands and assets show them as one message, with no traceback."""
 
+from mtk_assets.redaction import printable, redacted
+
 WORKAROUND = 'Workaround: use --path reference, or the setting path = "reference".'
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
@@ -10,6 +12,9 @@ class MtkError(Exception):
 
     exit_code = 1
     transient = False  # whether trying again may help
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class CheckFailed(MtkError):
@@ -30,11 +35,11 @@ class InputError(MtkError):
     exit_code = 2
 
     def __init__(self, subject: object, cause: str) -> None:
-        super().__init__(str(subject), cause)
-        self.subject, self.cause = str(subject), cause
+        self.subject, self.cause = redacted(str(subject)), redacted(cause)
+        super().__init__(self.subject, self.cause)
 
     def __str__(self) -> str:
-        return f"{self.subject}: {self.cause}"
+        return printable(f"{self.subject}: {self.cause}")
 
 
 class Unreachable(InputError):
@@ -60,5 +65,5 @@ def from_os_error(error: OSError) -> MtkError:
 def brief(error: BaseException) -> str:
     """A library's error as part of one of our sentences."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-    lines = text.splitlines()
+    lines = redacted(text).splitlines()
     return (lines[-1] if "Traceback" in text else lines[0]).rstrip(". ")  # TorchScript quotes a traceback first

@@ -10,7 +10,9 @@ import select
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib.metadata import version
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -32,6 +34,7 @@ from mtk_assets.cli import (
 from mtk_assets.cli.tokenize import add_tokenize
 from mtk_assets.errors import MtkError, from_os_error
 from mtk_assets.models.registry import TOKENIZERS
+from mtk_assets.redaction import printable
 
 # These two take the flags, and print the lines, of the scripts that they replace.
 OWN_ACTIONS = {"cosmos": cosmos.add_actions, "whispervq": whispervq.add_actions}
@@ -50,6 +53,19 @@ class _AboveProgressBars(logging.Handler):
         if line not in self.said:
             self.said.add(line)
             tqdm.write(line, file=sys.stderr)
+
+
+class _Printable:
+    """Results quote file names and texts, which must not steer the terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        return self.stream.write(printable(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -77,7 +93,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        args.run(args)
+        with redirect_stdout(sys.stdout and _Printable(sys.stdout)):
+            args.run(args)
         print(end="", flush=True)  # at exit, a failure to write could not be handled
     except (MtkError, OSError) as raised:
         if _reader_has_left():
@@ -85,7 +102,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             if isinstance(raised, BrokenPipeError):
                 return 141  # as if by SIGPIPE
         if "--debug" in words:
-            traceback.print_exception(raised)
+            print(printable("".join(traceback.format_exception(raised))), end="", file=sys.stderr)
         error = raised if isinstance(raised, MtkError) else from_os_error(raised)
         print(f"mtk: {error}", file=sys.stderr)
         return error.exit_code

@@ -17,11 +17,13 @@ from tqdm import tqdm
 from mtk_assets.core.files import File, file_at, open_file
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
+from mtk_assets.redaction import redacted
 
 # Some file systems keep coarse times, so a file this fresh could change again and keep its stamp.
 SETTLED_NS = 2_000_000_000
 READERS, FILES_AT_ONCE = 8, 256
 SAVE_SECONDS = 60
+BLOCK = 1 << 20  # bytes
 
 Fault = InputError | OSError
 
@@ -43,7 +45,7 @@ def read_digest(file: File) -> str | Fault:
             return InputError(file.location, "is not a regular file.")
         digest = hashlib.sha256()
         with open_file(file.location) as opened:
-            while block := opened.read(min(file.size + 1, 1 << 20)):
+            while block := opened.read(min(file.size or BLOCK, BLOCK)):
                 digest.update(block)
             if block is None:  # an unbuffered read returns None for EAGAIN
                 raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN), file.location)
@@ -87,7 +89,8 @@ class DigestMemo:
                 batch, now = unknown[start : start + FILES_AT_ONCE], time.time_ns()
                 for file, digest in zip(batch, readers.map(read, batch), strict=True):
                     found[file] = digest
-                    if isinstance(digest, str) and now - file.changed_ns > SETTLED_NS:
+                    # What `read` finds in a shard may hold a signed URL, which must not be stored.
+                    if isinstance(digest, str) and now - file.changed_ns > SETTLED_NS and redacted(digest) == digest:
                         unsaved[file] = digest
                     bar.update()
                     if time.monotonic() - saved_at > SAVE_SECONDS:

@@ -5,36 +5,74 @@ Locations are plain strings: for a million files, pathlib alone would take most 
 
 import errno
 import os
+import posixpath
+import re
 import stat
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import fsspec
 import webencodings
 
-from mtk_assets.errors import InputError, brief
+from mtk_assets.errors import InputError, MtkError, brief
+from mtk_assets.redaction import redacted
+
+NEVER_SETTLED = 2**62  # the `changed_ns` of a file whose changes cannot be seen, so that every run reads it
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_SERVER = re.compile(r".*?://[^/]*")
+_credentials: dict[str, str] = {}  # servers and signed roots as they were given, by their redacted form
+
+
+class Url(str):
+    """A URL without its credentials, so that no name, file or message can hold them. Only requests use `given`.
+
+    A server's login also serves the URLs that are derived from this one, such as those of the files in a folder.
+    """
+
+    given: str
+
+    def __new__(cls, url: str) -> "Url":
+        self = super().__new__(cls, redacted(url))
+        if isinstance(url, Url):
+            self.given = url.given
+            return self
+        server = found[0] if (found := _SERVER.match(url)) else ""
+        if (bare := redacted(server)) != server:
+            _credentials[bare] = server
+        self.given = _credentials.get(url) or _credentials.get(server, server) + url.removeprefix(server)
+        return self
+
+    def __reduce__(self) -> tuple[type["Url"], tuple[str]]:
+        return Url, (self.given,)  # a worker needs the credentials
 
 
 class File(NamedTuple):
-    location: str  # an absolute path, or a URL
+    location: str  # an absolute path, or a Url
     size: int = 0
     version: float | str | None = None  # the mtime, or the ETag. None for what is no readable, regular file.
     changed_ns: int = 0  # the ctime, which no program can set back. An object appears whole, and needs none.
 
     @property
     def name(self) -> str:
-        return self.location.rpartition("/")[2]
+        return self._path.rpartition("/")[2]
 
     @property
     def folder(self) -> str:
-        return parent(self.location)
+        return parent(self._path)
+
+    @property
+    def _path(self) -> str:
+        return self.location.partition("?")[0] if _is_http(self.location) else self.location
 
     def has_suffix(self, suffixes: str | tuple[str, ...]) -> bool:
-        return self.location.lower().endswith(suffixes)
+        return self._path.lower().endswith(suffixes)
 
     def require_regular(self) -> None:
         if self.version is None:
@@ -52,8 +90,34 @@ def is_url(location: str | Path) -> bool:
     return "://" in str(location)
 
 
+def _is_http(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
 def absolute(location: str | Path) -> str:
-    return str(location).rstrip("/") if is_url(location) else str(Path(location).expanduser().absolute())
+    """Of a place that the user has named. This process keeps a URL's credentials, and the result shows none."""
+    if not is_url(location):
+        return str(Path(location).expanduser().absolute())
+    given = location.given if isinstance(location, Url) else str(location)
+    url = Url(given if _is_http(given) and "?" in given else given.rstrip("/"))
+    if "?" in url.given:
+        _credentials[f"{url}"] = url.given
+    return url
+
+
+def set_credentials_aside(text: str) -> str:
+    """For a setting or a cell that will be stored. If it is a URL, this process can still open the result."""
+    return text if redacted(text) == text else f"{absolute(text)}"
+
+
+def joined(folder: str, path: str) -> str:
+    """Where a path or URL leads that a manifest in `folder` names. A query stays as it is, since it may be signed."""
+    location = path if is_url(path) else posixpath.join(folder, path)
+    if not is_url(location):
+        return posixpath.normpath(location)
+    address, mark, query = location.partition("?") if _is_http(location) else (location, "", "")
+    scheme, _, rest = address.rpartition("://")
+    return Url(f"{scheme}://{posixpath.normpath(rest)}{mark}{query}")
 
 
 def parent(location: str) -> str:
@@ -63,7 +127,7 @@ def parent(location: str) -> str:
 def file_system(url: str) -> tuple[Any, str]:
     """Listings are not cached, since other machines write too. See `forget_listings`."""
     try:
-        return fsspec.url_to_fs(url, use_listings_cache=False)
+        return fsspec.url_to_fs(Url(url).given, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise InputError(url, f"{brief(error)}.") from None
 
@@ -80,14 +144,41 @@ def os_errors(location: str) -> Iterator[None]:
     """Storage clients raise errors of their own, and a full disk's names no file."""
     try:
         yield
-    except InputError:
+    except MtkError:
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise
-        codes = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES, FileExistsError: errno.EEXIST}
-        code = getattr(error, "errno", None) or codes.get(type(error), errno.EIO)  # type: ignore[arg-type]
-        raise OSError(code, os.strerror(code) if code == errno.ENOENT else brief(error), location) from None
+        # Over HTTP, fsspec reports every failure as a missing file, and keeps the true one as its cause.
+        is_masked = _is_http(location) and isinstance(error, FileNotFoundError)
+        raise OSError(*_code_and_cause((is_masked and error.__cause__) or error), redacted(location)) from None
+
+
+def _code_and_cause(error: BaseException) -> tuple[int, str]:
+    if status := getattr(error, "status", None):  # an HTTP server's answer
+        code = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}.get(status, errno.EIO)
+        return code, f"the server answered {status} {getattr(error, 'message', '')}".rstrip()
+    codes: dict[type, int] = {
+        FileNotFoundError: errno.ENOENT,
+        PermissionError: errno.EACCES,
+        FileExistsError: errno.EEXIST,
+    }
+    code = getattr(error, "errno", None) or codes.get(type(error), errno.EIO)
+    if isinstance(error, FileNotFoundError):
+        return errno.ENOENT, os.strerror(errno.ENOENT)
+    return errno.EIO if code == errno.ENOENT else code, brief(error)  # TLS numbers its errors in its own way
+
+
+@contextmanager
+def using_tmpdir() -> Iterator[None]:
+    """Around a copy to the temporary folder. If that is full, the run ends, and no source takes the blame."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        cause = f"has no room for the copy of a source ({brief(error)}). Free some, or set TMPDIR to a larger folder."
+        raise MtkError(f"{tempfile.gettempdir()}: {cause}") from None
 
 
 def file_at(location: str) -> File:
@@ -116,7 +207,7 @@ def read_head(location: str, count: int) -> bytes:
             return file.read(count)
     fs, path = file_system(location)
     with os_errors(location):
-        return fs.cat_file(path, 0, count)
+        return fs.cat_file(path, start=0, end=count)[:count]  # a web server may ignore the range
 
 
 def decode_text(data: bytes, origin: object) -> str:
@@ -139,11 +230,11 @@ def require_folder(root: str | Path) -> None:
     if is_url(root):
         fs, path = file_system(str(root))
         forget_listings(fs)
-        with os_errors(str(root)):
-            try:
+        try:
+            with os_errors(str(root)):
                 is_folder, exists = fs.info(path)["type"] == "directory", True
-            except FileNotFoundError:
-                is_folder = exists = False
+        except FileNotFoundError:
+            is_folder = exists = False
     else:
         is_folder, exists = os.path.isdir(root), os.path.exists(root)
     if not is_folder:
@@ -214,9 +305,12 @@ def _on_disk(location: str, status: os.stat_result) -> File:
 
 
 def _object(location: str, info: dict[str, Any]) -> File:
+    url, size = Url(location), info.get("size") or 0
     if info["type"] != "file":
-        return File(location)
-    # File systems name the version differently. Without one a change could pass unseen, so the file is not read.
-    version = next(filter(None, map(info.get, ("ETag", "etag", "blob_id", "mtime", "created"))), None)
-    version = version.timestamp() if isinstance(version, datetime) else version  # a listing may give either
-    return File(location, info["size"], version and str(version).strip('"'))
+        return File(url)
+    # File systems name the version differently.
+    if version := next(filter(None, map(info.get, ("ETag", "etag", "blob_id", "mtime", "created"))), None):
+        version = version.timestamp() if isinstance(version, datetime) else version  # a listing may give either
+        return File(url, size, str(version).strip('"'))
+    modified = parsedate_tz(info.get("Last-Modified", ""))
+    return File(url, size, "no ETag", mktime_tz(modified) * 10**9 if modified else NEVER_SETTLED)

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
-from mtk_assets.core.files import is_url
+from mtk_assets.core.files import is_url, set_credentials_aside
 
 STAND_IN = "stand-in"
 
@@ -23,7 +23,8 @@ def _anchor(path: Path, info: ValidationInfo) -> Path:
 
 
 def _anchor_location(location: str, info: ValidationInfo) -> str:
-    return location if is_url(location) else str(_anchor(Path(location), info))
+    """Dagster shows and stores settings, so they hold no credentials. The process that loads them keeps those."""
+    return set_credentials_aside(location) if is_url(location) else str(_anchor(Path(location), info))
 
 
 def _anchor_checkpoint(name: str, info: ValidationInfo) -> str:

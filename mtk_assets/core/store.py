@@ -25,10 +25,15 @@ NOT_EXCLUSIVE = "%s: this storage cannot create a file exclusively. Run one writ
 
 class Store:
     def __init__(self, location: str | Path) -> None:
-        self.location = str(location)
+        self.location = absolute(location) if is_url(location) else str(location)
         # As a URL, a folder named "a::b" would be a chain of file systems.
         self.fs, self.root = file_system(self.location) if is_url(location) else (LocalFileSystem(), absolute(location))
         self.on_disk = isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def address(self) -> str:
+        """What opens this store in another process, whatever its working folder."""
+        return self.root if self.on_disk else self.location
 
     def owns(self, name: str) -> bool:
         """Whether a file or folder is this store's to list and remove."""

@@ -121,8 +121,8 @@ def _without_repeats(sources: Iterable[Source]) -> list[Source]:
     kept: dict[str, Source] = {}
     for source in sources:
         first = kept.setdefault(source.name, source)
-        if first is not source and (first.text, first.span) != (source.text, source.span):
-            cause = f"names {source.name} again, with another text or duration than {first.origin}. Keep one."
+        if first is not source and (first.text, first.span, first.files) != (source.text, source.span, source.files):
+            cause = f"names {source.name} again, with another text, duration or content than {first.origin}. Keep one."
             name = source.entry or f"{source.name}#again"
             kept[name] = Source(name, source.location, error=InputError(name, cause), origin=source.origin)
     return sorted(kept.values(), key=lambda source: source.name)

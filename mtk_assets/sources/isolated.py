@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from mtk_assets.core.child import Child, NotStarted, Raised
-from mtk_assets.core.files import File, is_url, open_file, os_errors
+from mtk_assets.core.files import File, is_url, open_file, os_errors, using_tmpdir
 from mtk_assets.errors import InputError, MtkError, brief
 from mtk_assets.media.limits import Limits
 from mtk_assets.sources.shards import extract
@@ -87,7 +87,7 @@ class Session:
         """The member's bytes, from a shard that is open."""
         member, digest = self.source.member, hashlib.sha256()
         assert member
-        with os_errors(self.source.location), open(path := self._path(0, member.suffix), "wb") as copy:
+        with using_tmpdir(), os_errors(self.source.location), open(path := self._path(0, member.suffix), "wb") as copy:
             for chunk in chunks:
                 digest.update(chunk)
                 copy.write(chunk)
@@ -103,8 +103,8 @@ class Session:
         self._child = self._folder = None
 
     def _download(self, file: File, number: int) -> File:
-        path = self._path(number, os.path.splitext(file.name)[1])
-        with open_file(file.location) as remote, open(path, "wb") as copy:
+        suffix = os.path.splitext(file.name)[1]
+        with using_tmpdir(), open_file(file.location) as remote, open(path := self._path(number, suffix), "wb") as copy:
             shutil.copyfileobj(remote, copy, 1 << 20)
         return File(path)
 

@@ -21,6 +21,7 @@ from mtk_assets.core.prefetch import prefetch
 from mtk_assets.errors import InputError, MtkError, Unsuitable, brief
 from mtk_assets.media.blocks import MIXED
 from mtk_assets.media.limits import Limits
+from mtk_assets.redaction import redacted
 from mtk_assets.sources.names import split_channel
 from mtk_assets.sources.partitions import Partition, Scanned
 from mtk_assets.sources.source import DEFAULT_OPTIONS, MEASURED, Modality, ReadOptions, Source, with_pace
@@ -275,7 +276,7 @@ def _entry(source: Source, cached: Cached | None, options: ReadOptions) -> Entry
         "notes": [*outcome.notes, *filter(None, [source.note, is_mixed and MIXED])],
         "text": record.text,
         "cues": [cue._asdict() for cue in record.cues],
-        "columns": json.dumps(record.columns),
+        "columns": redacted(json.dumps(record.columns)),
         "media": record.media,
         "content": source.content,
         "text_fault": str(source.text_fault or "").encode(errors="backslashreplace").decode(),

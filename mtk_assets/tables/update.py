@@ -133,7 +133,7 @@ def fill_share(
         run = _start(table, producer, name, "nothing" if retry_rejects else "rejects")
         table.store.write(_awaiting(run, corpus), b"")
         with withdrawing(table.store, run):
-            built = _build(table, producer, Plan(table.store.where("").rstrip("/"), run, None, None), partitions)
+            built = _build(table, producer, Plan(table.store.address, run, None, None), partitions)
     _log_outcomes(total := Tally.total([each.partition for each in built]), built)
     return _counts(total, built) | {"retry": total.retry}
 
@@ -157,7 +157,7 @@ class _Attempt:
     def publish(self, allow_shrink: bool) -> tuple[Manifest, list[Built]]:
         previous, unchanged = self.previous, self._unchanged()
         changed = [partition for partition in self.partitions if partition.name not in unchanged]
-        plan = Plan(self.store.where("").rstrip("/"), self.run, self.folder, previous.version if previous else None)
+        plan = Plan(self.store.address, self.run, self.folder, previous.version if previous else None)
         try:
             with withdrawing(self.store, self.run):
                 built = _build(self.table, self.producer, plan, changed)

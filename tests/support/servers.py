@@ -9,8 +9,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -92,6 +94,33 @@ def s3_server(folder):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         wait_for(lambda: "API:" in log.read_text(), log=log)
         yield
+
+
+@contextmanager
+def web_server():
+    """Python's own, for the working folder. It sends no ETag, and ignores ranges.
+
+    Set its `refuse` to a function from a request to an error status or None, and its `hidden` to headers to leave out.
+    """
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(status) if (status := server.refuse(self)) else super().send_head()
+
+        def send_header(self, name, value):
+            if name not in server.hidden:
+                super().send_header(name, value)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.host, server.refuse, server.hidden = f"127.0.0.1:{server.server_port}", lambda _: None, ()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -9,10 +9,12 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from mtk_assets import read_rejects
+from mtk_assets import read_rejects, read_sources
+from mtk_assets.core.files import read_head
 from mtk_assets.core.store import Store
 from mtk_assets.tables.table import Table
 from tests.support.clips import noise, numbered, write_frames, write_video, write_wav
+from tests.support.layouts import jsonl, tar
 from tests.support.servers import s3_server
 from tests.support.tokenizers import before_reading, content, counts
 
@@ -81,6 +83,52 @@ def test_an_object_that_is_replaced_while_it_is_read_is_tried_again(bucket, upda
     assert update(changing, root=f"{bucket}/in").counts == counts(encoded=2, rejected=1)
     assert "changed while it was read" in read_rejects("out").cause[0]
     assert update(root=f"{bucket}/in").counts == counts(encoded=1, reused=2)
+
+
+def test_the_head_of_an_object_is_its_first_bytes(bucket):
+    Store(bucket).write("a.csv", b"0123456789")
+
+    assert read_head(f"{bucket}/a.csv", 4) == b"0123"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bucket", ["s3"], indirect=True)
+def test_tars_in_a_bucket_give_the_local_table_and_one_more_opens_no_other(bucket, update, monkeypatch):
+    def add_tar(number):
+        sound = write_wav("a.wav", seed=number).read_bytes()
+        tar(f"in/shards/{number}.tar", {"a.wav": sound, "a.txt": f"text {number}"})
+        upload(bucket, f"in/shards/{number}.tar")
+
+    remote, s3fs, opened = {"root": f"{bucket}/in/shards", "out": f"{bucket}/table"}, type(Store(bucket).fs), set()
+    for number in range(3):
+        add_tar(number)
+    assert update(**remote).counts == counts(encoded=3)
+    add_tar(3)
+    call = s3fs._call_s3
+
+    async def watched(self, method, *args, **kwargs):
+        opened.add((method, kwargs.get("Key", "")))
+        return await call(self, method, *args, **kwargs)
+
+    monkeypatch.setattr(s3fs, "_call_s3", watched)
+
+    assert update(**remote).counts == counts(encoded=1, reused=3)
+    assert {key for _, key in opened if key.endswith(".tar")} == {"in/shards/3.tar"}
+    update(root="in/shards")
+    assert content(remote["out"]) == content("out")
+    assert read_sources(remote["out"]).text.tolist() == [f"text {number}" for number in range(4)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bucket", ["s3"], indirect=True)
+def test_a_presigned_url_is_the_same_source_when_it_is_signed_again(bucket, update):
+    upload(bucket)
+    for seconds, expected in ((600, counts(encoded=1)), (900, counts(reused=1))):
+        jsonl("list.jsonl", [{"audio": Store(bucket).fs.sign(f"{bucket}/in/a.wav", seconds)}])
+        run = update(root="list.jsonl")
+
+        assert (run.counts, run.manifest.version) == (expected, 1)
+    assert read_sources("out").source[0].endswith("/in/a.wav")
 
 
 def test_a_missing_folder_is_named(bucket, mtk):

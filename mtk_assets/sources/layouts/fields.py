@@ -1,12 +1,11 @@
 """What the columns of a manifest mean: which has the media, and which give a segment."""
 
 import os
-import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from mtk_assets.core.files import is_url
+from mtk_assets.core.files import is_url, joined
 from mtk_assets.errors import InputError
 from mtk_assets.sources.names import AUDIO, MEDIA, split
 from mtk_assets.sources.source import Modality, Row, Span
@@ -73,11 +72,7 @@ def paths_of(path: str, column: str) -> tuple[str, ...]:
 
 def locations(row: Row, base: str) -> list[str]:
     """Where to look for a row's file, in order."""
-    found = []
-    for path in row.paths:
-        scheme, separator, rest = (path if is_url(path) else posixpath.join(base, path)).rpartition("://")
-        found.append(scheme + separator + posixpath.normpath(rest))
-    return found
+    return [joined(base, path) for path in row.paths]
 
 
 def span_of(offset: float, duration: float | None, rounded: bool = False) -> Span | None:
