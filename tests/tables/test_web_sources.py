@@ -16,6 +16,7 @@ from mtk_assets import read_rejects, read_sources, read_table
 from mtk_assets.config import load_config
 from mtk_assets.core import files
 from mtk_assets.errors import MtkError
+from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.sources.dataframe import save_manifest
 from mtk_assets.tables.table import Table
 from tests.support.clips import write_wav
@@ -150,7 +151,7 @@ def test_no_page_dataset_or_dagster_event_holds_credentials(server, mtk, whisper
     definitions = mtk_assets.mtk_definitions({"speech": speech | {"max_rejected_share": 0.5}})
     with dg.DagsterInstance.ephemeral() as instance:
         job = definitions.resolve_implicit_global_asset_job_def()
-        keys = [dg.AssetKey("speech_sources"), dg.AssetKey("whispervq_tokens")]
+        keys = [dg.AssetKey(WHISPERVQ.sources_asset), dg.AssetKey(WHISPERVQ.tokens_asset)]
         events = instance.all_logs(job.execute_in_process(instance=instance, asset_selection=keys).run_id)
     table = "mtk-data/whispervq_tokens"
     results = [
