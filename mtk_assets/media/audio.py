@@ -16,6 +16,7 @@ from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.blocks import BLOCK, MIXED, AudioBlock, Channel, large_blocks, one_channel
 from mtk_assets.media.container import (
     LONGEST_GAP,
+    headerless_format,
     is_chained_ogg,
     is_mpeg_audio,
     mark_end_of_ogg,
@@ -31,7 +32,9 @@ log = logging.getLogger(__name__)
 HIGHEST_RATE = 1_000_000  # a window is held whole at its own rate
 SHORTEST_GAP = 0.1  # seconds; less is jitter in the timestamps
 BROKEN_AT_AN_END = 2  # packets
-FILLED = "gaps in the sound, filled with silence"
+FILLED = "gaps in the audio, filled with silence"
+# Bare streams. FFmpeg makes up their times from the first rate, and an MP3's start is only its encoder's delay.
+NO_CLOCK = {"aac", "loas", "mp3"}
 # FFmpeg's sample formats: type, zero and full scale.
 SAMPLE_FORMATS: dict[str, tuple[type, int, int]] = {
     "u8": (np.uint8, 128, 2**7),
@@ -87,7 +90,7 @@ def _decoded(media: Media, limits: Limits) -> Iterator[AudioBlock]:
 
 def _open_plain(file: MediaFile) -> soundfile.SoundFile | None:
     """None for what libsndfile cannot read, or would read only a part of."""
-    if is_mpeg_audio(file) or is_chained_ogg(file):  # its MP3 decoder writes to stderr
+    if is_mpeg_audio(file) or is_chained_ogg(file) or headerless_format(file):  # its MP3 decoder writes to stderr
         return None
     mark_end_of_ogg(file)
     file.seek(0)
@@ -132,8 +135,7 @@ def _from_container(media: Media, limits: Limits, known_damaged: bool) -> Iterat
             if not container.streams.video:
                 raise InputError(describe(media), "holds no video or audio.")
             raise Unsuitable(describe(media), "has no audio track.")
-        # A bare MP3 stream has no clock: its first frame's time is only the encoder's delay, which is cut away.
-        timed = container.format.name != "mp3"
+        timed = container.format.name not in NO_CLOCK
         damage = Damage(describe(media), limits)
         damage.count += known_damaged
         start, rate = None, 0
@@ -155,6 +157,9 @@ def _from_container(media: Media, limits: Limits, known_damaged: bool) -> Iterat
                 count += gap
             count += frame.samples
             yield AudioBlock(samples, rate, start, damage.notes)
+        # Shorten's packets have no times, so only its samples show whether it is whole.
+        if container.format.name == "nistsphere" and count < (container.streams.audio[0].duration or 0):
+            raise InputError(describe(media), "is cut off or damaged: it has fewer samples than its header says.")
 
 
 def _frames(

@@ -5,6 +5,7 @@ Decoders read what there is and rarely say that more is missing, so the containe
 
 import errno
 import math
+import os
 import re
 import struct
 from collections import deque
@@ -27,10 +28,22 @@ TRANSIENT = {
 }
 # These declare no length, and FFmpeg guesses one from the bit rate.
 GUESSED_LENGTH = {"aac", "ac3", "amr", "mpegvideo"}
-# These count their bytes, which is exact, and hold nonsense for a duration when they were written to a pipe.
-COUNTED_LENGTH = {"avi", "w64", "wav"}
+# These count their bytes or samples, which is exact, and their duration is nonsense if they were written to a pipe.
+COUNTED_LENGTH = {"avi", "nistsphere", "w64", "wav"}
+# Telephone audio has no header, so its suffix gives FFmpeg's format and the sample rate. It has one channel.
+HEADERLESS = {
+    **dict.fromkeys([".mulaw", ".pcmu", ".ul", ".ulaw"], ("mulaw", 8000)),
+    **dict.fromkeys([".al", ".alaw", ".pcma"], ("alaw", 8000)),
+    ".g722": ("g722", 16000),
+    ".gsm": ("gsm", 8000),
+    ".sln": ("s16le", 8000),
+    ".sln16": ("s16le", 16000),
+}
+# FFmpeg marks their last packet as corrupt when it is merely short, as in a WAV file that was written to a pipe.
+SHORT_LAST_PACKET = {"wav", *(name for name, _ in HEADERLESS.values())}
 LONGEST_GAP = 3600  # seconds. A longer one is a broken timestamp, and filling it would make up hours of tokens.
 SLACK = Fraction(1, 10)  # seconds by which a whole file may fall short of its declared length
+OVERSTATED = 16  # bytes by which a WAV or AIFF header may be wrong, as when its writer counts a chunk's name too
 SMALL_TAGS = 1024  # bytes after an MP3 file's last frame
 # A program that writes to a pipe cannot know the length. It leaves 0, or a number near 2 or 4 GiB.
 _PLACEHOLDERS = (range(0x7F000000, 0x80000100), range(0xFFFFFF00, 0x100000100))
@@ -70,8 +83,13 @@ def open_container(media: Media, limits: Limits = DEFAULT_LIMITS) -> Iterator[In
     with open_media(media) as file, ffmpeg_errors(media, "is damaged, cut off or not media"):
         if is_mpeg_audio(file):
             hide_ape_tag(file)
+        if re.match(rb"NIST_1A.*law,embedded-shorten", _read(file, 0, 1024), re.DOTALL):
+            cause = "is mu-law or A-law compressed with shorten, which FFmpeg cannot decode."
+            raise InputError(describe(media), f"{cause} Convert it with `sph2pipe -p -f wav`.")
+        name, rate = headerless_format(file) or (None, None)
+        options = only_files | ({"sample_rate": str(rate)} if rate else {})
         file.seek(0)
-        with av.open(file, "r", options=small, container_options=only_files, metadata_errors="ignore") as opened:
+        with av.open(file, "r", name, small, container_options=options, metadata_errors="ignore") as opened:
             if not _length_is_unsure(media, opened):
                 limits.check_length(describe(media), (opened.duration or 0) / av.time_base)
             yield opened
@@ -95,8 +113,7 @@ def packets(
             if own:
                 longest_step, last = max(longest_step, abs(ticks - last) if last is not None else 0), ticks
         if own:
-            # A WAV file that was written to a pipe declares no length, and its last packet is merely short.
-            if packet.is_corrupt and container.format.name != "wav" and not limits.conceals:
+            if packet.is_corrupt and container.format.name not in SHORT_LAST_PACKET and not limits.conceals:
                 reached = float(ends.get(stream, 0) * tick)
                 raise InputError(describe(media), f"is cut off or damaged at {reached:.2f} s. {WAY_OUT}")
             yield packet
@@ -157,6 +174,12 @@ def mark_end_of_ogg(file: MediaFile) -> None:
             file.replace_from(start, bytes(page))
 
 
+def headerless_format(file: MediaFile) -> tuple[str, int] | None:
+    """A header wins over the suffix, since a WAV file of mu-law is often named for its codec."""
+    found = HEADERLESS.get(os.path.splitext(file.name)[1].lower())
+    return found if found and _read(file, 0, 4) not in (b"RIFF", b"FORM", b"NIST", b".snd") else None
+
+
 def is_mpeg_audio(file: MediaFile) -> bool:
     return _read(file, 0, 3).startswith((b"ID3", b"\xff"))
 
@@ -192,7 +215,8 @@ def _ends(file: MediaFile, head: bytes, size: int) -> Iterator[int]:
             name, length = struct.unpack(f"{order}4sI", _read(file, start, 8))
             if name in (b"RIFF", b"data", b"SSND") and not any(length in unknown for unknown in _PLACEHOLDERS):
                 # Some writers put the whole file's length, with or without its first 8 bytes, for the samples'.
-                yield size if name != b"RIFF" and length in (size, size - 8) else start + 8 + length
+                end = start + 8 + length
+                yield size if name != b"RIFF" and (length in (size, size - 8) or end <= size + OVERSTATED) else end
             if name in (b"data", b"SSND") or not length:
                 return
             start += 8 + length + length % 2

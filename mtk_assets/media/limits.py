@@ -8,10 +8,12 @@ from mtk_assets.errors import InputError
 
 OnDamage = Literal["reject", "conceal"]
 CONCEALED = "damaged packets, concealed"
+# The note of mtk 0.2, which also took a change of rate in a bare AAC stream for a gap. Such rows are made again.
+MAYBE_FALSE_GAPS = "gaps in the sound, filled with silence"
 WAY_OUT = "To keep the rest of a damaged file, pass --on-damage conceal."
 FEW, LARGEST_SHARE = 3, 0.1  # so many bad packets may be concealed, or this share of all
 # Raise this when mtk learns to read a file that it used to reject, so that rejects are tried again.
-RULES = 2
+RULES = 3
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ VIDEO = frozenset(
 )
 AUDIO = frozenset(
     ".aac .ac3 .aif .aifc .aiff .amr .au .caf .flac .m4a .m4b .mka .mp2 .mp3 .oga .ogg .opus .rf64 .sph .w64 .wav "
-    ".weba .wma".split()
+    ".weba .wma .wv1 .wv2 "
+    ".al .alaw .g722 .gsm .mulaw .pcma .pcmu .sln .sln16 .ul .ulaw".split()  # telephone audio, with no header
 )
 IMAGES = frozenset(".bmp .jpeg .jpg .png .tif .tiff .webp".split())
 ANIMATIONS = frozenset([".apng", ".gif"])

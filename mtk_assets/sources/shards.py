@@ -10,7 +10,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.sources.layouts import parquet, tar
 from mtk_assets.sources.source import Cue, Member, Modality, Row, Span
 
-INDEX_VERSION = 4  # raised when the same shard gives other rows
+INDEX_VERSION = 5  # raised when the same shard gives other rows
 
 
 def index_shard(modality: Modality, media_column: str | None, file: File) -> str | Fault:

@@ -1,43 +1,116 @@
-"""Read SubRip and WebVTT subtitles."""
+"""Read SubRip and WebVTT subtitles as the words that are said, each once."""
 
 import html
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from mtk_assets.errors import InputError
 from mtk_assets.sources.source import Cue, Span
 
+HELD = 0.05  # seconds. No one can read a shorter cue: it only holds the screen while the lines roll.
+
 _TIME = r"(?:([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{1,2})(?:[.,:]([0-9]{1,9}))?"
-_TIMING = re.compile(rf"\s*{_TIME}\s*--?>\s*{_TIME}(?:\s.*)?")
-_MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)(?:[ .][^<>]*)?>|<[0-9:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
+_FULL_TIME = r"[0-9]+(?::[0-9]+){1,2}[.,][0-9]{3}"
+_ARROW = r"(?:[-=\u2010-\u2015\u2212][-=\u2010-\u2015\u2212 ]{0,4}(?:>|&gt;)|→)"  # editors turn hyphens into dashes
+# Any mark will do between two times in milliseconds. Between others it must be an arrow: "10:30 - 11:00" is text.
+_TIMING = re.compile(
+    rf"(?=[0-9:.,]+\s*{_ARROW}|{_FULL_TIME}\W+{_FULL_TIME}){_TIME}\s*(?:{_ARROW}|\W{{1,8}})\s*{_TIME}(?:\s.*)?"
+)
+_BAD_TIMING = re.compile(rf"-?[0-9]+:.{{0,30}}{_ARROW}|[0-9]+:[0-9]+:[0-9]+[.,][0-9]{{3}}\W+[0-9]+:")
+_READING = re.compile(r"<r[tp](?:[ .][^<>]*)?>(?:[^<]|<(?!/?r))*", re.IGNORECASE)  # of ruby text, such as furigana
+_MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|r[btp])(?:[ .][^<>]*)?>|<[0-9:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
+
+
+class _Screen(NamedTuple):
+    """A cue as it is shown."""
+
+    start: float
+    end: float
+    lines: list[str]  # without markup. The first is "" where rolling captions leave the top line blank.
+    written: str
 
 
 def read_cues(file: str, content: str) -> list[Cue]:
     """By their start, with no markup, and each on one line."""
-    lines, is_vtt = content.split("\n"), content.lstrip().startswith("WEBVTT")
-    timings = {number: match for number, line in enumerate(lines) if ">" in line and (match := _TIMING.fullmatch(line))}
-    for number, line in enumerate(lines):
-        if "-->" in line and number not in timings and re.match(r"\s*-?[0-9]+:", line):
-            raise InputError(file, f"line {number + 1} has times that cannot be read: {line.strip()!r:.60}.")
-    if not timings and not is_vtt and content.strip():
-        raise InputError(file, "holds no timed text.")
-    cues = []
-    for (number, match), following in zip(timings.items(), [*timings, None][1:], strict=True):
-        body = lines[number + 1 : following]
-        if is_vtt and "" in body:  # what follows is a comment, or the next cue's name
-            body = body[: body.index("")]
-        elif following and body and body[-1].strip().isdecimal():
-            body.pop()
-        text = _MARKUP.sub("", " ".join(body))
-        if text := " ".join((html.unescape(text) if is_vtt else text).split()):
-            cues.append(Cue(_seconds(*match.groups()[:4]), _seconds(*match.groups()[4:]), text))
-    return sorted(cues, key=lambda cue: cue.start)
+    screens = list(_without_highlights(sorted(_screens(file, content), key=lambda screen: screen.start)))
+    repeats = _repeated_lines(screens)
+    cues = (
+        Cue(screen.start, screen.end, " ".join(filter(None, screen.lines[repeated:])))
+        for screen, repeated in zip(screens, repeats, strict=True)
+    )
+    return [cue for cue in cues if cue.text]
 
 
 def cues_within(cues: list[Cue], span: Span) -> list[Cue]:
     """Those that start in a segment, on its own clock."""
     first, last = (bisect_left(cues, time, key=lambda cue: cue.start) for time in (span.offset, span.end))
     return [Cue(round(a - span.offset, 6), round(b - span.offset, 6), text) for a, b, text in cues[first:last]]
+
+
+def _screens(file: str, content: str) -> Iterator[_Screen]:
+    # Files that were joined have a byte order mark inside, and one from DOS ends in Ctrl-Z.
+    lines = [line.strip() for line in content.replace("\ufeff", "").rstrip("\x1a").split("\n")]
+    is_vtt = next(filter(None, lines), "").startswith("WEBVTT")
+    for number, line in enumerate(lines, 1):
+        if _BAD_TIMING.match(line) and not _TIMING.fullmatch(line):
+            raise InputError(file, f"line {number} has times that cannot be read: {line!r:.60}.")
+    if not any(lines[1::2]):  # each line end was converted twice
+        lines = lines[::2]
+    timings = {number: match for number, line in enumerate(lines) if (match := _TIMING.fullmatch(line))}
+    if not timings and not is_vtt and any(lines):
+        raise InputError(file, "holds no timed text.")
+    for (number, match), following in zip(timings.items(), [*timings, None][1:], strict=True):
+        body = lines[number + 1 : following]
+        if following and body and (body[-1].isdecimal() or (is_vtt and body[-2:-1] == [""])):
+            body.pop()  # the next cue's number or name
+        blocks = ["\n".join(block) for is_text, block in groupby(body, bool) if is_text]
+        if is_vtt:
+            own = 1 if body and body[0] else 0
+            blocks[own:] = [block for block in blocks[own:] if not re.match(r"(NOTE|STYLE|REGION|WEBVTT)\b", block)]
+        text = _MARKUP.sub("", _READING.sub("", written := "\n".join(blocks)))
+        shown = [" ".join(line.split()) for line in (html.unescape(text) if is_vtt else text).split("\n")]
+        shown = [*([""] if body[:1] == [""] and text else []), *filter(None, shown)]
+        yield _Screen(_seconds(*match.groups()[:4]), _seconds(*match.groups()[4:]), shown, written)
+
+
+def _without_highlights(screens: list[_Screen]) -> Iterator[_Screen]:
+    """Karaoke, such as Whisper's --highlight_words, shows one text again for each word, with other markup."""
+    held = None
+    for screen in screens:
+        is_same = held and screen.lines == held.lines and abs(screen.start - held.end) <= HELD
+        if held and is_same and screen.written != held.written and _MARKUP.search(screen.written + held.written):
+            held = screen._replace(start=held.start)
+            continue
+        if held:
+            yield held
+        held = screen
+    if held:
+        yield held
+
+
+def _repeated_lines(screens: list[_Screen]) -> list[int]:
+    """How many of each cue's first lines were already on the screen.
+
+    Rolling captions, such as YouTube's automatic ones, show a line in two or three cues. In a file that does not
+    roll, a line that comes twice is said twice.
+    """
+    repeats, signs = [0] * len(screens), 0
+    for number, (earlier, screen) in enumerate(pairwise(screens), 1):
+        repeats[number] = count = _overlap(earlier.lines, screen.lines)
+        if count < len(screen.lines):
+            signs += count > 0
+        elif screen.end - screen.start <= HELD < earlier.end - earlier.start:
+            signs += 2  # which is enough by itself in a short file
+    return repeats if signs >= max(2, len(screens) / 2) else [0] * len(screens)
+
+
+def _overlap(earlier: list[str], lines: list[str]) -> int:
+    """The last line is taken as new wherever it can be, since words may truly be said again."""
+    counts = [*range(min(len(lines) - 1, 3), 0, -1), len(lines)]  # a screen has at most four lines
+    return next((count for count in counts if lines[:count] == earlier[-count:]), 0)
 
 
 def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str | None) -> float:

@@ -78,7 +78,7 @@ class TableSources:
     def _candidates(self, name: str) -> Iterator[Source]:
         """A whole file or a folder of frames is found by its name, with no listing of the corpus."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            if (source := source_at(self.base, name)).files:
+            if not is_url(name) and (source := source_at(self.base, name)).files:
                 yield source
         shards, loose = self._listing
         shard = next((str(folder) for folder in PurePosixPath(name).parents if str(folder) in shards), None)

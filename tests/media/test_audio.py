@@ -98,7 +98,7 @@ def test_a_dropout_is_filled_so_that_later_sound_keeps_its_time():
     assert len(samples) / 48000 == pytest.approx(3, abs=0.01)
     assert not samples[50_000:94_000].any()
     (window,) = windows(read_audio(Path("call.webm")), 16000, 30)
-    assert window.notes == ("gaps in the sound, filled with silence",)
+    assert window.notes == ("gaps in the audio, filled with silence",)
 
 
 def test_a_broken_packet_is_forgiven_only_at_an_end():

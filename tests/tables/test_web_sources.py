@@ -154,6 +154,8 @@ def test_no_page_dataset_or_dagster_event_holds_credentials(server, mtk, whisper
         keys = [dg.AssetKey(WHISPERVQ.sources_asset), dg.AssetKey(WHISPERVQ.tokens_asset)]
         events = instance.all_logs(job.execute_in_process(instance=instance, asset_selection=keys).run_id)
     table = "mtk-data/whispervq_tokens"
+    files._credentials.clear()  # as in another process
+    Path("mtk.toml").write_text(f'[speech]\nsources = "{speech["sources"]}"')
     results = [
         mtk("inspect", table, "--out", "mtk-data/page.html"),
         mtk("status", table),
@@ -161,5 +163,6 @@ def test_no_page_dataset_or_dagster_event_holds_credentials(server, mtk, whisper
     ]
 
     assert [result.code for result in results] == [0, 0, 0]
+    assert "is not shown" not in results[0].err
     assert f"{server.host}/list.jsonl" in str(events)
     assert "SECRET" not in all_that_is_in("mtk-data") + str(results) + str(events)
