@@ -67,6 +67,9 @@ class Reference(Encoder, Protocol):
     def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
         """For each of `ids`, how far the reference's latent is from giving it: 0 if it does."""
 
+    def own_distances(self, encoded: Encoded) -> np.ndarray:
+        """For each id, how far the latent beside it is from giving it. Only a gate with `own_distance` asks."""
+
 
 class Model(ABC):
     """A checkpoint and its settings. It holds no weights: they live as long as the encoders that it loads."""

@@ -108,6 +108,13 @@ class Verifier:
             return [by_size[self._batches % len(items)]]
         return []
 
+    def _quantizer_fault(self, result: Encoded) -> str | None:
+        if (limit := self.model.gate.own_distance) is None:
+            return None
+        if (distance := float(self.reference.network.own_distances(result).max())) < limit:
+            return None
+        return f"an id lies {distance:.2g} from the one that its own latents give, past the {limit:g} allowed"
+
     def _verify(self, name: str, item: Item, result: Encoded) -> Agreement:
         began = time.perf_counter()
         _ = self.reference
@@ -115,7 +122,7 @@ class Verifier:
         self.agreement += (found := self.compare(self.expected(item.data), result))
         self._largest = max(self._largest, item.size)
         self._seen_traits |= item.traits
-        if fault := self.model.gate.fault(self.agreement):
+        if fault := self.model.gate.fault(self.agreement) or self._quantizer_fault(result):
             path, precision = self.model.settings.path, self.model.gpu.precision
             raise Mismatch(
                 f"{name}: the {path} path in {precision} does not match the reference: {fault}, with {self.agreement}."

@@ -36,6 +36,9 @@ class Gate:
     equal_share: float = 0.0
     # A share of a handful of ids says little, so fewer than this many get the allowance of this many.
     enough_ids: int = 1000
+    # For 16 bits: how far an id may be from the one that the path's own latents give. Rounding moves the latents so
+    # far that a wrong id could pass for a rounded one, but the quantizer after them must still be right.
+    own_distance: float | None = None
 
     def fault(self, agreement: Agreement) -> str | None:
         """What is wrong, or None."""

@@ -107,6 +107,11 @@ class ReferenceEncoder:
                 column += 1
         return result
 
+    def own_distances(self, encoded: Encoded) -> np.ndarray:
+        return self.distances(
+            encoded._replace(ids=np.full_like(encoded.ids, -1)), encoded.ids
+        )  # so no frame is skipped
+
 
 def _as_float64(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().double().numpy()

@@ -30,7 +30,8 @@ class MimiModel(AudioModel):
     # Near silence magnifies rounding. On 16-bit dither, correct fp32 paths differ by up to 1.6e-4; on speech, by 3e-6.
     exact_gate = Gate(distance=1e-4, latent_error=5e-4)
     # This one holds the first codebook and the latents: a wrong first id lies 0.2 or more from its boundary.
-    lossy_gate = Gate(distance=0.15, latent_error=0.5)
+    # A random id of the last codebook lies about 0.02 from its own latents' choice, and a right one within 5e-4.
+    lossy_gate = Gate(distance=0.15, latent_error=0.5, own_distance=0.01)
     sample_rate, samples_per_id, codebook_size = SAMPLE_RATE, FRAME_SAMPLES, CODEBOOK_SIZE
 
     settings: MimiSettings

@@ -40,6 +40,12 @@ class ReferenceEncoder:
     def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:
         return margins(expected.latents, expected.ids, ids, self.codebook)
 
+    def own_distances(self, encoded: Encoded) -> np.ndarray:
+        nearest = (np.einsum("ij,ij->i", self.codebook, self.codebook) - 2 * encoded.latents @ self.codebook.T).argmin(
+            1
+        )
+        return margins(encoded.latents, nearest, encoded.ids, self.codebook)
+
     def mel(self, samples: np.ndarray) -> np.ndarray:
         """The log-mel spectrogram that the layers get, (bins, frames)."""
         return self.features(samples)[0][0].numpy()

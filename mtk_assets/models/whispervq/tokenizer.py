@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class WhisperVQModel(AudioModel):
     # The padding fault of batched encoders keeps 99% of ids, so the exact gate rests on margins and latents.
     exact_gate = Gate(distance=1e-4, latent_error=1e-4)
-    lossy_gate = Gate(distance=np.inf, latent_error=0.5, equal_share=0.97, enough_ids=300)
+    lossy_gate = Gate(distance=np.inf, latent_error=0.5, equal_share=0.97, enough_ids=300, own_distance=1e-4)
     sample_rate = SAMPLE_RATE
 
     settings: SpeechSettings

@@ -97,6 +97,21 @@ def test_16_bits_pass_only_their_own_gate(precision, path, update, mimi):
     assert model.exact_gate.fault(update(model).manifest.agreement)
 
 
+def test_in_16_bits_random_ids_in_the_last_codebooks_stop_publication(update, mimi):
+    model = mimi(precision="bf16", codebooks=32)
+    encoder = network(model)
+    quantize = encoder._quantize
+
+    def with_a_random_tail(latents):
+        ids = quantize(latents)
+        return torch.cat([ids[:, :28], (ids[:, 28:] * 31 + 7) % 2048], dim=1)
+
+    encoder._quantize = with_a_random_tail
+
+    with pytest.raises(CheckFailed, match="from the one that its own latents give"):
+        update(model)
+
+
 @pytest.fixture(scope="module")
 def judge(mimi):
     return Verifier(mimi())

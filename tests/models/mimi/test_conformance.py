@@ -84,6 +84,7 @@ def test_16_bits_pass_their_gate_on_loud_and_quiet_audio_and_a_wrong_first_id_do
     for row, actual in zip(rows, lossy.encoder().encode(rows), strict=True):
         expected = verifier.expected(row)
         assert lossy.gate.fault(verifier.compare(expected, actual)) is None
+        assert verifier.reference.network.own_distances(actual).max() < lossy.gate.own_distance
         actual.ids[-1, 0] ^= 1
         assert "from its boundary" in lossy.gate.fault(verifier.compare(expected, actual))
 
