@@ -20,6 +20,7 @@ from mtk_assets.config import Config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import MtkError, from_os_error
 from mtk_assets.inspection.figures import Chosen, Figures
+from mtk_assets.inspection.quality import QUANTILES, Quality
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.writing import write_video
 from mtk_assets.parity.reports import templates
@@ -150,6 +151,10 @@ def inspect_page(
     if samples.shown:
         samples.add_originals(table, manifest, spec, limits)
         samples.add_decoded(spec, manifest.recipe, own_settings)
+    quality = Quality(table, manifest)
+    suspects = Samples([Chosen(each.name, each.measured["seconds"] or 0, 0, []) for each in quality.suspects[:count]])
+    if suspects.shown:
+        suspects.add_originals(table, manifest, spec, limits)
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), jinja2.PackageLoader("mtk_assets.parity")])
     template = templates().overlay(loader=loader).get_template("inspect.html")
     page = template.render(
@@ -159,6 +164,9 @@ def inspect_page(
         spec=spec,
         figures=figures,
         samples=samples,
+        quality=quality,
+        quantiles=QUANTILES,
+        suspects=suspects,
         sample_seconds=SECONDS[spec.modality],
         length=_length,
         span=_span,

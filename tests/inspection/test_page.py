@@ -1,13 +1,16 @@
 import base64
 import html
 import io
+import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 import av
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 
@@ -18,6 +21,7 @@ from mtk_assets.sources.listing import source_at
 from tests.support.browser import awkward_numbers, browser_page, needs_chromium, overflow
 from tests.support.clips import number_of, numbered, tone, write_frames, write_wav
 from tests.support.corpora import put, tokenize
+from tests.support.weights import GOLDENS
 
 MARKUP = '<img src="x">{{ 7 }}&amp;'
 
@@ -79,6 +83,36 @@ def test_a_table_with_no_decoder_and_no_media_still_has_a_page_of_any_version_at
     text = " ".join(text_of("new/page.html").split())
     for words in ("Hours (6 min) 0.10", "Ids 9,000", "no decoder for WhisperVQ", "original is not shown", "stand-in"):
         assert words in text
+
+
+@pytest.mark.parametrize("own_columns", [{}, {"RMS_dB": 0}], ids=["plain", "with a column of the same name"])
+def test_planted_bad_clips_lead_the_list_and_the_filter_leaves_them_out(own_columns, update, speech, mtk):
+    speech_samples, rate = soundfile.read(GOLDENS / "ordinary/twins/silent_first_channel.wav")
+    said = "About thirty letters are said."
+    good = {f"good-{n}.wav": (speech_samples * (1 - n / 10), said[n:]) for n in range(6)}
+    good["no-text.wav"] = speech_samples / 10, ""
+    bad = {
+        "silent.wav": (0 * speech_samples, said),
+        "clipped.wav": ((speech_samples * 10**1.5).clip(-1, 1), said),
+        "short-text.wav": (np.tile(speech_samples, 2), "Yes."),
+        "long-text.wav": (speech_samples[: rate // 2], said),
+    }
+    Path("clips").mkdir()
+    for name, (samples, _) in (good | bad).items():
+        soundfile.write(f"clips/{name}", samples, rate)
+    rows = [{"path": name, "text": text, **own_columns} for name, (_, text) in (good | bad).items()]
+    Path("clips/all.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    update(speech(path="reference"), root="clips/all.jsonl")
+
+    assert mtk("inspect", "out", "--samples", 3).code == 0
+
+    page = Path("inspect.html").read_text()
+    assert re.findall('<b class="name">(.*?)</b>', page) == list(bad)
+    assert [label for label in players() if label.startswith("Audio")] == [f"Audio: {name}" for name in bad][:3]
+    assert "leave out 4 sources of 11" in text_of()
+    flag = shlex.split(html.unescape(re.search('<pre id="where">(.*)</pre>', page)[1]))
+    assert mtk("dataset", "export", "--table", "out", "--out", "data", "--format", "parquet", *flag).code == 0
+    assert set(pd.concat(map(pd.read_parquet, Path("data").rglob("*.parquet"))).source) == set(good)
 
 
 def test_a_table_with_no_rows_shows_its_rejects(update, mtk):
