@@ -75,7 +75,7 @@ def test_a_table_with_no_decoder_and_no_media_still_has_a_page_of_any_version_at
         tokenize("in", ["speech"])
     shutil.rmtree("in")
     memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
-    for file in Path("in-speech").glob("[mv]*/**/*.*"):
+    for file in filter(Path.is_file, Path("in-speech").glob("[mv]*/**/*")):
         memory.pipe_file(f"{url}/{file}", file.read_bytes())
 
     assert mtk("inspect", f"{url}/in-speech@1", "--out", "new/page.html").code == 0
