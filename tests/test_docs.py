@@ -176,6 +176,7 @@ TOPICS = [page for page in PAGES if marked_blocks(page) and page.name not in ("R
 @pytest.mark.parametrize("page", TOPICS, ids=lambda page: page.name)
 def test_a_topics_examples_run_on_stand_ins(page):
     stand_ins = put_stand_ins_in_hub_cache()
+    Path("examples").symlink_to(ROOT / "examples")
     for folder in ("clips", "recordings"):
         shutil.copytree(SAMPLES / "speech", folder)
     shutil.copytree(stand_ins["parity"] / "captures", "captures")

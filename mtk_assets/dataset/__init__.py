@@ -4,17 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mtk_assets.dataset.loading.csm import CsmDataset, accept_audio_codes
     from mtk_assets.dataset.loading.module import AVLMDataModule
     from mtk_assets.dataset.loading.prepared import add_media_tokens
+    from mtk_assets.dataset.loading.trainer import TokenDataset
     from mtk_assets.dataset.raw.encoder import AVLMSampleConfig
     from mtk_assets.dataset.vocabulary import Vocabulary
 
-__all__ = ["AVLMDataModule", "AVLMSampleConfig", "Vocabulary", "add_media_tokens"]
+__all__ = [
+    "AVLMDataModule",
+    "AVLMSampleConfig",
+    "CsmDataset",
+    "TokenDataset",
+    "Vocabulary",
+    "accept_audio_codes",
+    "add_media_tokens",
+]
 
 _HOMES = {
     "AVLMDataModule": "loading.module",
     "AVLMSampleConfig": "raw.encoder",
+    "CsmDataset": "loading.csm",
+    "TokenDataset": "loading.trainer",
     "Vocabulary": "vocabulary",
+    "accept_audio_codes": "loading.csm",
     "add_media_tokens": "loading.prepared",
 }
 

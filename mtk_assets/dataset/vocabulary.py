@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import groupby, pairwise
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mtk_assets.dataset.format import FRAMING, Window
+from mtk_assets.dataset.format import FRAMING, TEXT, Window
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
@@ -18,6 +18,8 @@ IGNORE = -100  # a label that has no loss
 IMAGE_ID, AUDIO_ID = -200, -300  # in a sample of raw media
 PLACEHOLDERS = {IMAGE_ID: "<image>", AUDIO_ID: "<audio>"}
 
+LossOn = Literal["all", "text", "media"]
+
 
 def media_tokens(spelling: Spelling) -> list[str]:
     """The markers of the streams in use, and then each one's tokens."""
@@ -26,12 +28,12 @@ def media_tokens(spelling: Spelling) -> list[str]:
 
 
 def add_tokens(tokenizer: Any, spelling: Spelling) -> int:
-    tokenizer = _unwrapped(tokenizer)
+    tokenizer = unwrapped(tokenizer)
     known = tokenizer.get_vocab()
     return tokenizer.add_tokens([token for token in media_tokens(spelling) if token not in known], special_tokens=True)
 
 
-def _unwrapped(tokenizer: Any) -> Any:
+def unwrapped(tokenizer: Any) -> Any:
     inner = getattr(tokenizer, "tokenizer", tokenizer)  # as a processor or NeMo's wrapper holds it
     if not hasattr(inner, "get_vocab"):
         raise InputError("tokenizer", f"must be a Hugging Face tokenizer, not a {type(tokenizer).__name__}.")
@@ -42,7 +44,7 @@ class Vocabulary:
     """With no tokenizer, the ids are 256 bytes, padding, the end token, and then `media_tokens` in order."""
 
     def __init__(self, tokenizer: Any = None, spelling: Spelling = PUBLISHED) -> None:
-        self.tokenizer: Any = None if tokenizer is None else _unwrapped(tokenizer)
+        self.tokenizer: Any = None if tokenizer is None else unwrapped(tokenizer)
         self.spelling = spelling
         wanted = media_tokens(spelling)
         if self.tokenizer is None:
@@ -93,6 +95,10 @@ class Vocabulary:
             raise InputError("tokenizer", f"turns the text {text!r:.80} into a media token.")
         return ids
 
+    def framing(self, text: str) -> list[int]:
+        # Unlike a user's text, a template's own may hold the tokenizer's special tokens.
+        return self.text(text) if self.tokenizer is None else self.tokenizer.encode(text, add_special_tokens=False)
+
     def decode(self, ids: Iterable[int]) -> str:
         """Token ids as text, with media tokens and placeholders, and without padding, the end token or -100."""
         words = []
@@ -117,8 +123,25 @@ def encode_spans(window: Window, vocabulary: Vocabulary) -> list[tuple[str, np.n
     for kind, value in window.spans():
         if not isinstance(value, str):
             spans.append((kind, vocabulary.block(kind, value), len(value)))
-        elif kind == FRAMING and vocabulary.tokenizer is not None:
-            spans.append((kind, np.array(vocabulary.tokenizer.encode(value, add_special_tokens=False), np.int64), 0))
+        elif kind == FRAMING:
+            spans.append((kind, np.array(vocabulary.framing(value), np.int64), 0))
         else:
             spans.append((kind, np.array(vocabulary.text(value), np.int64), 0))
     return spans
+
+
+class EncodedSample(NamedTuple):
+    ids: np.ndarray  # with the end token
+    labels: np.ndarray  # not shifted
+    spans: list[tuple[int, int]]  # the tokens of each, and its frames, which are 0 for text
+
+
+def encode_sample(window: Window, vocabulary: Vocabulary, loss_on: LossOn) -> EncodedSample:
+    spans = [*encode_spans(window, vocabulary), (FRAMING, np.array([vocabulary.end]), 0)]
+    labels, role = [], None
+    for kind, tokens, _ in spans:
+        # Framing and the end token count with what they follow, so that a model learns to stop.
+        role = role if kind == FRAMING else "text" if kind == TEXT else "media"
+        labels.append(tokens if loss_on in ("all", role) else np.full_like(tokens, IGNORE))
+    ids = np.concatenate([tokens for _, tokens, _ in spans])
+    return EncodedSample(ids, np.concatenate(labels), [(len(tokens), frames) for _, tokens, frames in spans])

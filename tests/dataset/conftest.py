@@ -27,3 +27,10 @@ def tables(corpus):
 def dataset(corpus, tables):
     export(refs(tables), corpus.with_name("dataset"), TrainingSettings(val_share=0.4, max_tokens=64))
     return corpus.with_name("dataset")
+
+
+@pytest.fixture(scope="session")
+def without_text(corpus, tables):
+    """Only a sample with no text may be split among rows."""
+    export(refs(tables), corpus.with_name("ids"), TrainingSettings(val_share=0.4, max_tokens=100, text=False))
+    return corpus.with_name("ids")

@@ -60,12 +60,12 @@ def test_a_batch_with_no_text_to_learn_has_a_loss_of_zero():
 
 
 @pytest.mark.parametrize("seq_length", [19, 30])
-def test_rows_for_transformers_fit_and_hold_every_token_once(dataset, seq_length):
-    module = AVLMDataModule(dataset, seq_length=seq_length, num_workers=0, batch_format="transformers")
+def test_rows_for_transformers_fit_and_hold_every_token_once(without_text, seq_length):
+    module = AVLMDataModule(without_text, seq_length=seq_length, num_workers=0, batch_format="transformers")
 
     rows = [batch["input_ids"][0] for batch in module.read_split("train")]
 
-    found, expected = torch.cat(rows), torch.cat(list(whole_samples(dataset).values()))
+    found, expected = torch.cat(rows), torch.cat(list(whole_samples(without_text).values()))
     assert max(map(len, rows)) == seq_length
     assert torch.equal(found[found != module.vocabulary.end], expected[expected != module.vocabulary.end])
 

@@ -76,9 +76,9 @@ def test_batches_are_shifted_padded_and_masked(dataset, loss_on):
     assert batch["audios"] is batch["images"] is batch["videos"] is None
 
 
-def test_splitting_and_packing_keep_every_token_and_label(dataset):
-    whole = {b["__keys__"][0]: b for b in AVLMDataModule(dataset, num_workers=0).read_split("train")}
-    loader = AVLMDataModule(dataset, seq_length=64, packing_buffer_size=9, num_workers=0).read_split("train")
+def test_splitting_and_packing_keep_every_token_and_label(without_text):
+    whole = {b["__keys__"][0]: b for b in AVLMDataModule(without_text, num_workers=0).read_split("train")}
+    loader = AVLMDataModule(without_text, seq_length=64, packing_buffer_size=9, num_workers=0).read_split("train")
     with pytest.warns(UserWarning, match="split between frames"):
         batches = list(loader)
 
@@ -97,9 +97,9 @@ def test_splitting_and_packing_keep_every_token_and_label(dataset):
             )
 
 
-def test_a_text_that_cannot_fit_is_an_error_unless_skipping_is_asked_for(dataset, caplog):
-    with pytest.raises(MtkError, match=r": has a text of 1[34] tokens, but seq_length is 12"):
-        list(AVLMDataModule(dataset, seq_length=12, num_workers=1).read_split("train"))
+def test_a_sample_that_cannot_fit_is_an_error_unless_skipping_is_asked_for(dataset, without_text, caplog):
+    with pytest.raises(MtkError, match=r": has a block of 10 tokens, but seq_length is 9"):
+        list(AVLMDataModule(without_text, seq_length=9, num_workers=1).read_split("train"))
 
     kept = keys(AVLMDataModule(dataset, seq_length=12, num_workers=0, skip_bad_samples=True).read_split("train"))
 
@@ -133,14 +133,14 @@ def test_training_is_shuffled_by_the_seed_and_covers_the_split(dataset):
         {"num_workers": 0, "seq_length": 64, "packing_buffer_size": 7},
     ],
 )
-def test_a_run_that_is_restored_again_and_again_yields_the_same_batches(dataset, arguments):
-    expected = take(AVLMDataModule(dataset, **arguments), 60)
+def test_a_run_that_is_restored_again_and_again_yields_the_same_batches(without_text, arguments):
+    expected = take(AVLMDataModule(without_text, **arguments), 60)
 
-    found, module = [], AVLMDataModule(dataset, **arguments)
+    found, module = [], AVLMDataModule(without_text, **arguments)
     for count in (0, 13, 1, 0, 46):
         found += take(module, count)
         state = through_a_checkpoint(module.state_dict())
-        module = AVLMDataModule(dataset, **arguments)
+        module = AVLMDataModule(without_text, **arguments)
         module.load_state_dict(state)
 
     assert found == expected
@@ -183,13 +183,13 @@ def fit(module, steps, checkpoint=None):
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
-def test_lightning_resumes_exactly_and_validates_everything(dataset, workers):
+def test_lightning_resumes_exactly_and_validates_everything(without_text, workers):
     arguments = {"num_workers": workers, "num_val_workers": 0, "seq_length": 64}
-    epoch = read_info(dataset).samples["train"]
-    expected = take(AVLMDataModule(dataset, **arguments), epoch + 5)
+    epoch = read_info(without_text).samples["train"]
+    expected = take(AVLMDataModule(without_text, **arguments), epoch + 5)
 
-    first = fit(AVLMDataModule(dataset, **arguments), 5)
-    second = fit(module := AVLMDataModule(dataset, **arguments), epoch + 5, "last.ckpt")
+    first = fit(AVLMDataModule(without_text, **arguments), 5)
+    second = fit(module := AVLMDataModule(without_text, **arguments), epoch + 5, "last.ckpt")
 
     assert first.trained + second.trained == expected
     assert second.validated == keys(module.val_dataloader())

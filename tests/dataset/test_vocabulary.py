@@ -61,6 +61,15 @@ def test_missing_tokens_are_an_error_that_names_the_fix(dataset):
     assert len(tokenizer) == size
 
 
+def test_adding_tokens_asks_for_the_dataset():
+    tokenizer = byte_tokenizer()
+    size = len(tokenizer)
+
+    with pytest.raises(InputError, match="dataset: is missing"):
+        add_media_tokens(tokenizer)
+    assert len(tokenizer) == size
+
+
 def test_the_built_in_layout_has_special_tokens_and_spells_a_raw_batch():
     vocabulary = Vocabulary()
 

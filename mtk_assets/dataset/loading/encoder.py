@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from megatron.energon import Cooker, TaskEncoder, stateless
 
-from mtk_assets.dataset.format import FORMAT_VERSION, FRAMING, TEXT, Window
+from mtk_assets.dataset.format import FORMAT_VERSION, Window
 from mtk_assets.dataset.loading.batches import (
     BatchFormat,
     Piece,
@@ -18,12 +18,12 @@ from mtk_assets.dataset.loading.batches import (
     for_megatron,
     for_transformers,
 )
+from mtk_assets.dataset.loading.exported import too_long_error
 from mtk_assets.dataset.raw.encoder import RawEncoder
 from mtk_assets.dataset.raw.samples import MediaSample, from_crude
-from mtk_assets.dataset.vocabulary import IGNORE, Vocabulary, encode_spans
+from mtk_assets.dataset.vocabulary import IGNORE, LossOn, Vocabulary, encode_sample
 from mtk_assets.errors import InputError, brief
 
-LossOn = Literal["all", "text", "media"]
 PIECE_MARK = "#"  # the second piece of the sample KEY is KEY#2
 
 
@@ -52,6 +52,7 @@ class AVLMTaskEncoder(TaskEncoder):
         self.vocabulary, self.raw, self.batch_format = vocabulary, raw, batch_format
         self.micro_batch_size, self.seq_length = micro_batch_size, seq_length
         self.loss_on, self.packed = loss_on, packed
+        self.shifted = batch_format != "transformers"  # so a row has the end token only as a label
 
     @stateless
     def encode_sample(self, sample: Any) -> Iterator[Row]:
@@ -69,17 +70,17 @@ class AVLMTaskEncoder(TaskEncoder):
         for piece in pieces:
             yield Row([piece], fields["__restore_key__"])
 
+    def unsplittable_length(self, window: Window) -> int:
+        """The room that a sample needs in one row because it has a text, which a cut would part from its media."""
+        return len(encode_sample(window, self.vocabulary, "all").ids) - self.shifted if window.has_text else 0
+
     def _pieces(self, key: str, window: Window) -> list[Piece]:
-        spans = [*encode_spans(window, self.vocabulary), (FRAMING, np.array([self.vocabulary.end]), 0)]
-        sequence = np.concatenate([tokens for _, tokens, _ in spans])
-        labels, shifted = sequence.copy(), self.batch_format != "transformers"
-        cuts, place, role = [0], 0, None
-        for kind, tokens, frames in spans:
-            # Framing and the end token count with what they follow, so that a model learns to stop.
-            role = role if kind == FRAMING else "text" if kind == TEXT else "media"
-            if self.loss_on not in ("all", role):
-                labels[place : place + len(tokens)] = IGNORE
-            for length in self._unsplittable_runs(window.source, len(tokens), frames):
+        (sequence, labels, spans), shifted = encode_sample(window, self.vocabulary, self.loss_on), self.shifted
+        if window.has_text and len(sequence) - shifted > self.seq_length:
+            raise too_long_error([(len(sequence) - shifted, window)], self.seq_length)
+        cuts, place = [0], 0
+        for tokens, frames in spans:
+            for length in self._unsplittable_runs(window.source, tokens, frames):
                 if place + length - cuts[-1] > self.seq_length and place < len(sequence) - 1:
                     cuts.append(place)
                 place += length

@@ -15,7 +15,8 @@ from megatron import energon
 
 from mtk_assets.dataset.format import STAND_IN_NOTICE
 from mtk_assets.dataset.loading.batches import BatchFormat
-from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder, LossOn
+from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder
+from mtk_assets.dataset.loading.exported import require_fit
 from mtk_assets.dataset.loading.loaders import (
     STATE_VERSION,
     OnePass,
@@ -26,7 +27,7 @@ from mtk_assets.dataset.loading.loaders import (
 )
 from mtk_assets.dataset.loading.prepared import Prepared
 from mtk_assets.dataset.raw.encoder import AVLMSampleConfig, RawEncoder
-from mtk_assets.dataset.vocabulary import Vocabulary
+from mtk_assets.dataset.vocabulary import LossOn, Vocabulary
 from mtk_assets.errors import InputError
 
 if TYPE_CHECKING or find_spec("lightning"):
@@ -171,7 +172,12 @@ class AVLMDataModule(Base):
     def _default_encoder(self) -> AVLMTaskEncoder:
         raw = RawEncoder(self.vocabulary, self.image_processor, self.multimodal_sample_config, self.seq_length)
         shape, packed = (self.micro_batch_size, self.seq_length), bool(self.packing_buffer_size)
-        return AVLMTaskEncoder(self.vocabulary, raw, *shape, self.loss_on, packed, self.batch_format)
+        encoder = AVLMTaskEncoder(self.vocabulary, raw, *shape, self.loss_on, packed, self.batch_format)
+        if not self.skip_bad_samples and "split_config" not in self.kwargs:  # either may leave the long samples out
+            with_text = {folder: info for folder, info in self._prepared.exports.items() if info.counts["with_text"]}
+            splits = [self.kwargs.get("split_part", "train"), "val"]
+            require_fit(with_text, splits, self.seq_length, encoder.unsplittable_length)
+        return encoder
 
     def _worker_config(self, workers: int) -> energon.WorkerConfig:
         group, megatron = self.data_parallel_group, sys.modules.get("megatron.core.parallel_state")

@@ -23,7 +23,7 @@ from mtk_assets.dataset.raw.samples import FIELDS, MediaFactory
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, in_order
 from mtk_assets.dataset.versions import INFO, META, reading
-from mtk_assets.dataset.vocabulary import PUBLISHED, add_tokens
+from mtk_assets.dataset.vocabulary import add_tokens
 from mtk_assets.errors import InputError, brief
 
 NO_SHARE = "has a weight or repetitions of 0 or less. To leave a dataset out, remove its entry."
@@ -173,11 +173,12 @@ class Prepared:
 def add_media_tokens(tokenizer: Any, dataset: str | Path | None = None) -> int:
     """Add the media tokens that a Hugging Face tokenizer lacks, and return how many. Resize the embeddings afterwards.
 
-    They are those of the export or metadataset at `dataset`, or else of the published Cosmos and WhisperVQ codebooks.
+    They are those of the export or metadataset at `dataset`, which must be given.
     Example: `add_media_tokens(tokenizer, "data")`, then `model.resize_token_embeddings(len(tokenizer))`.
     """
     if not dataset:
-        return add_tokens(tokenizer, PUBLISHED)
+        example = 'add_media_tokens(tokenizer, "data")'
+        raise InputError("dataset", f"is missing, and the tokens depend on it. Give an export's path: {example}.")
     if (path := Path(blend_or_same(os.path.expanduser(dataset)))).is_file():
         return add_tokens(tokenizer, Prepared(path).spelling)
     return add_tokens(tokenizer, read_info(path).spelling)
