@@ -38,6 +38,7 @@ def register(commands: Any) -> None:
         help="join audio files to videos across folders too, or never (default: side by side)",
     )
     export.add_argument("--max-tokens", type=int, metavar="N", help="in a sample, without its text (default: 1920)")
+    export.add_argument("--codebooks", type=int, metavar="N", help="take the first N of each frame (default: all)")
     export.add_argument("--text", action=argparse.BooleanOptionalAction, help="include the texts (default: on)")
     export.add_argument("--text-column", metavar="NAME", help="the tables' column to take as the text")
     export.add_argument("--media", action=argparse.BooleanOptionalAction, help="store the sources too (default: off)")

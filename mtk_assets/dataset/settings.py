@@ -34,6 +34,7 @@ class TrainingSettings(Section):
         "table's folder. If false, none.",
     )
     max_tokens: int = Field(default=1920, ge=3, description="Ids and markers in one sample, without its text.")
+    codebooks: int | None = Field(default=None, ge=1, description="Take only the first N codebooks of each frame.")
     text: bool = Field(default=True, description="Give each sample its source's text or subtitles.")
     text_column: str | None = Field(default=None, description="The tables' column to take as the text.")
     media: bool = Field(default=False, description="Also store each source's own bytes.")

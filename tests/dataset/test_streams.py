@@ -107,3 +107,16 @@ def test_tables_whose_vocabularies_clash_are_refused(mtk, other, cause):
 
     assert (result.code, result.err.count("\n")) == (2, 1)
     assert cause in result.err
+
+
+def test_an_export_takes_the_first_codebooks(mtk):
+    put("media/a.wav", speech=20)
+    tokenize("media", ["mimi"])
+    export(mtk, "media-mimi")
+
+    export(mtk, "media-mimi", flags=["--codebooks", 2])
+
+    (window,), info = stored_windows("out"), read_info("out")
+    assert window.ids["mimi"].tolist() == read_table("media-mimi").ids[0].reshape(10, 4)[:, :2].tolist()
+    assert (info.spelling.sizes["mimi"], info.recipes["mimi"].codebooks) == (100, 2)
+    assert "has 4 codebooks, but the export asks for 5" in export(mtk, "media-mimi", flags=["--codebooks", 5]).err

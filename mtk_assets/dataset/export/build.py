@@ -97,6 +97,8 @@ def export(
 
     with device_lock("cpu"), _remembering_interrupts() as stop_if_interrupted:
         opened = open_tables(tables, usable)
+        if settings.codebooks and not any("codebooks" in table.recipe.preprocessing for table in opened.values()):
+            log.warning("codebooks has no effect, since no table has several.")
         spelling, partitions = spelling_of(opened, usable), partitions_of(opened)
         with one_writer(link), database() as connection:
             survey = Survey(connection, partitions, usable, Store(versions_folder(link)))

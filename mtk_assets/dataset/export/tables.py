@@ -21,7 +21,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.models.registry import spec_named
 from mtk_assets.sources.source import MEASURED, Record, with_pace
 from mtk_assets.sources.texts import NO_TEXT, plain_name, text_columns, text_in
-from mtk_assets.tables.format import StoredPartition
+from mtk_assets.tables.format import Recipe, StoredPartition
 from mtk_assets.tables.originals import TableSources
 from mtk_assets.tables.table import Table, table_and_version
 
@@ -71,7 +71,7 @@ class InputTable:
     def __init__(self, ref: TableRef, settings: TrainingSettings) -> None:
         self.table, self.location = ref.table, ref.table.store.location
         self.manifest = ref.table.manifest(ref.version)
-        self.recipe = self.manifest.recipe
+        self.recipe = self._first_codebooks(settings.codebooks)
         self.spec = spec_named(self.recipe.name, self.location)
         self.stream, self.is_video = self.spec.section, self.spec.modality == "video"
         self.codebook_size = self.recipe.codebook_size or 0
@@ -88,6 +88,16 @@ class InputTable:
             raise self.text_error(self.metadata_fault)
         reading = [self.needs_text, self.text_column, self.metadata_fault]
         self.identity = digest_of([CODE_VERSION, self.recipe.digest, self.manifest.base, reading])
+
+    def _first_codebooks(self, count: int | None) -> Recipe:
+        """The recipe of the exported ids. Each codebook refines those before it, so the first few stand alone."""
+        recipe = self.manifest.recipe
+        if count is None or "codebooks" not in recipe.preprocessing:
+            return recipe
+        if count > recipe.codebooks:
+            cause = f"has {recipe.codebooks} codebooks, but the export asks for {count}."
+            raise InputError(self.location, f"{cause} Tokenize with --codebooks {count}.")
+        return recipe.model_copy(update={"preprocessing": recipe.preprocessing | {"codebooks": count}})
 
     @property
     def version(self) -> TableVersion:
@@ -166,7 +176,7 @@ class Partition:
     def tracks(self, names: Collection[str]) -> Iterator[tuple[str, Track]]:
         """The track of each of these sources, holding one file of rows at a time."""
         table = self.table
-        preprocessing, codebooks = table.recipe.preprocessing, table.recipe.codebooks
+        preprocessing, codebooks = table.recipe.preprocessing, table.manifest.recipe.codebooks
         step = 0.0 if table.is_video else int(preprocessing["samples_per_id"]) / int(preprocessing["sample_rate"])
         for rows in table.table.rows_of(table.manifest, self.stored):
             lists = rows["ids"].combine_chunks()
@@ -188,6 +198,8 @@ class Partition:
                 else:
                     shape = [codebooks] if "codebooks" in preprocessing else []
                 ids = flat[offsets[first] : offsets[stop]].reshape(-1, *shape)
+                if table.recipe.codebooks < codebooks:
+                    ids = ids[:, : table.recipe.codebooks].copy()
                 end = float(starts[stop - 1] + durations[stop - 1])
                 yield source, Track(ids, starts[first:stop], frames[first:stop], step, end)
 
