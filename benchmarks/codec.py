@@ -25,7 +25,7 @@ import torch
 from huggingface_hub import snapshot_download
 
 from mtk_assets.models.mimi.spec import MIMI
-from mtk_assets.models.qwen3_codec.checkpoint import CONFIG, Codec
+from mtk_assets.models.qwen3.codec import CONFIG, Codec
 from mtk_assets.parity.audio.align import MAX_LAG, aligned_snr
 from tests.support.codec import open_codec, write_checkpoint
 from tests.support.planted import decoded_speech, draw_case, read_speech, score

@@ -7,7 +7,7 @@ from mtk_assets.errors import CheckFailed, InputError, MtkError
 from mtk_assets.redaction import make_logs_printable
 
 if TYPE_CHECKING:
-    from mtk_assets.api import Cosmos, Mimi, WhisperVQ, export, tokenize
+    from mtk_assets.api import Cosmos, Mimi, Qwen3, WhisperVQ, export, tokenize
     from mtk_assets.project import mtk_definitions
     from mtk_assets.tables.table import read_rejects, read_sources, read_table
 
@@ -17,6 +17,7 @@ __all__ = [
     "InputError",
     "Mimi",
     "MtkError",
+    "Qwen3",
     "WhisperVQ",
     "export",
     "mtk_definitions",
@@ -30,6 +31,7 @@ __all__ = [
 _HOMES = {
     "Cosmos": "api",
     "Mimi": "api",
+    "Qwen3": "api",
     "WhisperVQ": "api",
     "export": "api",
     "mtk_definitions": "project",

@@ -19,6 +19,7 @@ from mtk_assets.models.cosmos.decoder import Decoder
 from mtk_assets.models.cosmos.ids import SPACE, from_text, grid_of, to_text
 from mtk_assets.models.cosmos.spec import COSMOS, ConventionName
 from mtk_assets.models.mimi.spec import MIMI
+from mtk_assets.models.qwen3.spec import QWEN3
 from mtk_assets.models.registry import spec_named
 from mtk_assets.pipeline import token_text
 from mtk_assets.pipeline import tokenize as tokenizing
@@ -132,7 +133,7 @@ class _AudioTokenizer:
         _ = self._model.preprocessing  # a checkpoint of another model is refused now
 
     def encode(self, audio: Any, sample_rate: int | None = None) -> Any:
-        """int32 ids, with shape (frames,) for WhisperVQ and (frames, codebooks) for Mimi.
+        """int32 ids, with shape (frames,) for WhisperVQ and (frames, codebooks) for the others.
 
         `audio` is an audio or video file of any length, as a path, bytes or an open file, read as `tokenize` reads it.
         Or it is one channel of float samples at `sample_rate`, as an array or tensor, or Hugging Face's dict of either.
@@ -238,6 +239,29 @@ class Mimi(_AudioCodec):
         own = {"checkpoint": checkpoint, "codebooks": codebooks, "revision": revision, "path": path}
         gpu = {"device": device, "precision": precision, "kernel": kernel}
         super().__init__("mimi", load_config(mimi=own, gpu=gpu))
+
+
+class Qwen3(_AudioCodec):
+    """The Qwen3-TTS 12 Hz tokenizer, a recording at a time. A frame has 16 ids, and a file's channels are mixed.
+
+    Example: `qwen3 = Qwen3()`, then `qwen3.decode(qwen3.encode("talk.wav"))`.
+    """
+
+    _spec = QWEN3
+
+    def __init__(
+        self,
+        checkpoint: str | Path | None = None,
+        *,
+        revision: str | None = None,
+        device: str | None = None,
+        precision: Precision | None = None,
+        path: CodePath = "reference",
+        kernel: KernelName | None = None,
+    ) -> None:
+        own = {"checkpoint": checkpoint, "revision": revision, "path": path}
+        gpu = {"device": device, "precision": precision, "kernel": kernel}
+        super().__init__("qwen3", load_config(qwen3=own, gpu=gpu))
 
 
 def export(tables: File | Iterable[File], out: File, **settings: Any) -> dict[str, int | bool | str]:

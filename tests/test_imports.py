@@ -24,7 +24,7 @@ WAYS_IN = [
         {"pydantic", *MEDIA_AND_TABLES, *DAGSTER},
         id="tokenizers",
     ),
-    pytest.param("import mtk_assets.models.qwen3_codec.model", MEDIA_AND_TABLES | DAGSTER, id="codec"),
+    pytest.param("import mtk_assets.models.qwen3.decoder", MEDIA_AND_TABLES | DAGSTER, id="codec"),
 ]
 
 

@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from mtk_assets import read_table
+from mtk_assets.demo import DEMO
 from mtk_assets.models.registry import TOKENIZERS
 
 pytestmark = pytest.mark.slow
@@ -131,5 +132,5 @@ def test_the_last_commit_installs_from_its_git_url_and_runs_the_demo(tmp_path):
 
     shell("mtk demo")
 
-    assert all(len(read_table(f"mtk-data/demo/{spec.tokens_asset}")) for spec in TOKENIZERS)
+    assert all(len(read_table(f"mtk-data/demo/{spec.tokens_asset}")) for spec in TOKENIZERS if spec.section in DEMO)
     assert "<mimi_" in shell("mtk dataset preview")

@@ -10,11 +10,10 @@ from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.assets.tokens import checkpoint_asset
 from mtk_assets.assets.watch import Watch
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.store import Store
-from mtk_assets.parity.settings import CODE_VERSION, ParitySettings, codec_criteria
+from mtk_assets.parity.settings import CODE_VERSION, CODEC_LAYOUT, ParitySettings, codec_criteria
 from mtk_resources import Gpu, Hub, Storage
 
 GROUP = "parity"
@@ -23,10 +22,8 @@ GROUP = "parity"
 def codec_inputs(settings: ParitySettings, watch: Watch) -> dict[str, object]:
     if not settings.has_codec:
         return {}
-    from mtk_assets.models.qwen3_codec.checkpoint import LAYOUT
-
     return {
-        "codec_checkpoint": watch.checkpoint(settings.checkpoint, settings.revision, LAYOUT),
+        "codec_checkpoint": watch.checkpoint(settings.checkpoint, settings.revision, CODEC_LAYOUT),
         "codec_captures": settings.captures and watch.matching(settings.captures, "(client|full)_.*"),
         "codec_parity_report": codec_criteria(settings),
     }
@@ -36,18 +33,13 @@ def codec_assets(settings: ParitySettings, scope: Scope = TOP_LEVEL) -> list[dg.
     if not settings.has_codec:
         return []
 
-    def checkpoint(hub: HubClient) -> Checkpoint:
-        from mtk_assets.models.qwen3_codec.checkpoint import codec_checkpoint
-
-        return codec_checkpoint(settings.checkpoint, settings.revision, hub, settings.digest)
-
     @scope.asset("codec_captures", GROUP, kinds={"file"}, code_version="1")
     def codec_captures(context: dg.AssetExecutionContext, storage: Storage, hub: Hub) -> dg.MaterializeResult:
         """Captured streams: the codes that a client received, its audio, and a server's audio for the same prompt."""
         from mtk_assets.parity.audio.captures import list_captures
 
         with reported(context, scope):
-            folder = settings.captures or _own_captures(checkpoint(hub.client()))
+            folder = settings.captures or _own_captures(settings.find_checkpoint(hub.client()))
             digests = [capture.digest() for capture in list_captures(folder, settings.max_capture_seconds)]
         return dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of(digests)),
@@ -73,12 +65,12 @@ def codec_assets(settings: ParitySettings, scope: Scope = TOP_LEVEL) -> list[dg.
         context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub
     ) -> dg.MaterializeResult:
         """Each stream's audio against the exact decode of its codes, with the side, kind and place of each fault."""
-        from mtk_assets.models.qwen3_codec.checkpoint import Codec
         from mtk_assets.parity.audio.codec_report import CodecReport, report_codec
         from mtk_assets.parity.plots import codec_plot
 
         with reported(context, scope), device_lock(gpu.device):
-            codec, out = Codec(checkpoint(hub.client()), gpu.device), Store(storage.location("codec_parity_report"))
+            codec = settings.open_codec(hub.client(), gpu.device)
+            out = Store(storage.location("codec_parity_report"))
             folder = settings.captures or _own_captures(codec.checkpoint)
             report = report_codec(folder, codec, settings, out, CodecReport.stored(out), run_id=run_id(context))
             metadata = report_metadata(context, storage, out, report, report.summary, codec_plot(report))
@@ -106,7 +98,7 @@ def codec_assets(settings: ParitySettings, scope: Scope = TOP_LEVEL) -> list[dg.
 
     description = "The Qwen3-TTS 12 Hz speech tokenizer, of which the decoder is used."
     return [
-        checkpoint_asset(scope, "codec_checkpoint", GROUP, description, checkpoint),
+        checkpoint_asset(scope, "codec_checkpoint", GROUP, description, settings.find_checkpoint),
         codec_captures,
         codec_parity_report,
     ]

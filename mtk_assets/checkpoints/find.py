@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mtk_assets.checkpoints.checkpoint import STAND_IN_NOTE, Checkpoint
@@ -28,6 +29,8 @@ class Layout:
     stand_in: str  # the stand-in's folder in the user's cache; a new name builds it anew
     build_stand_in: Callable[[Path, HubClient], str]  # fills a folder, and says what the weights are
     subfolder: str = ""  # where a larger model keeps them
+    # Given the checkpoint's name and its folder, refuses another model before the weights are downloaded or hashed.
+    check_config: Callable[[str, Path], None] | None = None
 
 
 def find_checkpoint(
@@ -40,6 +43,8 @@ def find_checkpoint(
         origin = str(folder)
     elif local := local_folder(name, layout):
         folder, origin = local, str(local)
+        if layout.check_config:
+            layout.check_config(origin, folder)
     elif is_repo(name):
         folder = _download(name, revision, layout, hub)
         origin, commit = f"{name}@{folder.name}", folder.name
@@ -88,7 +93,8 @@ def _download(repo: str, revision: str | None, layout: Layout, hub: HubClient) -
             folder = hub.download(repo, revision, [f"{layout.subfolder}/{pattern}" for pattern in layout.files])
             if (folder / layout.subfolder).is_dir():
                 return folder
-        return hub.download(repo, revision, list(layout.files))
+        check = partial(layout.check_config, repo) if layout.check_config else None
+        return hub.download(repo, revision, list(layout.files), check)
     except OSError as error:
         cause = f"is no local folder, and the hub did not serve it ({brief(error)}). {_how_to_supply(layout)}"
         kind = Unreachable if isinstance(error, ConnectionError) else NotDownloaded

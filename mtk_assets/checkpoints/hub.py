@@ -2,18 +2,21 @@
 
 import logging
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partialmethod
+from functools import partial, partialmethod
 from pathlib import Path
 
 from pydantic import Field
 
 from mtk_assets.core.settings import Folder, Section
 from mtk_assets.core.store import Store
+from mtk_assets.errors import InputError
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 10
+Check = Callable[[Path], None]
 
 
 class HubClient(Section):
@@ -29,15 +32,20 @@ class HubClient(Section):
     def with_offline(self, offline: bool) -> "HubClient":
         return self.model_copy(update={"offline": offline})
 
-    def download(self, repo: str, revision: str | None, patterns: list[str]) -> Path:
-        """Fetch the files that match, or else take those in the cache. Returns their folder, named for the commit."""
+    def download(self, repo: str, revision: str | None, patterns: list[str], check: Check | None = None) -> Path:
+        """Fetch the files that match, or else take those in the cache. Returns their folder, named for the commit.
+
+        `check` is given that folder once config.json alone is fetched, and may raise InputError.
+        """
         from huggingface_hub import snapshot_download
         from huggingface_hub.errors import RevisionNotFoundError
 
         failure = None
         if not self._is_offline():
             try:
-                return self._update(repo, revision or "main", patterns)
+                return self._update(repo, revision or "main", patterns, check)
+            except InputError:
+                raise
             except RevisionNotFoundError as error:
                 raise self._as_os_error(error, repo) from None
             except Exception as error:
@@ -76,7 +84,7 @@ class HubClient(Section):
             raise self._as_os_error(error, repo) from None
         return response.content if response.status_code == 206 else response.content[start:stop]
 
-    def _update(self, repo: str, revision: str, patterns: list[str]) -> Path:
+    def _update(self, repo: str, revision: str, patterns: list[str], check: Check | None) -> Path:
         """Download by commit. Given a branch, the client has no timeout, and moves the cache's ref too early."""
         from huggingface_hub import get_session, snapshot_download
         from huggingface_hub.utils import tqdm
@@ -89,12 +97,11 @@ class HubClient(Section):
         commit = revision if re.fullmatch("[0-9a-f]{40}", revision) else _commit_at(repo, revision)
         session = get_session()
         before, session.timeout = session.timeout, TIMEOUT_SECONDS  # listing the files has no timeout of its own
+        fetch = partial(snapshot_download, repo, revision=commit, cache_dir=self.cache_dir, tqdm_class=LateBar)
         try:
-            folder = Path(
-                snapshot_download(
-                    repo, revision=commit, allow_patterns=patterns, cache_dir=self.cache_dir, tqdm_class=LateBar
-                )
-            )
+            if check:
+                check(Path(fetch(allow_patterns=["config.json"])))
+            folder = Path(fetch(allow_patterns=patterns))
         finally:
             session.timeout = before
         if commit != revision and all(any(folder.glob(pattern)) for pattern in patterns):

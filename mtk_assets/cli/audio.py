@@ -82,7 +82,8 @@ def _decode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
         read = read_ids(Path(args.ids), spec, given)
         if read.tokenizer not in (None, spec.name):
             raise InputError(args.ids, f"holds {read.tokenizer} tokens, not {spec.name} ones.")
-        ids, made_by = as_frames(Path(args.ids), read, given), read.checkpoint
+        width = given if "codebooks" in spec.options else spec.max_codebooks
+        ids, made_by = as_frames(Path(args.ids), read, width), read.checkpoint
     if given and given > ids.shape[1]:
         raise InputError(args.ids, f"has {ids.shape[1]} codebooks, so --codebooks cannot be {given}.")
     model = config.open_model(spec)

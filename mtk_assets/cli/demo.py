@@ -138,7 +138,7 @@ def for_own_media(media: Path, stand_ins: bool) -> tuple[Path, list[str]]:
     """An mtk.toml beside tables of its own, and the tokenizers that it leaves out because they have no checkpoint."""
     media = Path(os.path.abspath(media))
     found = {modality: bool(list_sources(media, modality)) for modality in {spec.modality for spec in TOKENIZERS}}
-    if not (wanted := [spec for spec in TOKENIZERS if found[spec.modality]]):
+    if not (wanted := [spec for spec in TOKENIZERS if spec.section in DEMO and found[spec.modality]]):
         raise InputError(media, "holds no video, audio or frames. Give a folder that does.")
     section = {"sources": media, **({"checkpoint": STAND_IN} if stand_ins else {})}
     sections = {spec.section: section for spec in wanted}

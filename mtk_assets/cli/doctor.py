@@ -16,7 +16,7 @@ from mtk_assets.core.settings import STAND_IN
 from mtk_assets.demo import config_or_demo
 from mtk_assets.engine.backends.tools import open_tools
 from mtk_assets.errors import CheckFailed, OutOfMemory
-from mtk_assets.models.registry import BUILT_IN
+from mtk_assets.models.registry import BENCHMARKED
 
 if TYPE_CHECKING:
     from mtk_assets.checkpoints.checkpoint import Checkpoint
@@ -34,7 +34,7 @@ def register(commands: Any) -> None:
     trial.add_argument(
         "--benchmark",
         nargs="*",
-        choices=[spec.name for spec in BUILT_IN],
+        choices=[spec.name for spec in BENCHMARKED],
         help="time these models, or all, against the reference and ONNX Runtime, and print a table for a bug report. "
         "On a CPU it takes 5 to 10 minutes and 9 GiB",
     )

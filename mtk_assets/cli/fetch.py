@@ -43,12 +43,9 @@ def checkpoints_in_use(config: Config) -> dict[str, tuple[Config, str]]:
 
 
 def finders(config: Config, hub: HubClient) -> dict[str, Callable[[], "Checkpoint"]]:
-    from mtk_assets.models.qwen3_codec.checkpoint import codec_checkpoint
-
-    parity = config.parity
     return {
         **{spec.section: partial(spec.find_checkpoint, config.section_of(spec), hub) for spec in TOKENIZERS},
-        "parity": partial(codec_checkpoint, parity.checkpoint, parity.revision, hub, parity.digest),
+        "parity": partial(config.parity.find_checkpoint, hub),
     }
 
 

@@ -15,7 +15,7 @@ from mtk_assets.errors import CheckFailed, InputError
 if TYPE_CHECKING:
     from mtk_assets.config import Config
     from mtk_assets.core.store import Store
-    from mtk_assets.models.qwen3_codec.checkpoint import Codec
+    from mtk_assets.models.qwen3.codec import Codec
     from mtk_assets.parity.reports import Report
     from mtk_assets.parity.settings import ParitySettings
     from mtk_assets.parity.tokens.report import Sides
@@ -230,10 +230,7 @@ def _config(args: argparse.Namespace) -> "Config":
 
 
 def _load(config: "Config") -> "Codec":
-    from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
-
-    parity = config.parity
-    return Codec(codec_checkpoint(parity.checkpoint, parity.revision, config.hub, parity.digest), config.gpu.device)
+    return config.parity.open_codec(config.hub, config.gpu.device)
 
 
 def _open(args: argparse.Namespace) -> tuple["Codec", "ParitySettings", "Store"]:

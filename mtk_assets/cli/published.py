@@ -15,7 +15,6 @@ from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
 from mtk_assets.inspection.previews import psnr_db
-from mtk_assets.models.qwen3_codec.checkpoint import Codec, codec_checkpoint
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.audio.align import snr_db
 from mtk_assets.pipeline.encoded import Encoded
@@ -35,7 +34,7 @@ LEAST_DECODER_PSNR = 50  # dB between the two paths, which may round a pixel dif
 def try_published(config: Config, report: Report) -> None:
     trials: list[tuple[str, str, Callable[[Config, HubClient, Report], None]]]
     trials = [(spec.title, spec.section, partial(_tokenizer, spec)) for spec in TOKENIZERS]
-    for title, group, trial in [*trials, ("Qwen3-TTS", "parity", _codec)]:
+    for title, group, trial in [*trials, ("Codec parity", "parity", _codec)]:
         report.heading(title)
         with report.step(f"{group}.checkpoint"), device_lock(config.gpu.device):
             trial(config, config.hub, report)
@@ -69,12 +68,12 @@ def _video_decoder(model: Model, hub: HubClient, chunk: np.ndarray, ids: np.ndar
 
 
 def _codec(config: Config, hub: HubClient, report: Report) -> None:
-    """The codec has one path and no encoder, so it is given random codes, whole and as a stream."""
+    """The decoder has one path, so it is given random codes, whole and as a stream."""
     settings = _published(config.parity)
-    checkpoint = codec_checkpoint(settings.checkpoint, settings.revision, hub, settings.digest)
+    checkpoint = settings.find_checkpoint(hub)
     report.fact("parity.checkpoint", _described(checkpoint))
     with report.step("parity.decoder"):
-        codec = Codec(checkpoint, config.gpu.device)
+        codec = settings.open_codec(hub, config.gpu.device)
         sizes = codec.config.decoder_config
         codes = np.random.default_rng(0).integers(sizes.codebook_size, size=(CODEC_FRAMES, sizes.num_quantizers))
         snr = snr_db(codec.decode(codes), codec.decoder.decode(codes, chunk=8)) or 0  # silence has none

@@ -74,7 +74,8 @@ def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> N
 
 def add_channel_flag(parser: argparse.ArgumentParser, spec: TokenizerSpec, choices: str) -> None:
     if "channel" in spec.settings.model_fields:
-        meaning = "default: auto, which is 0 unless that lacks sound that another has, and then the mix"
+        default = spec.settings.model_fields["channel"].default
+        meaning = f"default: {default}. auto is 0 unless that lacks sound that another has, and then the mix"
         parser.add_argument("--channel", type=_count, metavar=choices, help=meaning)
 
 

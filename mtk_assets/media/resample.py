@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
 import numpy as np
+import soxr
 import torch
 import torchaudio.functional
 
@@ -56,6 +57,25 @@ def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
         return resample_sparsely(samples, rate, new_rate)
     with torch.autocast("cpu", enabled=False):  # a caller's would reach its convolution
         return torchaudio.functional.resample(torch.from_numpy(samples), rate, new_rate).numpy()
+
+
+def resample_like_librosa(blocks: Iterable[AudioBlock], new_rate: int) -> Iterator[AudioBlock]:
+    """The samples that librosa's default resampler (soxr, HQ) gives for the whole recording, a second at a time."""
+    for rate, part in groupby(blocks, lambda block: block.rate):
+        if rate == new_rate:
+            yield from part
+            continue
+        stream, taken, given = soxr.ResampleStream(rate, new_rate, 1, quality="HQ"), 0, 0
+        for block in part:
+            for start in range(0, len(block.samples), rate):
+                samples = stream.resample_chunk(block.samples[start : start + rate])
+                given += len(samples)
+                yield block._replace(samples=samples, rate=new_rate)
+            taken += len(block.samples)
+        rest = stream.resample_chunk(np.empty(0, np.float32), last=True)
+        # soxr rounds the length to the nearest sample, and librosa pads that to the next one.
+        missing = math.ceil(taken * (new_rate / rate)) - given - len(rest)
+        yield block._replace(samples=np.pad(rest, (0, max(0, missing))), rate=new_rate)
 
 
 def resample_sparsely(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:

@@ -5,12 +5,14 @@ from importlib.metadata import entry_points
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.mimi.spec import MIMI
+from mtk_assets.models.qwen3.spec import QWEN3
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.spec import TokenizerSpec
 
-BUILT_IN = (COSMOS, WHISPERVQ, MIMI)
+BENCHMARKED = (COSMOS, WHISPERVQ, MIMI)  # Qwen3-TTS encodes on Mimi's layers
 TOKENIZERS: tuple[TokenizerSpec, ...] = (
-    *BUILT_IN,
+    *BENCHMARKED,
+    QWEN3,
     # Those of other installed packages. Unlike a call to register them, this reaches workers and the daemon too.
     *(entry.load() for entry in sorted(entry_points(group="mtk.tokenizers"), key=lambda entry: entry.name)),
 )

@@ -2,8 +2,14 @@
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from mtk_assets.checkpoints.checkpoint import Checkpoint
+from mtk_assets.checkpoints.find import find_checkpoint
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import STAND_IN, CheckpointName, Digest, LocalPath, Section
+from mtk_assets.models.qwen3.codec import Codec
+from mtk_assets.models.qwen3.spec import QWEN3
 
+CODEC_LAYOUT = QWEN3.layout
 CODE_VERSION = 2  # raised when a report's figures or diagnoses change
 
 
@@ -48,6 +54,12 @@ class ParitySettings(Section):
     @property
     def has_codec(self) -> bool:
         return bool(self.captures) or self.checkpoint == STAND_IN
+
+    def find_checkpoint(self, hub: HubClient) -> Checkpoint:
+        return find_checkpoint(self.checkpoint, self.revision, CODEC_LAYOUT, hub, self.digest)
+
+    def open_codec(self, hub: HubClient, device: str) -> Codec:
+        return Codec(self.find_checkpoint(hub), device)
 
 
 def codec_criteria(settings: ParitySettings) -> list[float | None]:

@@ -71,12 +71,18 @@ def _channel(value: object, validate: ValidatorFunctionWrapHandler) -> object:
         raise ValueError('must be "auto", a number from 0, "mix" or "each"') from None
 
 
-class AudioSettings(TokenizerSettings):
-    channel: Annotated[Annotated[int, Field(ge=0)] | Literal["auto", "mix", "each"], WrapValidator(_channel)] = Field(
-        default="auto",
+ChannelSetting = Annotated[
+    Annotated[int, Field(ge=0)] | Literal["auto", "mix", "each"],
+    WrapValidator(_channel),
+    Field(
         description='A channel from 0, "mix" for their mean, or "each" for a source of each. "auto" is channel 0, or '
-        "the mean if channel 0 lacks sound that another has.",
-    )
+        "the mean if channel 0 lacks sound that another has."
+    ),
+]
+
+
+class AudioSettings(TokenizerSettings):
+    channel: ChannelSetting = "auto"
 
 
 class TokenSpelling(NamedTuple):

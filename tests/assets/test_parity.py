@@ -11,7 +11,7 @@ from mtk_assets.assets.tokens import TokenTable
 from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
 from mtk_assets.demo import DEMO
-from mtk_assets.models.qwen3_codec.checkpoint import Codec
+from mtk_assets.models.qwen3.codec import Codec
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.pipeline.spec import TokenizerSettings
 from mtk_assets.samples import SAMPLES

@@ -8,7 +8,7 @@ from mtk_assets.cli.fetch import finders
 from mtk_assets.config import load_config
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import spec_named
-from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, hub_server
+from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, QWEN_TOKENIZER, hub_server
 
 MIMI = "kyutai/mimi"
 SPEECH = ["config.json", "preprocessor_config.json", "model.safetensors"]
@@ -21,6 +21,7 @@ def repos():
         COSMOS: ["encoder.jit", "decoder.jit", "autoencoder.jit"],
         GLM_TTS: [*(f"speech_tokenizer/{name}" for name in SPEECH), "llm/model.safetensors"],
         MIMI: [*CODEC, "README.md"],
+        QWEN_TOKENIZER: CODEC,
         QWEN: [*(f"speech_tokenizer/{name}" for name in CODEC), *CODEC],
     }
     return {repo: {path: f"{repo}/{path}".encode() for path in paths} for repo, paths in names.items()}
@@ -48,6 +49,7 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
         f"{COSMOS}/decoder.jit",
         *(f"{GLM_TTS}/speech_tokenizer/{name}" for name in SPEECH),
         *(f"{MIMI}/{name}" for name in CODEC),
+        *(f"{QWEN_TOKENIZER}/{name}" for name in CODEC),
         *(f"{QWEN}/speech_tokenizer/{name}" for name in CODEC),
     }
     requests.clear()
@@ -64,7 +66,7 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
             == pins["video"]["decoder_digest"]
             != pins["video"]["digest"]
         )
-    assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 4
+    assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 5
     assert not requests
 
 
@@ -96,7 +98,7 @@ def test_one_failure_does_not_stop_the_rest(mtk, repos, requests):
 
     result = mtk("fetch")
 
-    assert (result.code, list(tomllib.loads(result.out))) == (2, ["speech", "mimi", "parity"])
+    assert (result.code, list(tomllib.loads(result.out))) == (2, ["speech", "mimi", "qwen3", "parity"])
     assert "HTTP 401; a gated or private repo needs HF_TOKEN" in result.err
 
 

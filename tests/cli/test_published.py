@@ -11,7 +11,7 @@ from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, put_stand_ins_in_hu
 
 pytestmark = pytest.mark.slow
 
-MIMI = ["mimi.reference", "mimi.fast"]
+CODECS = ["mimi.reference", "mimi.fast", "qwen3.reference", "qwen3.fast"]
 CHECKS = ["video.reference", "video.fast", "video.rebuilt", "video.fast_decoder", "speech.reference", "speech.fast"]
 
 
@@ -33,7 +33,7 @@ def test_the_report_names_the_machine_and_the_weights_and_holds_no_secret(doctor
     result = doctor()
 
     found = facts(result)
-    assert (result.code, passed(result)) == (0, [*CHECKS, *MIMI, "parity.decoder"])
+    assert (result.code, passed(result)) == (0, [*CHECKS, *CODECS, "parity.decoder"])
     assert {"mtk", "torch", "huggingface_hub", "cpu", "device"} <= set(found)
     assert found["speech.checkpoint"].startswith(f"stand-in ({GLM_TTS}@{COMMIT}), digest ")
     assert found["video.decoder"].startswith(f"stand-in ({COSMOS}@{COMMIT}), digest ")
@@ -50,7 +50,7 @@ def test_one_failure_hides_nothing_else(doctor, monkeypatch, cosmos_checkpoint):
 
     result = doctor()
 
-    assert (result.code, passed(result)) == (1, ["video.reference", "video.fast_decoder", "speech.reference", *MIMI])
+    assert (result.code, passed(result)) == (1, ["video.reference", "video.fast_decoder", "speech.reference", *CODECS])
     assert "These failed: video.fast, video.rebuilt, speech.fast, parity.decoder." in result.err
     assert facts(result)["video.fast"] == "PROBLEM: KeyError: 'unforeseen'."
 
@@ -63,7 +63,7 @@ def test_pins_on_the_published_repos_hold_and_other_checkpoints_are_not_taken(do
     result = doctor()
 
     found = facts(result)
-    assert (result.code, passed(result)) == (1, [*MIMI, "parity.decoder"])
+    assert (result.code, passed(result)) == (1, [*CODECS, "parity.decoder"])
     assert "not the pinned" in found["video.checkpoint"]
     assert "`mtk fetch` has not put it in the cache" in found["speech.checkpoint"]
     assert QWEN in found["parity.checkpoint"]

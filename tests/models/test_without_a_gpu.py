@@ -13,8 +13,8 @@ from mtk_assets.models.cosmos.decoder import Decoder as CosmosDecoder
 from mtk_assets.models.cosmos.model import FastDecoder
 from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.mimi.reference import Decoder as MimiDecoder
-from mtk_assets.models.qwen3_codec.config import CodecConfig
-from mtk_assets.models.qwen3_codec.model import Decoder as Qwen3Decoder
+from mtk_assets.models.qwen3.config import CodecConfig
+from mtk_assets.models.qwen3.decoder import Decoder as Qwen3Decoder
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.verifier import Verifier

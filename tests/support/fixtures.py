@@ -74,6 +74,16 @@ def mimi_checkpoint(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def qwen3_checkpoint(tmp_path_factory):
+    import numpy as np
+
+    from mtk_assets.models.qwen3.stand_in import write_checkpoint
+
+    write_checkpoint(folder := tmp_path_factory.mktemp("qwen3"), np.random.default_rng(0))
+    return folder
+
+
 @pytest.fixture
 def speech(whispervq_checkpoint):
     """Make a speech model. Each option is a key of [speech] or [gpu]."""

@@ -23,6 +23,7 @@ COMMIT = "c0ffee" * 6 + "c0ff"
 COSMOS = "nvidia/Cosmos-0.1-Tokenizer-DV8x16x16"
 GLM_TTS = "zai-org/GLM-TTS"
 QWEN = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
+QWEN_TOKENIZER = "Qwen/Qwen3-TTS-Tokenizer-12Hz"
 
 
 def published(repo, files, revision=None):
@@ -56,6 +57,7 @@ def put_stand_ins_in_hub_cache():
     put_in_hub_cache(COSMOS, folders["video"])
     put_in_hub_cache(GLM_TTS, folders["speech"], "speech_tokenizer")
     put_in_hub_cache("kyutai/mimi", folders["mimi"])
+    put_in_hub_cache(QWEN_TOKENIZER, folders["qwen3"])
     put_in_hub_cache(QWEN, folders["parity"], "speech_tokenizer")
     return folders
 

@@ -19,6 +19,8 @@ CODEBOOK_SIZE = 2048
 MAX_CODEBOOKS = 32
 ROPE_BASE = 10_000
 NORM_EPS = 1e-5
+# transformers' models that hold Mimi, and how many codebooks each takes unless its config says otherwise.
+BUILT_ON_MIMI = {"csm": 32, "kyutai_speech_to_text": 32, "moshi": 8}
 
 # What the fast path takes for granted. Each is also transformers' default, so a config may leave it out.
 ARCHITECTURE = {
@@ -74,13 +76,46 @@ class MimiConfig:
         return math.ceil(steps / STEPS_PER_FRAME) * FRAME_SAMPLES
 
 
-def read_config(folder: Path, codebooks: int = 1) -> MimiConfig:
+def require_mimi(name: object, folder: Path) -> None:
+    """Refuses another model by its config.json alone, and tells one that is built on Mimi what to use."""
+    if not (path := folder / "config.json").exists():
+        way_out = "Use kyutai/mimi, or a checkpoint in its format. For Moshi, use kyutai/mimi with 8 codebooks."
+        raise InputError(name, f"holds no config.json. {way_out}")
+    try:
+        given = read_json(path)
+    except InputError:  # a damaged file is reported when the model is opened
+        return
+    _require_mimi(name, given)
+
+
+def _require_mimi(name: object, given: dict[str, Any]) -> None:
+    match given:
+        case {"model_type": "mimi"}:
+            return
+        case {"mimi_name": str(), "n_q": int(streams), "dep_q": int(generated)}:  # Kyutai's own format
+            codebooks = max(generated, streams - generated)  # a dialogue model has streams for each side
+        case {"model_type": str(kind)} if kind in BUILT_ON_MIMI:
+            codebooks = given.get("num_codebooks", BUILT_ON_MIMI[kind])
+        case _:
+            cause = f"has model_type = {given.get('model_type')!r}, so it is not Mimi."
+            raise InputError(f"{name}/config.json", f"{cause} Use kyutai/mimi, or a checkpoint in its format.")
+    way_out = f"Use kyutai/mimi with {codebooks!r} codebooks: --checkpoint kyutai/mimi --codebooks {codebooks!r}."
+    raise InputError(name, f"is a larger model that holds Mimi. {way_out}")
+
+
+def read_settings(folder: Path, part: str = "") -> dict[str, Any]:
+    """Mimi's keys of config.json. A checkpoint that holds it as `part` has them under PART_config."""
+    given = read_json(path := folder / "config.json")
+    if not part:
+        _require_mimi(folder, given)
+    elif not isinstance(given := given.get(key := f"{part}_config") or {}, dict):
+        raise InputError(path, f"has {key}, which is not an object. Use a published config.")
+    return given
+
+
+def read_config(folder: Path, codebooks: int = 1, part: str = "") -> MimiConfig:
     """Refuses another model, a variant that mtk cannot run, and a number of codebooks that the checkpoint lacks."""
-    path = folder / "config.json"
-    given = read_json(path)
-    if given.get("model_type") != "mimi":
-        cause = f"has model_type = {given.get('model_type')!r}, so it is not Mimi."
-        raise InputError(path, f"{cause} Use kyutai/mimi, or a checkpoint in its format.")
+    path, given = folder / "config.json", read_settings(folder, part)
 
     def need(key: str, fine: bool) -> None:
         if not fine:
@@ -96,6 +131,7 @@ def read_config(folder: Path, codebooks: int = 1) -> MimiConfig:
     need("num_key_value_heads", config.num_key_value_heads == config.num_attention_heads)
     need("head_dim", given.get("head_dim") in (config.head_dim, None))
     need("codebook_dim", config.codebook_dim == config.vector_quantization_hidden_dimension != config.hidden_size)
+    need("_frame_rate", given.get("_frame_rate") in (ARCHITECTURE["frame_rate"], None))
     need("num_quantizers", config.num_quantizers > 1)
     if not 1 <= codebooks <= config.num_quantizers:
         raise InputError(

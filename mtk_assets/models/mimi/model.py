@@ -222,11 +222,18 @@ def _chain(*steps: Step) -> Step:
 
 class FastEncoder:
     def __init__(
-        self, folder: Path, device: torch.device, dtype: torch.dtype, codebooks: int, kernel: Kernel = PLAIN
+        self,
+        folder: Path,
+        device: torch.device,
+        dtype: torch.dtype,
+        codebooks: int,
+        kernel: Kernel = PLAIN,
+        part: str = "",
     ) -> None:
-        self.config = config = read_config(folder, codebooks)
+        self.config = config = read_config(folder, codebooks, part)
         self.device, self.kernel = device, kernel
-        weights = Weights(read_tensors(folder, encoder_shapes(config, codebooks), device), kernel)
+        tensors = read_tensors(folder, encoder_shapes(config, codebooks), device, optional_prefix=part and f"{part}.")
+        weights = Weights(tensors, kernel)
         # The first stage stays in float32: in bf16, it alone would move the latents of quiet speech by a quarter.
         first = CausalConv(weights, "encoder.layers.0", torch.float32, elu=False)
         stages = [Stage(weights, i, stride, dtype if i else torch.float32) for i, stride in enumerate(STRIDES)]

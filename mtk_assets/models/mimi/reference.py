@@ -17,7 +17,6 @@ from transformers import MimiConfig, MimiModel
 from transformers.models.mimi.modeling_mimi import MimiDecoder
 from transformers.utils import logging as transformers_logging
 
-from mtk_assets.checkpoints.checkpoint import read_json
 from mtk_assets.checkpoints.tensors import read_tensors
 from mtk_assets.core.devices import exact_inference
 from mtk_assets.errors import InputError, brief
@@ -29,7 +28,9 @@ from mtk_assets.models.mimi.config import (
     Row,
     all_shapes,
     branches,
+    encoder_shapes,
     read_config,
+    read_settings,
 )
 from mtk_assets.pipeline.encoded import Encoded, margins
 
@@ -37,11 +38,17 @@ BLOCK_FRAMES = 50
 DECODER_REACH = 8  # steps; the decoder's convolutions look back a little over 7
 
 
-def load_model(folder: Path, device: torch.device) -> Any:
-    """mtk reads the tensors, since transformers would fill a missing one with random numbers."""
-    tensors = read_tensors(folder, all_shapes(read_config(folder)), torch.device("cpu"))
+def load_model(folder: Path, device: torch.device, codebooks: int | None = None, part: str = "") -> Any:
+    """mtk reads the tensors, since transformers would fill a missing one with random numbers.
+
+    With `codebooks`, it reads only what encoding that many needs, and the rest are zeros.
+    """
+    sizes, path = read_config(folder, codebooks or 1, part), folder / "config.json"
+    shapes = encoder_shapes(sizes, codebooks) if codebooks else all_shapes(sizes)
+    tensors = read_tensors(folder, shapes, torch.device("cpu"), optional_prefix=part and f"{part}.")
+    tensors |= {name: torch.zeros(shape) for name, shape in all_shapes(sizes).items() if name not in shapes}
     try:
-        config = MimiConfig(**read_json(path := folder / "config.json"))
+        config = MimiConfig(**read_settings(folder, part))
     except StrictDataclassError as error:
         raise InputError(
             path, f"transformers refuses it: {brief(error).rstrip(':')}. Use a published config."
@@ -63,10 +70,9 @@ def _part(model: nn.Module, name: str) -> nn.Module:
 class ReferenceEncoder:
     """It keeps nothing between rows: each is encoded alone, after its context."""
 
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, codebooks: int) -> None:
-        read_config(folder, codebooks)
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, codebooks: int, part: str = "") -> None:
         self.device, self.dtype, self.codebooks = device, dtype, codebooks
-        self.model = load_model(folder, device)
+        self.model = load_model(folder, device, codebooks, part)
 
     def encode(self, batch: list[Row]) -> list[Encoded]:
         return [self._encode(row) for row in batch]

@@ -7,7 +7,7 @@ from pydantic import Field
 from mtk_assets.checkpoints.find import Layout
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CheckpointName
-from mtk_assets.models.mimi.config import MAX_CODEBOOKS
+from mtk_assets.models.mimi.config import MAX_CODEBOOKS, require_mimi
 from mtk_assets.pipeline.spec import AudioSettings, TokenizerSpec, TokenSpelling
 
 
@@ -34,6 +34,7 @@ MIMI = TokenizerSpec(
         files=("config.json", "model.safetensors"),
         stand_in="mimi-1",
         build_stand_in=_build_stand_in,
+        check_config=require_mimi,
     ),
     spelling=TokenSpelling("<mimi_{}>", "<mimi>", "</mimi>"),
     code_version=1,

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from mtk_assets.models.mimi.config import MimiConfig, all_shapes
+from mtk_assets.models.mimi.config import MimiConfig, Shapes, all_shapes
 
 CONFIG = MimiConfig(
     num_filters=4,
@@ -26,11 +26,14 @@ GAINS = {"encoder.layers.0.conv.weight": 20, "decoder.layers.14.conv.weight": 0.
 
 
 def build_stand_in(folder: Path, config: MimiConfig = CONFIG) -> str:
-    random = np.random.default_rng(0)
-    tensors = {name: _draw(name, shape, random).astype(np.float32) for name, shape in all_shapes(config).items()}
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    save_file(draw_tensors(all_shapes(config)), folder / "model.safetensors", metadata={"format": "pt"})
     (folder / "config.json").write_text(json.dumps({"model_type": "mimi", **asdict(config)}, indent=1))
     return "a small Mimi with random weights. Its ids mean nothing to a real model, and decode to noise."
+
+
+def draw_tensors(shapes: Shapes) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(0)
+    return {name: _draw(name, shape, random).astype(np.float32) for name, shape in shapes.items()}
 
 
 def _draw(name: str, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:

@@ -33,6 +33,7 @@ class MimiModel(AudioModel):
     # A random id of the last codebook lies about 0.02 from its own latents' choice, and a right one within 5e-4.
     lossy_gate = Gate(distance=0.15, latent_error=0.5, own_distance=0.01)
     sample_rate, samples_per_id, codebook_size = SAMPLE_RATE, FRAME_SAMPLES, CODEBOOK_SIZE
+    part = ""  # in a larger checkpoint, the prefix of Mimi's tensors and of its config's key
 
     settings: MimiSettings
 
@@ -68,10 +69,10 @@ class MimiModel(AudioModel):
         if path == "fast":
             from mtk_assets.models.mimi.model import FastEncoder
 
-            return FastEncoder(self.checkpoint.folder, self.device, dtype, self.codebooks, self.kernel())
+            return FastEncoder(self.checkpoint.folder, self.device, dtype, self.codebooks, self.kernel(), self.part)
         from mtk_assets.models.mimi.reference import ReferenceEncoder  # transformers takes seconds to import
 
-        return ReferenceEncoder(self.checkpoint.folder, self.device, dtype, self.codebooks)
+        return ReferenceEncoder(self.checkpoint.folder, self.device, dtype, self.codebooks, self.part)
 
     def load_decoder(self) -> AudioDecoder:
         from mtk_assets.models.mimi.reference import Decoder

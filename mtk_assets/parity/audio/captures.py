@@ -15,7 +15,7 @@ import soundfile
 from mtk_assets.core.digests import digest_of, file_digest
 from mtk_assets.core.files import require_folder
 from mtk_assets.errors import InputError, brief
-from mtk_assets.models.qwen3_codec.config import CodecConfig
+from mtk_assets.models.qwen3.config import CodecConfig
 from mtk_assets.parity.audio.faults import Diagnosis, Kind
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from mtk_assets.core.wording import counted
 from mtk_assets.errors import InputError
-from mtk_assets.models.qwen3_codec.checkpoint import Codec
+from mtk_assets.models.qwen3.codec import Codec
 from mtk_assets.parity.audio.align import energy_of, overlap, snr_db
 from mtk_assets.parity.audio.captures import BadFile, Capture, list_captures, read_codes
 from mtk_assets.parity.audio.faults import Judge

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.store import Store
 from mtk_assets.core.wording import counted
-from mtk_assets.models.qwen3_codec.checkpoint import Codec
+from mtk_assets.models.qwen3.codec import Codec
 from mtk_assets.parity.audio.align import aligned_snr, overlap
 from mtk_assets.parity.audio.captures import BadFile, Capture, Wav, list_captures, read_seams, read_wav
 from mtk_assets.parity.audio.chunking import Chunking, References, judge_of

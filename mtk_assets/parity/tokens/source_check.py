@@ -69,7 +69,8 @@ def audio_inputs(model: AudioModel, file: Path) -> dict[str, Inputs]:
     """The right inputs, and those of each slip that could apply."""
 
     def blocks() -> Iterator[AudioBlock]:
-        return read_audio(file, model.settings.limits)
+        channel = model.settings.single_channel  # other implementations have no "auto", and read the first
+        return read_audio(file, model.settings.limits, 0 if channel == "auto" else channel)
 
     def padded() -> Iterator[AudioBlock]:
         count = 0

@@ -14,6 +14,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.models.mimi import config
 from mtk_assets.models.mimi.reference import load_model
 from tests.support.clips import cut_off, write_wav
+from tests.support.hub import hub_server
 
 
 @pytest.fixture
@@ -117,3 +118,29 @@ def test_damaged_weights_are_refused(path, refusal, folder):
 
     cut_off(file)
     assert "model.safetensors: is cut off or damaged" in refusal(folder, "--path", path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"model_type": "csm", "codec_config": {"model_type": "mimi"}}, "kyutai/mimi with 32 codebooks"),
+        ({"model_type": "moshi", "num_codebooks": 12}, "--checkpoint kyutai/mimi --codebooks 12"),
+        ({"model_type": "kyutai_speech_to_text"}, "kyutai/mimi with 32 codebooks"),
+        ({"model_type": "stt", "mimi_name": "mimi.safetensors", "n_q": 32, "dep_q": 0}, "with 32 codebooks"),
+        ({"model_type": "moshi", "mimi_name": "mimi.safetensors", "n_q": 16, "dep_q": 8}, "with 8 codebooks"),
+        (None, "For Moshi, use kyutai/mimi with 8 codebooks"),
+        ({"model_type": "llama"}, "so it is not Mimi"),
+    ],
+)
+def test_a_larger_model_is_told_what_to_use_before_its_weights_are_fetched(settings, advice, refusal, monkeypatch):
+    monkeypatch.setenv("MTK_HUB_CACHE_DIR", "hub")
+    files = {"config.json": json.dumps(settings).encode()} if settings else {}
+    Path("local").mkdir()
+    for name, data in files.items():
+        Path("local", name).write_bytes(data)
+
+    with hub_server({"team/large": files | {"model.safetensors": b"gigabytes"}}, monkeypatch) as requests:
+        assert advice in refusal("team/large")
+
+    assert not [request for request in requests if request.path.endswith(".safetensors")]
+    assert advice in refusal("local")

@@ -19,7 +19,7 @@ TERABYTE = 1 << 40  # as a sparse file, which takes no room
 CAPPED = """
 import json, resource, sys
 from pathlib import Path
-from mtk_assets.models.qwen3_codec.config import CodecConfig
+from mtk_assets.models.qwen3.config import CodecConfig
 from mtk_assets.parity.audio.captures import BadFile, list_captures, read_codes, read_seams, read_wav
 
 cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + (100 << 20)

@@ -1,6 +1,7 @@
-"""The stand-in codec: a narrow decoder with random weights, and captures made with it."""
+"""The stand-in checkpoint: a narrow encoder and decoder with random weights, and captures made with them."""
 
 import json
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,8 +10,10 @@ import soundfile
 import torch
 from safetensors.torch import save_file
 
-from mtk_assets.models.qwen3_codec.config import CONFIG, WEIGHTS, CodecConfig, DecoderConfig
-from mtk_assets.models.qwen3_codec.model import Decoder
+from mtk_assets.models.mimi import stand_in as mimi
+from mtk_assets.models.mimi.config import encoder_shapes
+from mtk_assets.models.qwen3.config import CODEBOOKS, CONFIG, MODEL_TYPE, WEIGHTS, CodecConfig, DecoderConfig
+from mtk_assets.models.qwen3.decoder import Decoder
 
 # The published frame rate, codebooks and attention window, in a hundredth of the weights.
 STAND_IN = CodecConfig(
@@ -37,11 +40,7 @@ CHUNK = 25
 def build_stand_in(folder: Path) -> str:
     """Beside the checkpoint, `captures` holds streams that pass and `faulty` streams that do not."""
     rng = np.random.default_rng(0)
-    decoder = _random_decoder(rng)
-    save_file({f"decoder.{name}": tensor for name, tensor in decoder.state_dict().items()}, folder / WEIGHTS)
-    (folder / CONFIG).write_text(STAND_IN.model_dump_json(indent=1))
-
-    hop = STAND_IN.hop
+    decoder, hop = write_checkpoint(folder, rng), STAND_IN.hop
     for i, frames in enumerate((200, 110, 40)):
         codes = rng.integers(2048, size=(frames, 16))
         client, server = _streamed(decoder, codes, context=140), decoder.decode(codes)
@@ -51,7 +50,17 @@ def build_stand_in(folder: Path) -> str:
         elif i == 1:
             server = np.delete(server, slice(60 * hop, 61 * hop))
         _write_capture(folder / "faulty", i, codes, client, server)
-    return "a narrow codec with random weights. Its audio is noise, and its figures say nothing of Qwen3-TTS."
+    return "a narrow codec with random weights. Its ids mean nothing to Qwen3-TTS, and its audio is noise."
+
+
+def write_checkpoint(folder: Path, rng: np.random.Generator) -> Decoder:
+    decoder, encoder = _random_decoder(rng), mimi.draw_tensors(encoder_shapes(mimi.CONFIG, CODEBOOKS))
+    tensors = {f"decoder.{name}": tensor for name, tensor in decoder.state_dict().items()}
+    tensors |= {f"encoder.{name}": torch.from_numpy(array) for name, array in encoder.items()}
+    save_file(tensors, folder / WEIGHTS)
+    config = {"model_type": MODEL_TYPE, "encoder_config": asdict(mimi.CONFIG), **STAND_IN.model_dump()}
+    (folder / CONFIG).write_text(json.dumps(config, indent=1))
+    return decoder
 
 
 def _random_decoder(rng: np.random.Generator) -> Decoder:

@@ -4,7 +4,7 @@ Activations are (time, channels), and attribute names are those of the checkpoin
 keeps what it needs of the past in a `State`, so a stream can be cut anywhere.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mtk_assets.core.devices import exact_inference
-from mtk_assets.models.qwen3_codec.config import DILATIONS, KERNEL, CodecConfig, DecoderConfig
+from mtk_assets.models.qwen3.config import DILATIONS, KERNEL, CodecConfig, DecoderConfig
 
 State = dict[nn.Module, Any]  # of one stream; empty at its start
 # Frames at a time. They set speed and memory, and change the audio only by rounding.
@@ -178,7 +178,7 @@ class Codebooks(nn.Module):
         books = [module for module in self.vq.modules() if isinstance(module, nn.ParameterDict)]
         vectors = [
             book["embedding_sum"][ids] / book["cluster_usage"][ids, None].clamp(min=1e-5)
-            for book, ids in zip(books, codes.T, strict=True)
+            for book, ids in zip(books[: codes.shape[1]], codes.T, strict=True)
         ]
         return F.linear(torch.stack(vectors).sum(0), self.output_proj.weight[..., 0])
 
@@ -227,6 +227,14 @@ class Decoder(nn.Module):
         """The exact audio of `codes`, (frames, quantizers), in float32. `chunk` is how many frames go at a time."""
         return self.audio(self.latents(codes, chunk or LATENT_STEP), chunk or VOCODER_STEP)
 
+    def blocks(self, codes: np.ndarray) -> Iterator[np.ndarray]:
+        """The same audio a few seconds at a time, so that memory does not grow with the length."""
+        state: State = {}
+        for ids in self._ids(codes).split(VOCODER_STEP):
+            with exact_inference():
+                samples = self._audio(self._latents(ids, state), state)
+            yield samples.numpy()
+
     def decode_with_context(self, codes: np.ndarray, start: int, stop: int, context: int) -> np.ndarray:
         """Frames `start` to `stop` as a stateless decoder gives them: afresh, from `context` frames earlier."""
         context = min(context, start)
@@ -235,14 +243,18 @@ class Decoder(nn.Module):
         return self.audio(latents[context - kept :])[kept * self.config.hop :]
 
     def latents(self, codes: np.ndarray, step: int = LATENT_STEP) -> Tensor:
-        ids = torch.tensor(np.asarray(codes, np.int64), device=self.pre_conv.conv.weight.device)
-        return _in_steps(self._latents, ids, step)
+        return _in_steps(self._latents, self._ids(codes), step)
 
     def audio(self, latents: Tensor, step: int = VOCODER_STEP) -> np.ndarray:
         return _in_steps(self._audio, latents, step).numpy()
 
     def quantized(self, ids: Tensor) -> Tensor:
-        return self.quantizer["rvq_first"](ids[:, :1]) + self.quantizer["rvq_rest"](ids[:, 1:])
+        """The codebooks are residual, so the first few alone give a coarser sum."""
+        first = self.quantizer["rvq_first"](ids[:, :1])
+        return first + self.quantizer["rvq_rest"](ids[:, 1:]) if ids.shape[1] > 1 else first
+
+    def _ids(self, codes: np.ndarray) -> Tensor:
+        return torch.tensor(np.asarray(codes, np.int64), device=self.pre_conv.conv.weight.device)
 
     def _latents(self, ids: Tensor, state: State) -> Tensor:
         return self.pre_transformer(self.pre_conv(self.quantized(ids), state), state)

@@ -1,32 +1,16 @@
-"""Find the codec's checkpoint, and load its decoder."""
+"""The decoder of a Qwen3-TTS checkpoint, loaded when it is first needed."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
-from mtk_assets.checkpoints.find import Layout, find_checkpoint
-from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import InputError, MtkError, brief
-from mtk_assets.models.qwen3_codec.config import CONFIG, WEIGHTS, CodecConfig
+from mtk_assets.models.qwen3.config import CONFIG, CodecConfig
 
 if TYPE_CHECKING:
-    from mtk_assets.models.qwen3_codec.model import Decoder
-
-
-def _build_stand_in(folder: Path, hub: HubClient) -> str:
-    from mtk_assets.models.qwen3_codec.stand_in import build_stand_in
-
-    return build_stand_in(folder)
-
-
-LAYOUT = Layout((CONFIG, WEIGHTS), "codec-1", _build_stand_in, subfolder="speech_tokenizer")
-
-
-def codec_checkpoint(name: str, revision: str | None, hub: HubClient, digest: str | None = None) -> Checkpoint:
-    return find_checkpoint(name, revision, LAYOUT, hub, digest)
+    from mtk_assets.models.qwen3.decoder import Decoder
 
 
 class Codec:
@@ -42,7 +26,7 @@ class Codec:
 
         from mtk_assets.checkpoints.tensors import read_tensors
         from mtk_assets.core.devices import resolve_device
-        from mtk_assets.models.qwen3_codec.model import Decoder
+        from mtk_assets.models.qwen3.decoder import Decoder
 
         with torch.device("meta"):
             decoder = Decoder(self.config)

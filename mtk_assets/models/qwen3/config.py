@@ -1,4 +1,4 @@
-"""The decoder's sizes, from a checkpoint's config.json."""
+"""A checkpoint's config.json: the decoder's sizes, and what it must say of the encoder."""
 
 import math
 from pathlib import Path
@@ -6,12 +6,33 @@ from typing import Literal
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
+from mtk_assets.checkpoints.checkpoint import read_json
 from mtk_assets.core.files import read_text
 from mtk_assets.errors import InputError
+from mtk_assets.models.mimi.config import FRAME_SAMPLES, SAMPLE_RATE
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CODEBOOKS = 16
 KERNEL = 7
 DILATIONS = (1, 3, 9)
+MODEL_TYPE = "qwen3_tts_tokenizer_12hz"
+# What the encoder takes for granted. Each is also upstream's default, so a config may leave it out.
+ENCODING = {
+    "encoder_valid_num_quantizers": CODEBOOKS,
+    "input_sample_rate": SAMPLE_RATE,
+    "encode_downsample_rate": FRAME_SAMPLES,
+}
+
+
+def require_encoder(file: Path) -> None:
+    """Refuses another model, and a variant whose ids mtk would get wrong."""
+    given = read_json(file)
+    if given.get("model_type") != MODEL_TYPE:
+        cause = f"has model_type = {given.get('model_type')!r}, so it is not the Qwen3-TTS 12 Hz tokenizer."
+        raise InputError(file, f"{cause} Use Qwen/Qwen3-TTS-Tokenizer-12Hz, or a model's speech_tokenizer folder.")
+    for key, value in ENCODING.items():
+        if given.get(key, value) != value:
+            raise InputError(file, f"has {key} = {given[key]!r}, which mtk cannot run. Use a published config.")
 
 
 class DecoderConfig(BaseModel, frozen=True):

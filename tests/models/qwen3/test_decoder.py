@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError
-from mtk_assets.models.qwen3_codec.config import CodecConfig
+from mtk_assets.models.qwen3.config import CodecConfig
 from tests.support.codec import CODEC_GOLDENS, open_codec, write_checkpoint
 
 TOLERANCE = 2e-5
