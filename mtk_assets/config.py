@@ -15,7 +15,7 @@ from pydantic import Field, PrivateAttr, ValidationError, create_model
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.files import is_url, read_text
 from mtk_assets.core.settings import AutomationSettings, GpuSettings, Section, StorageSettings
-from mtk_assets.dataset.settings import FORMATS, TrainingSettings
+from mtk_assets.dataset.settings import BLENDED, FORMATS, TrainingSettings, dataset_name
 from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import InputError, MtkError, from_os_error
 from mtk_assets.models.registry import TOKENIZERS
@@ -38,7 +38,8 @@ TOKENIZER_FOLDERS = [name for spec in TOKENIZERS for name in (spec.extra_asset, 
 # The assets that have a folder under storage.root, where a corpus of the same name would have its own.
 FOLDERS = {
     *TOKENIZER_FOLDERS,
-    *(f"{kind}_dataset" for kind in (*FORMATS, "blended")),
+    *map(dataset_name, FORMATS),
+    BLENDED,
     *"codec_parity_report token_parity_report".split(),
     *"onnx_model dynamic_engine bs_opt production_engine".split(),
 }

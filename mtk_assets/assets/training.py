@@ -14,7 +14,7 @@ from mtk_assets.assets.tokens import TokenTable
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import is_url
 from mtk_assets.core.wording import counted
-from mtk_assets.dataset.settings import BLENDED, CODE_VERSION, Format, TrainingSettings
+from mtk_assets.dataset.settings import BLENDED, CODE_VERSION, Format, TrainingSettings, dataset_name
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_resources import Gpu, Hub, Storage
 
@@ -25,6 +25,7 @@ DESCRIPTIONS = {
     "energon": "WebDataset shards for Megatron-Energon",
     "megatron": "The .bin and .idx files that Megatron's pretrain_gpt.py reads",
     "parquet": "Parquet shards for Hugging Face datasets",
+    "qwen3-tts": "The JSON Lines that Qwen3-TTS's fine-tuning script reads",
 }
 
 
@@ -38,7 +39,7 @@ class Dataset:
 
     @property
     def name(self) -> str:
-        return f"{self.settings.format}_dataset"
+        return dataset_name(self.settings.format)
 
     @property
     def key(self) -> dg.AssetKey:
@@ -103,15 +104,22 @@ def _changes(info: "Info", shown: Metadata) -> str:
 
 def training_inputs(settings: TrainingSettings) -> dict[str, object]:
     values = settings.model_dump(mode="json", exclude={"weight"})
-    return {f"{format}_dataset": values for format in _formats(settings)}
+    return {dataset_name(format): values for format in _formats(settings)}
 
 
 def training_assets(
     settings: TrainingSettings, tables: list[TokenTable], scope: Scope = TOP_LEVEL
 ) -> list[dg.AssetsDefinition]:
     return [
-        _dataset_asset(Dataset(settings.for_format(format), tables, scope)) for format in _formats(settings) if tables
+        _dataset_asset(Dataset(settings.for_format(format), _tables_for(format, tables), scope))
+        for format in _formats(settings)
+        if tables
     ]
+
+
+def _tables_for(format: Format, tables: list[TokenTable]) -> list[TokenTable]:
+    """Qwen3-TTS takes only its own tokenizer's table. If there is none, the export says so."""
+    return [table for table in tables if format == "qwen3-tts" and table.spec.name == "qwen3"] or tables
 
 
 def _formats(settings: TrainingSettings) -> list[Format]:

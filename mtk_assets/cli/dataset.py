@@ -19,7 +19,7 @@ def register(commands: Any) -> None:
     actions = dataset.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     export = actions.add_parser(
-        "export", help="write token tables as a checked dataset for Energon, Megatron or Hugging Face"
+        "export", help="write token tables as a checked dataset for Energon, Megatron, Hugging Face or Qwen3-TTS"
     )
     export.add_argument(
         "--table", action="append", metavar="TABLE[@VERSION]", help="made by any tokenizer. Repeat it for several."
@@ -27,6 +27,7 @@ def register(commands: Any) -> None:
     export.add_argument("--out", required=True, metavar="DIR", help="becomes a link to a version in DIR.versions")
     export.add_argument("--format", choices=FORMATS, help="default: energon")
     export.add_argument("--tokenizer", metavar="NAME", help="for megatron: a Hugging Face tokenizer's folder or repo")
+    export.add_argument("--ref-audio", metavar="FILE", help="for qwen3-tts: a recording of the voice to learn")
     export.add_argument("--template", metavar="TEXT", help="a sample's order and framing (default: {text}{media})")
     export.add_argument("--val-share", type=float, metavar="SHARE", help="of the sources (default: 0.02)")
     export.add_argument("--where", metavar="EXPR", help="keep the sources whose columns meet this SQL condition")

@@ -9,19 +9,26 @@ from mtk_assets.core.settings import CheckpointName, LocalPath, Section
 
 CODE_VERSION = 3  # raised when the same tables would give other shards
 
-Format = Literal["energon", "megatron", "parquet"]
+Format = Literal["energon", "megatron", "parquet", "qwen3-tts"]
 FORMATS: tuple[Format, ...] = get_args(Format)
 
 BLENDED = "blended_dataset"
+UNCUT = 2**31  # as max_tokens, for a format whose trainer takes each source whole
 
 # Angle brackets set a token apart from ordinary text, and from the token before it.
 Marker = Annotated[str, Field(pattern=r"^<[^<>\s]+>$")]
+
+
+def dataset_name(format: Format) -> str:
+    """Of a format's asset, and of its folder."""
+    return f"{format.replace('-', '_')}_dataset"
 
 
 class TrainingSettings(Section):
     out: LocalPath | None = Field(default=None, description="Where the dataset goes, if not under storage.root.")
     format: Format = Field(default="energon", description="What the command writes. Any other adds its own asset.")
     tokenizer: CheckpointName | None = Field(default=None, description="Megatron's text tokenizer: a folder or repo.")
+    ref_audio: LocalPath | None = Field(default=None, description="For qwen3-tts: a recording of the voice to learn.")
     template: str | None = Field(default=None, description='The order and framing of a sample: "{text}{media}".')
     weight: float = Field(default=0, ge=0, description="The corpus's weight in blended_dataset. At 0 it is left out.")
     val_share: float = Field(default=0.02, ge=0, lt=1, description="The share of sources held out for validation.")
@@ -51,13 +58,16 @@ class TrainingSettings(Section):
             "media": self.media and format == "energon",
             "index": self.index and format == "energon",
             "tokenizer": self.tokenizer if format == "megatron" else None,
+            "ref_audio": self.ref_audio if format == "qwen3-tts" else None,
         }
+        if format == "qwen3-tts":
+            own |= {"max_tokens": UNCUT, "template": None}
         return self.model_copy(update={"format": format, **own})
 
     def location(self, format: Format, under_root: Callable[[str], str]) -> str:
         """Of a format's asset. `under_root` gives an asset's place under storage.root."""
         if not self.out:
-            return under_root(f"{format}_dataset")
+            return under_root(dataset_name(format))
         return str(self.out) if format == "energon" else f"{self.out}-{format}"
 
     def blend_location(self, under_root: Callable[[str], str]) -> str:

@@ -91,3 +91,16 @@ def test_the_other_formats_run_alone(format, file, whispervq_checkpoint):
     assert result.success
     assert ("reads_back", True) in [(check.check_name, check.passed) for check in result.get_asset_check_evaluations()]
     assert Path(f"mtk-data/{format}_dataset", file).exists()
+
+
+@pytest.mark.slow
+def test_the_qwen3_tts_dataset_runs_alone_and_takes_only_its_own_table(qwen3_checkpoint):
+    write_wav("media/a.wav")
+    Path("media/a.txt").write_text("one")
+    sections = {"qwen3": {"sources": "media", "checkpoint": str(qwen3_checkpoint)}, "mimi": {"sources": "media"}}
+    training = {"format": "qwen3-tts", "ref_audio": "media/a.wav", "val_share": 0}
+
+    assert materialize(sections | {"training": training}, dg.AssetKey("qwen3_tts_dataset")).success
+
+    info = read_info("mtk-data/qwen3_tts_dataset")
+    assert (list(info.tables), list(info.shards)) == (["qwen3"], ["train.jsonl"])

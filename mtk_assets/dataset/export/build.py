@@ -24,6 +24,7 @@ from mtk_assets.core.locks import device_lock
 from mtk_assets.core.store import Store
 from mtk_assets.dataset.export.megatron import MegatronWriter
 from mtk_assets.dataset.export.parquet import ParquetWriter
+from mtk_assets.dataset.export.qwen3_tts import Qwen3TtsWriter
 from mtk_assets.dataset.export.shards import Group, ShardBuilder, plan_groups
 from mtk_assets.dataset.export.survey import Survey
 from mtk_assets.dataset.export.tables import InputTable, TableRef, open_tables, partitions_of, spelling_of
@@ -92,7 +93,7 @@ def export(
     """
     link, usable = usable_link(out), settings.for_format(settings.format)
     for name, value in settings:
-        if getattr(usable, name) != value:
+        if getattr(usable, name) != value != TrainingSettings.model_fields[name].default:
             log.warning("%s has no effect on the %s format.", name, settings.format)
 
     with device_lock("cpu"), _remembering_interrupts() as stop_if_interrupted:
@@ -104,7 +105,7 @@ def export(
             survey = Survey(connection, partitions, usable, Store(versions_folder(link)))
             audio = [table.stream for table in opened.values() if not table.is_video]
             template = Template(usable.template or DEFAULT_TEMPLATE, spelling, audio, survey.columns)
-            writer = _writer(survey, spelling, hub or HubClient())
+            writer = _writer(survey, spelling, hub or HubClient(), link)
             groups = plan_groups(survey, writer)
             recipes = {name: table.recipe.digest for name, table in opened.items()}
             name = digest_of([[group.inputs for group in groups], recipes, usable.index])[:NAME_DIGITS]
@@ -142,10 +143,12 @@ def usable_link(out: str | Path) -> Path:
     return link
 
 
-def _writer(survey: Survey, spelling: Spelling, hub: HubClient) -> Writer:
+def _writer(survey: Survey, spelling: Spelling, hub: HubClient, link: Path) -> Writer:
     settings = survey.settings
     if settings.format == "megatron":
         return MegatronWriter(settings, spelling, hub)
+    if settings.format == "qwen3-tts":
+        return Qwen3TtsWriter(survey, spelling, link)
     if settings.format == "parquet":
         return ParquetWriter(settings, spelling, survey.kinds, survey.has_rare_columns)
     from mtk_assets.dataset.export.energon import EnergonWriter  # imports torch

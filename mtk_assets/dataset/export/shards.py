@@ -32,7 +32,7 @@ SHARD_BYTES, SHARD_SAMPLES = 256 * 2**20, 8192  # a shard is closed once it has 
 BYTES_PER_ID = 8
 BYTES_PER_SAMPLE = 4096  # its tar headers, their padding, and its json
 # They change no shard, or reach it through the partitions' and the writer's identities.
-OTHER_SETTINGS = {"out", "weight", "index", "tokenizer", "text_column"}
+OTHER_SETTINGS = {"out", "weight", "index", "tokenizer", "ref_audio", "text_column"}
 
 
 class Group(NamedTuple):
