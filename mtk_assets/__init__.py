@@ -7,7 +7,7 @@ from mtk_assets.errors import CheckFailed, InputError, MtkError
 from mtk_assets.redaction import make_logs_printable
 
 if TYPE_CHECKING:
-    from mtk_assets.api import Cosmos, Mimi, Qwen3, WhisperVQ, export, tokenize
+    from mtk_assets.api import Cosmos, Mimi, Qwen3, WhisperVQ, export, segment, tokenize
     from mtk_assets.project import mtk_definitions
     from mtk_assets.tables.table import read_rejects, read_sources, read_table
 
@@ -24,6 +24,7 @@ __all__ = [
     "read_rejects",
     "read_sources",
     "read_table",
+    "segment",
     "tokenize",
 ]
 
@@ -38,6 +39,7 @@ _HOMES = {
     "read_rejects": "tables.table",
     "read_sources": "tables.table",
     "read_table": "tables.table",
+    "segment": "api",
     "tokenize": "api",
 }
 

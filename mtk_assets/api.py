@@ -27,6 +27,7 @@ from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
 from mtk_assets.pipeline.encoded import checked_ids
 from mtk_assets.pipeline.model import LoadedEncoder
 from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.segmenting import run as segmenting
 from mtk_assets.sources.dataframe import save_manifest
 from mtk_assets.tables.table import Table
 
@@ -34,6 +35,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 File = str | PathLike[str]
+
+
+def segment(sources: File, out: File, **settings: Any) -> dict[str, Any]:
+    """Cut recordings into transcribed clips, add them to the manifest `out`, and return what `mtk segment` prints.
+
+    `sources` is a recording, or a folder or manifest of them. `settings` are those of [segment] and of [gpu].
+    It raises CheckFailed if too many recordings are rejected.
+    Example: `segment("podcasts", "clips.jsonl", language="en", max_seconds=20)["clips"]`.
+    """
+    gpu = {name: settings.pop(name) for name in list(settings) if name in GpuSettings.model_fields}
+    config = load_config(None, gpu=gpu, segment={**settings, "sources": fspath(sources)})
+    summary = segmenting.segment(config.segment, fspath(out), config.gpu, config.hub)
+    summary.require_few_rejects(config.segment.max_rejected_share)
+    return summary.report
 
 
 def tokenize(

@@ -21,6 +21,7 @@ from mtk_assets.errors import InputError, MtkError, from_os_error
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.pipeline.spec import TokenizerSpec
+from mtk_assets.segmenting.settings import SegmentSettings
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ OTHER_VARIABLES = ("MTK_CONFIG", "MTK_WEBHOOK_URL")  # the second is a secret, a
 # Kubernetes sets these in every pod, for a service whose name begins with "mtk".
 SERVICE_VARIABLE = re.compile(r"\w+_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_[0-9]+_\w+)")
 
-CORPUS_SECTIONS = [*(spec.section for spec in TOKENIZERS), "training"]
+CORPUS_SECTIONS = [*(spec.section for spec in TOKENIZERS), "segment", "training"]
 NOT_INHERITED = ("sources", "deps", "out")
 PINS = ("revision", "digest", "decoder_digest")  # of one checkpoint, so a corpus with another does not inherit them
 TOKENIZER_FOLDERS = [name for spec in TOKENIZERS for name in (spec.extra_asset, spec.tokens_asset) if name]
@@ -59,6 +60,7 @@ _WithTokenizers: Any = create_model("WithTokenizers", __base__=_Shared, **_secti
 class Config(_WithTokenizers):
     """An attribute for each section of mtk.toml, a tokenizer's included."""
 
+    segment: SegmentSettings = Field(default_factory=SegmentSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     engine: EngineSettings = Field(default_factory=EngineSettings)
     parity: ParitySettings = Field(default_factory=ParitySettings)
@@ -115,6 +117,15 @@ class Config(_WithTokenizers):
     def tokenizers(self) -> list[TokenizerSpec]:
         """Those that have sources."""
         return [spec for spec in TOKENIZERS if self.section_of(spec).sources]
+
+    @property
+    def clips_manifest(self) -> str:
+        """Where the clips of `segment.sources` go: the manifest that this corpus's audio tokenizers read."""
+        named = {self.section_of(spec).sources for spec in self.tokenizers if spec.modality == "audio"}
+        if len(named) != 1 or is_url(manifest := named.pop()) or not manifest.lower().endswith(".jsonl"):
+            way_out = 'Give the audio tokenizers beside it one local manifest, as in [mimi] sources = "clips.jsonl".'
+            raise InputError("segment.sources", f"the clips of {self.segment.sources} have no place to go. {way_out}")
+        return manifest
 
     def open_model(self, spec: TokenizerSpec) -> Any:
         return spec.open(self.section_of(spec), self.gpu, self.hub)

@@ -21,7 +21,8 @@ from docs import generate
 from mtk_assets import read_table
 from mtk_assets.cli import build_parser
 from mtk_assets.samples import SAMPLES
-from tests.support.hub import put_in_hub_cache, put_stand_ins_in_hub_cache
+from mtk_assets.segmenting.whisper import FILES as WHISPER_FILES
+from tests.support.hub import published, put_in_hub_cache, put_stand_ins_in_hub_cache
 from tests.support.mimi import published_mimi
 from tests.support.weights import GOLDENS
 
@@ -177,6 +178,8 @@ TOPICS = [page for page in PAGES if marked_blocks(page) and page.name not in ("R
 def test_a_topics_examples_run_on_stand_ins(page):
     stand_ins = put_stand_ins_in_hub_cache()
     Path("examples").symlink_to(ROOT / "examples")
+    if "openai/whisper-base" in "".join(block.content for block in marked_blocks(page)):
+        put_in_hub_cache("openai/whisper-base", published("openai/whisper-base", WHISPER_FILES))
     for folder in ("clips", "recordings"):
         shutil.copytree(SAMPLES / "speech", folder)
     shutil.copytree(stand_ins["parity"] / "captures", "captures")

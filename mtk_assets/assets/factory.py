@@ -9,6 +9,7 @@ import dagster as dg
 from mtk_assets.assets.codec import codec_assets, codec_inputs
 from mtk_assets.assets.engine import engine_assets, engine_inputs
 from mtk_assets.assets.scope import Scope
+from mtk_assets.assets.segment import after_clips, segment_assets, segment_inputs
 from mtk_assets.assets.speech import speech_assets, speech_inputs
 from mtk_assets.assets.sweep import sweep_assets, sweep_inputs
 from mtk_assets.assets.tokens import Illustrate, TokenTable, tokenizer_assets, tokenizer_checkpoint, tokenizer_inputs
@@ -54,6 +55,7 @@ class _Corpus:
         """Without the checkpoints, which corpora share."""
         config, scope, tables = self.config, self.scope, self.tables
         return [
+            *segment_assets(config, scope),
             *(asset for tokens in tables for asset in _group(tokens.spec).assets(tokens)),
             *codec_assets(config.parity, scope),
             *sweep_assets(config.parity, tables, scope),
@@ -72,6 +74,7 @@ class _Corpus:
             )
             own |= _group(tokens.spec).inputs(tokens, config.gpu, watch)
         own |= {
+            **segment_inputs(config, watch),
             **codec_inputs(config.parity, watch),
             **sweep_inputs(config.parity),
             **training_inputs(config.training),
@@ -96,7 +99,8 @@ class AssetFactory:
                 if settings.sources or not name:
                     owners.setdefault(identity, own)
                 if settings.sources:
-                    tables.append(TokenTable(spec, settings, _group(spec).illustrate, own, owners[identity]))
+                    tokens = TokenTable(spec, settings, _group(spec).illustrate, own, owners[identity])
+                    tables.append(after_clips(tokens, corpus))
             self.corpora.append(_Corpus(corpus, own, tables))
         self.blended = [
             Dataset(corpus.config.training.for_format("energon"), corpus.tables, corpus.scope)

@@ -28,6 +28,7 @@ from mtk_assets.cli import (
     init,
     inspect,
     parity,
+    segment,
     status,
     whispervq,
 )
@@ -73,7 +74,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mtk {version('mtk')}")
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error; it may stand anywhere")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (init, demo, fetch, status, inspect, gc):
+    for module in (init, demo, fetch, status, inspect, gc, segment):
         module.register(commands)
     for spec in TOKENIZERS:
         group = commands.add_parser(spec.name, help=f"{spec.title} tokens of {spec.modality}")

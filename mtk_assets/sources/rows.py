@@ -35,7 +35,10 @@ def sources_of_rows(
             source = Source(own, location, span=row.span)
             source.files, source.error = ((media,), None) if isinstance(media, File) else ((), media)
             if row.channel is not None and modality == "audio":
-                source.name, source.channel = with_channel(own, row.channel), row.channel
+                source.channel = row.channel
+                # A column that names the first channel is common in manifests of mono files, and adds nothing.
+                if row.channel != "mix" and (row.channel or "channel" not in row.columns):
+                    source.name = with_channel(own, row.channel)
         if row.line is not None:
             source.origin, source.entry = f"{name} {row.name}", f"{name}:{row.line}"
         add_text(source, row, text_column, source.origin or source.location)

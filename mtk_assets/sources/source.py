@@ -87,7 +87,7 @@ class Row:
     paths: tuple[str, ...] = ()  # where its media may be, as written
     member: Member | None = None
     span: Span | None = None
-    channel: int | None = None
+    channel: int | Literal["mix"] | None = None
     text: str = ""  # from a text file, which wins over a column
     subtitles: dict[str, list[Cue]] = field(default_factory=dict)  # by language, which may be ""
     columns: dict[str, Any] = field(default_factory=dict)

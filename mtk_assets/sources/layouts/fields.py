@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from mtk_assets.core.files import is_url, joined
 from mtk_assets.errors import InputError
@@ -50,6 +50,8 @@ def path_row(name: str, line: int, values: Mapping[str, Any], column: str) -> Ro
     try:
         row.paths = paths_of(path, plain_name(column))
         row.span = _span({plain_name(key): value for key, value in values.items()}, plain_name(column))
+        if row.span and not row.span.rounded:
+            row.channel = _channel(values.get("channel"))
     except BadRow as error:
         row.fault = str(error)
     return row
@@ -113,6 +115,13 @@ def _span(values: Mapping[str, Any], column: str) -> Span | None:
         return span_of(offset or 0.0, end - (offset or 0))
     duration = seconds("duration", values.get("duration"))
     return span_of(offset or 0.0, duration, rounded=offset is None)
+
+
+def _channel(value: Any) -> int | Literal["mix"] | None:
+    """Any other value, such as the name or id of a YouTube channel, is only a column."""
+    if match := re.fullmatch(r"([0-9]{1,2})(\.0)?", str(value)):  # pandas makes floats of a column with gaps
+        return int(match[1])
+    return "mix" if value == "mix" else None
 
 
 def is_date(value: Any) -> bool:

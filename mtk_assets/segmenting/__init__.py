@@ -1,0 +1,1 @@
+"""Turn long recordings into a manifest of transcribed clips."""

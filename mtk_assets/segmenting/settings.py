@@ -1,0 +1,68 @@
+"""The [segment] section of mtk.toml."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from mtk_assets.core.settings import CheckpointName, Location, Section
+from mtk_assets.errors import InputError
+from mtk_assets.media.limits import DEFAULT_LIMITS, Limits, OnDamage
+from mtk_assets.sources.source import ReadOptions
+
+NO_ASR = "none"
+WHISPER_SECONDS = 30
+
+
+class _RecordingLimits(Limits):
+    """Here `max_seconds` is the length of a clip, so the usual message would name the wrong setting."""
+
+    def check_length(self, name: str, seconds: float) -> None:
+        if seconds > self.max_seconds:
+            raise InputError(name, f"lasts over {self.max_seconds / 3600:g} hours. Divide it into shorter files.")
+
+
+class SegmentSettings(Section):
+    sources: Location | None = Field(
+        default=None,
+        description="Recordings to cut. With this, the asset `clips` writes the .jsonl manifest that the audio "
+        "tokenizers have as their `sources`.",
+    )
+    asr: CheckpointName = Field(
+        default="openai/whisper-large-v3-turbo", description='A Whisper model\'s folder or hub repo, or "none".'
+    )
+    revision: str | None = Field(default=None, description="The hub repo's branch, tag or commit.")
+    language: str | None = Field(default=None, description='Such as "en". By default it is detected in each clip.')
+    min_seconds: float = Field(default=1, ge=0, description="The shortest clip.")
+    max_seconds: float = Field(default=WHISPER_SECONDS, gt=0, le=3600, description="The longest clip.")
+    channel: Annotated[int, Field(ge=0)] | Literal["auto", "mix", "each"] = Field(
+        default="auto", description='As for a tokenizer. With "each", every channel is a speaker.'
+    )
+    where: str | None = Field(default=None, min_length=1, description="Cut only recordings for which this SQL is true.")
+    limit: int | None = Field(default=None, ge=1, description="Cut only the first so many recordings, for a trial.")
+    media_column: str | None = Field(default=None, description="The column of the recordings, in a manifest of them.")
+    on_damage: OnDamage = Field(default="reject", description="Reject a file with a few bad packets, or conceal them.")
+    timeout_seconds: float = Field(
+        default=DEFAULT_LIMITS.timeout_seconds, gt=0, le=1e6, description="A decoder that is silent this long has hung."
+    )
+    max_rejected_share: float = Field(default=0.1, ge=0, le=1, description="More rejects than this fail the run.")
+
+    @model_validator(mode="after")
+    def _require_possible_lengths(self) -> Self:
+        if self.min_seconds >= self.max_seconds:
+            raise ValueError(f"min_seconds is {self.min_seconds:g}, and must be less than max_seconds")
+        if self.asr != NO_ASR and self.max_seconds > WHISPER_SECONDS:
+            raise ValueError(f'max_seconds can be over {WHISPER_SECONDS} only with asr = "none": Whisper hears no more')
+        return self
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.channel, self.where, self.limit, self.media_column)
+
+    @property
+    def limits(self) -> Limits:
+        return _RecordingLimits(timeout_seconds=self.timeout_seconds, on_damage=self.on_damage)
+
+    @property
+    def recipe(self) -> dict[str, object]:
+        """The settings that decide a recording's rows."""
+        return self.model_dump(include={"asr", "language", "min_seconds", "max_seconds", "channel"})
