@@ -152,7 +152,7 @@ class _AudioTokenizer:
 
         `audio` is an audio or video file of any length, as a path, bytes or an open file, read as `tokenize` reads it.
         Or it is one channel of float samples at `sample_rate`, as an array or tensor, or Hugging Face's dict of either.
-        A list of these gives a list of ids.
+        Hugging Face's `AudioDecoder` is read as a file is. A list of these gives a list of ids.
         """
         if isinstance(audio, list):
             return [self.encode(recording, sample_rate) for recording in audio]

@@ -11,14 +11,19 @@ from PIL import Image
 from mtk_assets.core.files import is_url, open_file
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import HIGHEST_RATE, read_audio
-from mtk_assets.media.blocks import AudioBlock, Channel, require_valid_samples
+from mtk_assets.media.blocks import AudioBlock, Channel, one_channel, require_valid_samples
 from mtk_assets.media.file import Media
 from mtk_assets.media.images import read_image_as_stored
 from mtk_assets.media.limits import Limits
 
 
 def given_audio(audio: Any, sample_rate: int | None, limits: Limits, channel: Channel = "auto") -> Iterable[AudioBlock]:
-    """`channel` is that of a file. An array must have only one."""
+    """`channel` is that of a file or a decoder. An array must have only one."""
+    if hasattr(audio, "get_all_samples"):  # torchcodec's AudioDecoder, as Hugging Face's datasets give it
+        decoded = audio.get_all_samples()
+        block = AudioBlock(as_array(decoded.data).T, decoded.sample_rate)
+        samples = np.concatenate([each.samples for each in one_channel([block], channel, "audio")])
+        audio = {"array": samples, "sampling_rate": block.rate}
     if isinstance(audio, Mapping) and audio.get("array") is not None:
         if sample_rate not in (None, own := audio.get("sampling_rate", sample_rate)):
             raise InputError("audio", f"has the sampling_rate {own}, so sample_rate cannot be {sample_rate}.")

@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 from PIL import Image
 
 from mtk_assets import Cosmos, InputError, WhisperVQ
-from tests.support.clips import noise, write_frames, write_wav
+from tests.support.clips import noise, tone, write_frames, write_wav
 
 
 def test_audio_gives_the_same_ids_in_any_form(whispervq_checkpoint):
@@ -27,6 +28,15 @@ def test_audio_gives_the_same_ids_in_any_form(whispervq_checkpoint):
     ]
 
     assert [encode(*form).tolist() for form in forms] == [encode("a.wav").tolist()] * len(forms)
+
+
+def test_a_decoder_from_hugging_face_gives_the_ids_of_its_file(whispervq_checkpoint):
+    encode, stereo = WhisperVQ(whispervq_checkpoint, path="fast").encode, np.stack([np.zeros(8000), tone(1, 8000)])
+    soundfile.write("a.wav", stereo.T, 8000, "FLOAT")
+    # torchcodec needs FFmpeg's shared libraries, so this has only the method that mtk calls.
+    decoder = SimpleNamespace(get_all_samples=lambda: SimpleNamespace(data=torch.tensor(stereo), sample_rate=8000))
+
+    assert encode(decoder).tolist() == encode("a.wav").tolist()
 
 
 @pytest.mark.parametrize(
