@@ -32,6 +32,10 @@ class _Screen(NamedTuple):
     lines: list[str]  # without markup. The first is "" where rolling captions leave the top line blank.
     written: str
 
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
 
 def read_cues(file: str, content: str) -> list[Cue]:
     """By their start, with no markup, and each on one line."""
@@ -97,13 +101,19 @@ def _repeated_lines(screens: list[_Screen]) -> list[int]:
     Rolling captions, such as YouTube's automatic ones, show a line in two or three cues. In a file that does not
     roll, a line that comes twice is said twice.
     """
-    repeats, signs = [0] * len(screens), 0
+    repeats, signs, follows_hold = [0] * len(screens), 0, False
     for number, (earlier, screen) in enumerate(pairwise(screens), 1):
-        repeats[number] = count = _overlap(earlier.lines, screen.lines)
+        count, is_hold = _overlap(earlier.lines, screen.lines), screen.seconds <= HELD < earlier.seconds
         if count < len(screen.lines):
             signs += count > 0
-        elif screen.end - screen.start <= HELD < earlier.end - earlier.start:
+        elif is_hold:
             signs += 2  # which is enough by itself in a short file
+        # Around a hold, a line's place shows that it is a copy, even if someone has corrected only one of the copies.
+        if is_hold:
+            count = len(screen.lines)
+        elif follows_hold and not count and earlier.lines and len(screen.lines) == 2:
+            count = 1
+        repeats[number], follows_hold = count, is_hold
     return repeats if signs >= max(2, len(screens) / 2) else [0] * len(screens)
 
 

@@ -72,10 +72,13 @@ class Update:
     def require_few_rejects(self, allowed: float, table: Table) -> None:
         if self.rejected_share > allowed:
             rejects = table.store.where(f"{self.manifest.folder}/rejects.parquet")
-            raise CheckFailed(
+            fault = CheckFailed(
                 f"{self.manifest.source_root}: {self.rejected_share:.0%} of the sources were rejected, over the "
                 f"{allowed:.0%} that max_rejected_share allows. The others are published. {rejects} gives the causes."
             )
+            if not (self.manifest.rows or self.manifest.retry):  # the corpus as a whole cannot be used
+                fault.exit_code = InputError.exit_code
+            raise fault
 
 
 def scan(

@@ -100,9 +100,13 @@ def test_shorten_gives_its_exact_samples_and_a_part_of_it_is_refused(channels, s
         decoded(cut_off("a.wv1", 0.9))
 
 
-def test_shortened_mu_law_is_refused_with_the_way_to_convert_it():
-    with pytest.raises(InputError, match=r"mu-law.*shorten.*sph2pipe"):
-        decoded(write_shorten("a.sph", np.zeros((2, 300)), "ulaw"))
+def test_a_corpus_of_shortened_mu_law_is_refused_with_the_way_to_convert_it(mtk, whispervq_checkpoint):
+    write_shorten("a.sph", np.zeros((2, 300)), "ulaw")
+
+    result = mtk("whispervq", "tokenize", ".", "--out", "out", "--checkpoint", whispervq_checkpoint)
+
+    assert result.code == 2
+    assert "with shorten, which FFmpeg cannot decode. Convert it with `sph2pipe" in result.err
 
 
 @pytest.mark.parametrize(("subtype", "over"), [("PCM_16", 8), ("PCM_24", 1), ("FLOAT", 12)])

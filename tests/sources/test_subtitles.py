@@ -75,6 +75,12 @@ def test_youtubes_rolling_captions_give_each_line_once_even_if_it_is_said_twice(
     assert {round(cue.end - cue.start, 3) for cue in cues} == {1}
 
 
+def test_a_rolling_line_that_is_corrected_in_one_place_is_still_given_once():
+    screens = [(900, " \nright"), (10, "write"), (900, "wright\nb"), (10, "b"), (900, "b\nc"), (10, "c")]
+
+    assert texts(saved("vtt", screens)) == ["right", "b", "c"]
+
+
 def test_three_lines_that_roll_with_no_cue_between_give_each_line_once():
     screens = ["a", "a\nb", "a\nb\nc", "b\nc\nd", "c\nd\nd"]
 
