@@ -128,7 +128,7 @@ def test_frame_sets_are_planned_by_several_decoders_at_once(materialize, monkeyp
 
 def test_a_mismatch_fails_the_blocking_check_and_records_no_materialization(materialize, monkeypatch):
     embed = FastEncoder._embed
-    monkeypatch.setattr(FastEncoder, "_embed", lambda self, mels: embed(self, mels) * 1.01)
+    monkeypatch.setattr(FastEncoder, "_embed", lambda *args: embed(*args) * 1.01)
 
     result = materialize("whispervq_tokens")
 

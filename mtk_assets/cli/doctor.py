@@ -87,13 +87,15 @@ def _versions(config: Config, report: Report) -> None:
 def _device(config: Config, report: Report) -> None:
     import torch
 
-    from mtk_assets.core.devices import resolve_device
+    from mtk_assets.core.devices import cuda_fault, resolve_device, usable_gpus
     from mtk_assets.engine.backends.base import processor
 
     report.heading("Hardware")
     for name, value in processor(open_tools(config.engine).onnx_runtime.cores()).items():
         report.fact(name, value)
-    for index in range(torch.cuda.device_count()):
+    if fault := cuda_fault():
+        report.fact("CUDA", fault)
+    for index in range(usable_gpus()):
         gpu = torch.cuda.get_device_properties(index)
         report.fact(f"cuda:{index}", f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB, CUDA {torch.version.cuda}")
     report.finding("device", lambda: f"{resolve_device(config.gpu.device)} (gpu.device is {config.gpu.device})")

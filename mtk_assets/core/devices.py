@@ -1,8 +1,10 @@
 """Choosing a torch device, and keeping fp32 arithmetic exact on it."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,45 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mtk_assets.core.processor import processor_name
-from mtk_assets.errors import InputError
+from mtk_assets.errors import InputError, brief
+
+log = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
+def cuda_fault() -> str | None:
+    """Why torch cannot use this host's GPUs. It counts them through NVML, which answers even under too old a driver."""
+    try:
+        if torch.cuda.device_count():
+            torch.cuda.init()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause = brief(error).partition(". ")[0]
+        way_out = (
+            f"This torch needs a driver for CUDA {torch.version.cuda}. Check it, or install another torch."
+        )
+        return f"torch finds a GPU but cannot start CUDA: {cause}. {way_out}"
+    return None
+
+
+def usable_gpus() -> int:
+    return 0 if cuda_fault() else torch.cuda.device_count()
+
+
 def resolve_devices(names: str) -> list[torch.device]:
-    """Where workers run. "cuda" is every GPU that torch sees. "auto" is the same, or the CPU if it sees none."""
+    """Where workers run. "cuda" is every GPU that torch can use. "auto" is the same, or the CPU if there is none."""
     if names == "auto":
-        names = "cuda" if torch.cuda.is_available() else "cpu"
+        if fault := cuda_fault():
+            _warn_once(f"Using the CPU: {fault}")
+        names = "cuda" if usable_gpus() else "cpu"
     if names == "cuda":
-        return [_resolve(f"cuda:{index}") for index in range(torch.cuda.device_count())] or [_resolve(names)]
+        return [_resolve(f"cuda:{index}") for index in range(usable_gpus())] or [_resolve(names)]
     return [_resolve(name.strip()) for name in names.split(",")]
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def resolve_device(names: str) -> torch.device:
@@ -40,6 +69,8 @@ def _resolve(name: str) -> torch.device:
         return torch.device("cpu")
     if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
         raise InputError(f"device {name!r}", 'is not one of "auto", "cpu", "cuda" and "cuda:N".')
+    if fault := cuda_fault():
+        raise InputError(f"device {name!r}", f"cannot be used: {fault} Until then, use --device cpu.")
     index, found = int(match[1] or 0), torch.cuda.device_count()
     if index >= found:
         raise InputError(

@@ -102,6 +102,8 @@ def _on_this_host(device: str) -> str:
         return "cpu"
     import torch
 
-    if (number := int(index) if index.isdecimal() else 0) < torch.cuda.device_count():
+    from mtk_assets.core.devices import usable_gpus
+
+    if (number := int(index) if index.isdecimal() else 0) < usable_gpus():
         return f"GPU {torch.cuda.get_device_properties(number).uuid}"
     return "cpu" if kind == "auto" else f"GPU {number}"  # NVIDIA's tools may see one that this torch cannot

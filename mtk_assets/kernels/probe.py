@@ -22,6 +22,7 @@ KERNELS = {
     "plain": "plain:PLAIN",
 }
 NAMES = {"cpu": ("onednn", "mkl", "onnxruntime", "plain"), "cuda": ("split", "plain")}
+NEEDS = {"split": " It needs Triton, a C compiler and Python's headers: on Debian, gcc and python3-dev."}
 # Near a real layer's size. After an activation torch's threads spin for a while, which in a smaller product would
 # count too heavily against a kernel with threads of its own.
 ROWS, WIDTH = {"cpu": 1536, "cuda": 8192}, 1536
@@ -52,7 +53,7 @@ def kernel_speeds(device: torch.device) -> dict[str, float]:
                 layers[name] = first, second
             except Exception as error:  # a missing library, a private operator that changed, a GPU that is too old
                 level = logging.WARNING if device.type == "cuda" else logging.INFO  # a CPU has others nearly as fast
-                log.log(level, "The %s kernel cannot be used here: %s.", name, brief(error))
+                log.log(level, "The %s kernel cannot be used here: %s.%s", name, brief(error), NEEDS.get(name, ""))
         seconds = dict.fromkeys(layers, float("inf"))
         for name, (first, second) in [*layers.items()] * ROUNDS:
             began = time.perf_counter()

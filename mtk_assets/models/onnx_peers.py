@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import torch
 from torch import Tensor, nn
+from transformers import WhisperFeatureExtractor
 
 from mtk_assets.checkpoints.tensors import load_jit
 from mtk_assets.models.cosmos import fsq
@@ -60,7 +61,8 @@ class _WhisperVQ(nn.Module):
 
 class OnnxWhisperVQ:
     def __init__(self, reference: ReferenceEncoder) -> None:
-        self.features = reference.features
+        self.config = reference.config
+        self.extractor = WhisperFeatureExtractor(feature_size=self.config.num_mel_bins)
         self.session = _exported(_WhisperVQ(reference), self._inputs(np.zeros(SAMPLE_RATE)), mel=[2], real=[0])
 
     def encode(self, batch: list[np.ndarray]) -> list[Encoded]:
@@ -68,4 +70,12 @@ class OnnxWhisperVQ:
         return [Encoded(*self.session.run(None, feed)) for feed in feeds]
 
     def _inputs(self, samples: np.ndarray) -> dict[str, Any]:
-        return dict(zip(("mel", "real"), self.features(samples), strict=True))
+        features = self.extractor(
+            [samples],
+            sampling_rate=SAMPLE_RATE,
+            padding="longest",
+            pad_to_multiple_of=self.config.samples_per_id,
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+        return {"mel": features.input_features, "real": features.attention_mask[0, ::2].bool()}

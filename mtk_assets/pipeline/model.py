@@ -39,6 +39,8 @@ T = TypeVar("T")
 DeviceLock = Callable[[str], AbstractContextManager[None]]  # called with the name of a device
 
 NOT_FINITE = "the model gave values that are not finite"
+# The allocators of CUDA, cuDNN, cuBLAS, cuFFT, oneDNN and the CPU have no error class in common.
+NO_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED|CUFFT_INTERNAL_ERROR|allocate memory")
 
 
 @dataclass(frozen=True)
@@ -171,7 +173,7 @@ class Model(ABC):
         remembered = Remembered("kernels", [describe_device(self.device), str(torch.__version__), names])
         if (name := remembered.read()) not in names:
             name = fastest_kernel(self.device)
-            # On a GPU, plain also wins while Triton lacks a C compiler or memory is full, and those get mended.
+            # On a GPU, plain also wins while Triton cannot compile or memory is full, and those get mended.
             if (self.device.type, name) != ("cuda", "plain"):
                 remembered.write(name)
         return name
@@ -209,8 +211,7 @@ class Model(ABC):
             yield
         except (RuntimeError, MemoryError) as error:
             failed = f"{self.checkpoint.label}: {doing} on {self.device} failed: {brief(error)}."
-            # The allocators of CUDA, cuDNN, cuBLAS, oneDNN and the CPU have no error class in common.
-            if isinstance(error, MemoryError) or re.search("out of memory|ALLOC_FAILED|allocate memory", str(error)):
+            if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
                 raise OutOfMemory(f"{failed} Free some memory, or use a larger device.") from None
             raise MtkError(f"{failed} {advice}".strip()) from None
 

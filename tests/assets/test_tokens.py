@@ -107,7 +107,7 @@ def test_too_many_rejects_fail_the_run_and_publish_no_dataset(keys, materialize)
 
 def test_a_mismatch_under_another_asset_fails_the_tables_own_check(materialize, monkeypatch):
     embed = FastEncoder._embed
-    monkeypatch.setattr(FastEncoder, "_embed", lambda self, mels: embed(self, mels) * 1.01)
+    monkeypatch.setattr(FastEncoder, "_embed", lambda *args: embed(*args) * 1.01)
 
     result = materialize(DATASET)
 

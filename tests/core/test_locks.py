@@ -46,6 +46,7 @@ def test_a_step_waits_for_its_own_device_only_and_a_killed_holder_frees_it(caplo
 )
 def test_a_gpu_goes_by_its_uuid(device, name, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda number: SimpleNamespace(uuid=["a1", "b2"][number]))
 
     assert _on_this_host(device) == name

@@ -40,6 +40,14 @@ def test_a_failure_gives_its_first_cause_whatever_the_exit_code(name, cause, cod
     assert cause in trtexec.fault(Finished(code, "", log(name)))
 
 
+def test_a_run_passes_only_with_both_exit_0_and_its_closing_line():
+    passed = log("trtexec-8.6-pass")
+
+    assert trtexec.fault(Finished(0, passed, "[E] Error Code 1: Cuda Runtime (stream is capturing)")) is None
+    assert trtexec.fault(Finished(0, passed.replace("&&&& PASSED", ""), "")) == "it did not print PASSED"
+    assert trtexec.fault(Finished(1, passed, ""))
+
+
 def test_latency_is_the_whole_batchs_and_not_that_of_a_copy():
     assert trtexec.parse_latency(log("trtexec-8.6-pass")) == [9.4397, 9.48938]
     assert trtexec.parse_latency(log("trtexec-10.10-pass").replace("] Latency", "] Other")) == []

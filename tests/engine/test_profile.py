@@ -132,10 +132,12 @@ def test_a_failed_build_leaves_no_engine(profile, nvidia, build, cause):
     assert list(Path("out").rglob("*.engine")) == []
 
 
-def test_a_build_that_gave_up_one_kernel_for_lack_of_memory_is_good(profile, nvidia):
-    nvidia.act(build="skips-a-kernel")
+@pytest.mark.parametrize(("version", "has_graphs"), [("10.3.0", False), ("11.1.0", True)])
+def test_runs_that_log_errors_and_pass_are_good_and_use_no_cuda_graph(profile, nvidia, version, has_graphs):
+    nvidia.act(build="skips-a-kernel", load="retries-an-allocation", tensorrt=version)
 
     assert summary(profile(*EASY))["passed"]
+    assert {"--noCudaGraph" in call for call in nvidia.calls("--shapes")} == {has_graphs}
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,19 @@
 """What would go wrong at first contact with a GPU, found without one."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.core import devices
 from mtk_assets.core.devices import exact_inference
+from mtk_assets.core.locks import is_locked
 from mtk_assets.core.settings import GpuSettings
+from mtk_assets.engine.backends.tools import device_lock_for, open_tools
+from mtk_assets.engine.settings import EngineSettings
 from mtk_assets.errors import MtkError, OutOfMemory
 from mtk_assets.models.cosmos import reference as cosmos_reference
 from mtk_assets.models.cosmos.decoder import Decoder as CosmosDecoder
@@ -92,8 +99,51 @@ def test_a_full_gpu_is_not_taken_for_a_damaged_trace(cosmos_checkpoint, monkeypa
     with pytest.raises(OutOfMemory, match="loading on cuda:1 failed: CUDA out of memory"):
         model.reference()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
     with pytest.raises(MtkError, match="loading on cuda:1 failed: CUDA out of memory"):
         CosmosDecoder(COSMOS.find_decoder(model.settings, HubClient()), GpuSettings(device="cuda:1"), "reference")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "cuFFT error: CUFFT_INTERNAL_ERROR",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_each_librarys_words_for_a_full_gpu_are_known(text, cosmos_checkpoint):
+    with pytest.raises(OutOfMemory), open_model(COSMOS, checkpoint=cosmos_checkpoint).explained("encoding"):
+        raise RuntimeError(text)
+
+
+@pytest.fixture
+def old_driver(monkeypatch):
+    """NVML counts a GPU, and CUDA does not start."""
+
+    def start(*_):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040). Please update it.")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", start)
+    monkeypatch.delenv("MTK_GPU_DEVICE", raising=False)
+    devices._warn_once.cache_clear()
+
+
+@pytest.mark.usefixtures("old_driver")
+def test_with_an_old_driver_auto_warns_and_cuda_is_refused(mtk, mimi_checkpoint):
+    command = "mimi", "encode", write_wav("a.wav", seconds=0.2), "--checkpoint", mimi_checkpoint, "--device"
+
+    auto, cuda, doctor = mtk(*command, "auto"), mtk(*command, "cuda"), mtk("doctor")
+
+    assert (auto.code, cuda.code, doctor.code) == (0, 2, 0)
+    assert all("driver on your system is too old" in text for text in (auto.err, cuda.err, doctor.out))
+
+
+@pytest.mark.usefixtures("old_driver", "quick_engines")
+def test_engine_sizing_takes_its_lock_with_an_old_driver(nvidia):
+    with device_lock_for(settings := EngineSettings(), open_tools(settings)):
+        assert is_locked(Path(tempfile.gettempdir(), "mtk-device-GPU%200"))
 
 
 def test_a_trace_is_never_optimized(cosmos_checkpoint):
@@ -175,5 +225,5 @@ def test_a_tensor_left_on_the_cpu_is_caught(whispervq_checkpoint):
     with fake_gpu():
         encoder = model.encoder().network
         encoder.positions = encoder.positions.cpu()
-        with pytest.raises(RuntimeError, match=r"cuda:1.*cpu"):
+        with pytest.raises(RuntimeError, match="cpu and cuda:1"):
             encoder.encode([np.zeros(8000, np.float32)])

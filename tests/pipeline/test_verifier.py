@@ -10,7 +10,7 @@ import torch
 
 from mtk_assets import CheckFailed, read_table
 from mtk_assets.models.cosmos.spec import COSMOS
-from mtk_assets.models.whispervq.model import log_mel
+from mtk_assets.models.whispervq.model import log_mels
 from mtk_assets.pipeline import verifier
 from mtk_assets.tables import cache
 from mtk_assets.tables.agreement import Agreement, Gate
@@ -25,16 +25,11 @@ def video(cosmos_checkpoint):
     return partial(open_model, COSMOS, checkpoint=cosmos_checkpoint)
 
 
-def pad_batches_with_silence(encoder):
+def mels_of_a_padded_batch(batch, filters, step):
     """Upstream's fault: a batch's audio is padded to its longest clip before the spectrogram is taken."""
-
-    def mels(batch):
-        longest, step = max(map(len, batch)), encoder.config.samples_per_id
-        padded = [torch.tensor(np.pad(samples, (0, longest - len(samples)))) for samples in batch]
-        frames = [-(-len(samples) // step) * step // 160 for samples in batch]
-        return [log_mel(window, encoder.filters, step)[:, :n] for window, n in zip(padded, frames, strict=True)]
-
-    encoder._mels = mels
+    longest = max(map(len, batch))
+    mels = [log_mels([np.pad(samples, (0, longest - len(samples)))], filters, step) for samples in batch]
+    return torch.cat([mel[: -(-len(samples) // step) * step // 160] for mel, samples in zip(mels, batch, strict=True)])
 
 
 def test_one_corrupt_cosmos_weight_stops_the_table(update, video):
@@ -66,7 +61,7 @@ def test_the_padding_fault_is_caught_even_when_the_first_batches_cannot_show_it(
     write_wav("in/a.wav", seconds=0.32)  # ends in mid-sound, on the boundary of an id
     write_wav("in/z.wav", seconds=30)
     model = speech()
-    pad_batches_with_silence(network(model))
+    monkeypatch.setattr("mtk_assets.models.whispervq.model.log_mels", mels_of_a_padded_batch)
 
     with pytest.raises(CheckFailed, match=r"^a\.wav: "):
         update(model)

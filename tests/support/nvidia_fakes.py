@@ -25,6 +25,7 @@ BANNER += " [b31]" * ((MAJOR, MINOR) >= (10, 4)) + " # trtexec"
 FLAGS = {"help", "skipInference", "noDataTransfers", "allowGPUFallback", "stronglyTyped"}
 FLAGS |= {"fp16", "int8", "best"} if MAJOR < 11 else set()
 FLAGS |= {"dumpOptimizationProfile"} if MAJOR >= 10 else set()
+FLAGS |= {"noCudaGraph"} if MAJOR >= 11 else set()
 OPTIONS = set("onnx minShapes optShapes maxShapes saveEngine timingCacheFile loadEngine shapes".split())
 OPTIONS |= set("warmUp duration iterations loadInputs exportOutput staticPlugins useDLACore".split())
 OPTIONS |= {"calib"} if MAJOR < 11 else set()
@@ -77,7 +78,7 @@ def trtexec():
         if not argument.startswith("--") or key not in (OPTIONS if equals else FLAGS) or ARGUMENTS.count(argument) > 1:
             fail(f"Unknown option: {argument}", closing="" if (MAJOR, MINOR) >= (11, 1) else "FAILED")
     if "help" in given:
-        return
+        return print(*(f"  --{name}" for name in sorted(FLAGS | OPTIONS)), sep="\n")
     if "noDataTransfers" in given and MAJOR >= 11:
         print("[W] --noDataTransfers is the default", file=sys.stderr)
     if not os.path.exists(given.get("staticPlugins", "/")):
@@ -141,6 +142,8 @@ def load(given):
         old = f"exceed min ~ max range at index 0, maximum dimension in profile is {high}, minimum is {low}"
         new = f"Valid range for profile 0: [{low},{rest}]..[{high},{rest}]."
         fail(*[old if MAJOR < 10 else new] * (not SCENARIO.get("terse")), "Inference set up failed")
+    if SCENARIO.get("load") == "retries-an-allocation":
+        print("[01/02/2026-03:04:05] [E] Error[1]: Error Code 1: Cuda Runtime (out of memory)", file=sys.stderr)
     if "exportOutput" in given:
         export_outputs(given, engine)
     info(

@@ -30,8 +30,6 @@ _ADVICE = {
     "Plugin not found|could not find plugin": "Name the plugin's library: --trtexec-args=--staticPlugins=FILE.",
     "TimingCache creation failed": "Remove the timing cache, which is the .cache file beside the log.",
 }
-# The builder logs these as errors when it gives up one kernel, and goes on to the next.
-_SKIPPED_KERNEL = "Skipping tactic|resizePhysical"
 
 
 class Trtexec:
@@ -40,8 +38,12 @@ class Trtexec:
         self.tensorrt, self.idle_timeout, self.extra = tensorrt, idle_timeout, extra
 
     @cached_property
+    def help(self) -> str:
+        return self.tensorrt.help()
+
+    @property
     def version(self) -> str:
-        return parse_version(self.tensorrt.help())
+        return parse_version(self.help)
 
     @property
     def major(self) -> int:
@@ -72,7 +74,8 @@ class Trtexec:
         done = self._run([*arguments, *flags], LONG_IDLE_TIMEOUT)
         _require_success(done, f"{model.path}: trtexec could not build it for a batch of {batches[1]}", log)
         if not (engine.exists() and engine.stat().st_size):
-            raise MtkError(f"{model.path}: trtexec reported no error, but wrote no engine. Its log is {log}.")
+            cause = _first_error(done) or "it reported no error"
+            raise MtkError(f"{model.path}: trtexec wrote no engine: {cause}. Its log is {log}.")
 
     def probe(self, model: Model, engine: Path, batch: int, log: Path) -> Timing:
         timing = [f"--warmUp={WARM_UP_MS}", f"--duration={PROBE_SECONDS}"]
@@ -122,6 +125,8 @@ class Trtexec:
     ) -> Finished:
         """`busy` is how long these flags may keep it silent."""
         arguments = [f"--loadEngine={engine}", f"--shapes={_shapes(model, batch, model.shapes(batch))}", *flags]
+        if "--noCudaGraph" in self.help:  # TensorRT 11 captures a graph by default, and earlier releases do not
+            arguments.append("--noCudaGraph")
         return self._run(arguments, self.idle_timeout + busy, cwd)
 
     def _run(self, arguments: list[str], idle_timeout: float, cwd: Path | None = None) -> Finished:
@@ -145,13 +150,19 @@ def _require_success(done: Finished, failure: str, log: Path | None = None) -> N
 
 
 def fault(done: Finished) -> str | None:
-    """Why a run failed. Neither the exit code nor the closing PASSED can be trusted alone."""
-    errors = re.findall(r"^(?:\[[^\]\n]*\] )?\[E\] +(\S.*)", done.log, re.MULTILINE)
-    if errors := [error for error in errors if done.code != 0 or not re.search(_SKIPPED_KERNEL, error)]:
-        return errors[0].strip(". \r")
+    """Why a run failed. One that passes may log errors too, such as for an allocation that it then retries."""
+    if done.code == 0 and re.search("^&&&& PASSED", done.log, re.MULTILINE):
+        return None
+    if error := _first_error(done):
+        return error
     if done.code != 0:
         return "; ".join([done.ending, *done.err.strip().rstrip(".").splitlines()[-1:]])
-    return "it printed FAILED" if re.search("^&&&& FAILED", done.log, re.MULTILINE) else None
+    return "it did not print PASSED"
+
+
+def _first_error(done: Finished) -> str | None:
+    found = re.search(r"^(?:\[[^\]\n]*\] )?\[E\] +(\S.*)", done.log, re.MULTILINE)
+    return found[1].strip(". \r") if found else None
 
 
 def parse_version(log: str) -> str:

@@ -25,23 +25,35 @@ from mtk_assets.pipeline.encoded import Encoded, Pending
 
 HAAR_TAP = 0.70703125  # the root of 1/2 in bfloat16. The exact root changes 0.2% of ids.
 
-# Buffers, and layers that upstream builds and never calls.
-_UNUSED = re.compile(
+_BUFFERS = re.compile(
     r"(encoder\.patcher3d|decoder\.unpatcher3d)\.(wavelets|_arange|patch_size_buffer)"
     r"|(inv_quant\.)?quantizer\.(_levels|_basis|implicit_codebook)"
-    r"|(encoder\.down\.1\.downsample\.conv2|decoder\.up\.2\.upsample\.conv1)\.conv3d\.(weight|bias)"
 )
 PATCH = 4
 BANDS = 3 * PATCH**3
 
 
+def _names_read(module: torch.jit.ScriptModule) -> set[str]:
+    """The full names of the attributes that a trace's graph reads."""
+    names: dict[Any, str] = {}
+    graph = module.inlined_graph
+    for node in graph.findAllNodes("prim::GetAttr"):
+        names[node.output().unique()] = f"{names.get(node.input().unique(), '')}.{node.s('name')}".lstrip(".")
+    return set(names.values())
+
+
 class Weights:
-    """Hands out the tensors of encoder.jit or decoder.jit. None may be missing, misshapen or left over."""
+    """Hands out the tensors that encoder.jit or decoder.jit uses. None may be missing, misshapen or left over.
+
+    Upstream also saves layers that it never calls, so only the graph tells DV8x16x16 from DV8x8x8.
+    """
 
     def __init__(self, path: Path, device: torch.device, dtype: torch.dtype, kernel: Kernel) -> None:
         self.path, self.device, self.dtype, self.kernel = path, device, dtype, kernel
-        self.left = dict(load_jit(path, torch.device("cpu")).state_dict())
-        taps = [tensor for name, tensor in self.left.items() if name.endswith("patcher3d.wavelets")]
+        module = load_jit(path, torch.device("cpu"))
+        stored, used = module.state_dict(), _names_read(module)
+        self.left = {name: tensor for name, tensor in stored.items() if name in used}
+        taps = [tensor for name, tensor in stored.items() if name.endswith("patcher3d.wavelets")]
         self.tap = float(taps[0][0]) if taps else HAAR_TAP
 
     def has(self, conv: str) -> bool:
@@ -58,14 +70,14 @@ class Weights:
         return self._take(f"{name}.norm.weight", channels), self._take(f"{name}.norm.bias", channels)
 
     def finish(self, outputs: int, expected: int) -> None:
-        if unknown := [name for name in self.left if not _UNUSED.fullmatch(name)]:
+        if unknown := [name for name in self.left if not _BUFFERS.fullmatch(name)]:
             raise self._refusal(f"holds {len(unknown)} unknown tensors, such as {unknown[0]}")
         if outputs != expected:
             raise self._refusal(f"ends in {outputs} channels, not {expected}")
 
     def _take(self, name: str, *shape: int) -> Tensor:
         if name not in self.left:
-            raise self._refusal(f"has no tensor {name}")
+            raise self._refusal(f"uses no tensor {name}")
         tensor = self.left.pop(name)
         if tensor.shape != shape:
             raise self._refusal(f"has {name} of shape {tuple(tensor.shape)}, not {shape}")

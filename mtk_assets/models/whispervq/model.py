@@ -2,6 +2,7 @@
 
 Short clips alone leave the matrix products too thin to run at speed. Only the spectrogram, the convolutions and
 attention look along time, and never across a join, so a window's ids do not depend on its neighbours.
+No operation is made once for each window, since on a GPU the launches would take longer than the work.
 """
 
 import math
@@ -35,16 +36,35 @@ def mel_filters(bins: int) -> Tensor:
     return (triangles * 2 / (high - low)).float()
 
 
-def log_mel(samples: Tensor, filters: Tensor, multiple: int) -> Tensor:
-    """One window, padded with zeros to a multiple, as (bins, frames).
+def _places(lengths: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of a pack whose windows have these lengths: its window, and its place in that window."""
+    window = np.repeat(np.arange(len(lengths)), lengths)
+    return window, np.arange(len(window)) - (np.cumsum(lengths) - lengths)[window]
 
-    Never give it a padded batch: both the reflection at the ends and the floor must be the window's own.
+
+def log_mels(windows: list[np.ndarray], filters: Tensor, multiple: int) -> Tensor:
+    """The windows' spectrograms end to end, as (frames, bins). Each window is padded with zeros to a multiple.
+
+    The reflection at a window's ends and its floor are its own. The FFT is in float64: in float32, two libraries round
+    a quiet clip with a DC offset so differently that the latents fail the gate.
     """
-    padded = F.pad(samples, (0, -len(samples) % multiple))
-    window = torch.hann_window(FFT_SIZE, device=samples.device)
-    power = torch.stft(padded, FFT_SIZE, HOP, window=window, return_complex=True)[:, :-1].abs() ** 2
-    level = (filters @ power).clamp(min=1e-10).log10()
-    return (torch.maximum(level, level.max() - 8) + 4) / 4
+    device, edge, gap = filters.device, FFT_SIZE // 2, -(-FFT_SIZE // HOP)  # the frames in a gap are dropped
+    frames = np.array([-(-len(samples) // multiple) * multiple // HOP for samples in windows])
+    starts = np.cumsum([0, *frames + gap])
+    audio = np.zeros(starts[-1] * HOP, np.float32)
+    for samples, start, count in zip(windows, starts * HOP, frames, strict=False):
+        own = audio[start : start + count * HOP + 2 * edge]
+        own[edge : edge + len(samples)] = samples
+        own[:edge], own[-edge:] = own[2 * edge : edge : -1], own[-edge - 2 : -2 * edge - 2 : -1]
+
+    window, place = _places(frames)
+    owner, wanted = upload(np.stack([window, starts[window] + place]), device)
+    hann = torch.hann_window(FFT_SIZE, dtype=torch.float64, device=device)
+    spectrum = torch.fft.rfft(upload(audio, device).unfold(0, FFT_SIZE, HOP).index_select(0, wanted) * hann)
+    real, imaginary = torch.view_as_real(spectrum).float().square().unbind(2)
+    level = ((real + imaginary) @ filters.T).clamp(min=1e-10).log10()
+    tops = level.new_zeros(len(windows)).scatter_reduce(0, owner, level.amax(1), "amax", include_self=False)
+    return (torch.maximum(level, tops.index_select(0, owner)[:, None] - 8) + 4) / 4
 
 
 def visible_keys(frames: list[int], real: list[int], block: int, causal: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -52,8 +72,8 @@ def visible_keys(frames: list[int], real: list[int], block: int, causal: bool) -
 
     A window's frames past its real ones are padding. They are hidden as keys, but count toward its last id.
     """
-    first = np.repeat(np.cumsum([0, *frames[:-1]]), frames)
-    step = np.arange(len(first)) - first
+    _, step = _places(frames)
+    first = np.arange(len(step)) - step
     if causal:
         return first, first + step
     ends = np.repeat(real, frames)
@@ -92,7 +112,7 @@ class FastEncoder:
         weights = read_weights(folder, config, device)
         self.filters = mel_filters(config.num_mel_bins).to(device)
         self.convs = [
-            kernel.linear(weights.pop(f"conv{i}.weight").flatten(1), weights[f"conv{i}.bias"]) for i in (1, 2)
+            kernel.linear(weights.pop(f"conv{i}.weight").mT.flatten(1), weights[f"conv{i}.bias"]) for i in (1, 2)
         ]
         self.positions = weights["embed_positions.weight"]
         self.layers = [Layer(weights, f"layers.{i}", config, dtype, kernel) for i in range(config.quantize_position)]
@@ -105,10 +125,11 @@ class FastEncoder:
         config, k = self.config, self.config.pooling_kernel_size
         real = [-(-len(samples) // FRAME_SAMPLES) for samples in batch]
         counts = [-(-frames // k) for frames in real]
+        frames = [count * k for count in counts]
         with exact_inference():
-            h = self._embed(self._mels(batch))
+            h = self._embed(log_mels(batch, self.filters, config.samples_per_id), frames)
             block, causal = config.quantize_causal_block_size, config.strictly_causal
-            attend = self.kernel.attention(*visible_keys([n * k for n in counts], real, block, causal), self.device)
+            attend = self.kernel.attention(*visible_keys(frames, real, block, causal), self.device)
             for number, layer in enumerate(self.layers, start=1):
                 h = layer(h, attend)
                 if number == config.pooling_position and k > 1:  # each window's frames are a multiple of k
@@ -119,16 +140,13 @@ class FastEncoder:
             arrays = download([ids.int(), h])
         return Pending(lambda: split_rows(arrays(), counts))
 
-    def _mels(self, batch: list[np.ndarray]) -> list[Tensor]:
-        windows = upload(np.concatenate(batch), self.device).split([len(samples) for samples in batch])
-        return [log_mel(window, self.filters, self.config.samples_per_id) for window in windows]
-
-    def _embed(self, mels: list[Tensor]) -> Tensor:
+    def _embed(self, x: Tensor, frames: list[int]) -> Tensor:
         """The two convolutions, as matrix products over each window's own patches, and then the positions."""
-        padding = (0, 0, 2, 0) if self.config.encoder_causal_convolution else (0, 0, 1, 1)
-        windows = [mel.T for mel in mels]
+        lengths = 2 * np.array(frames)
+        window, place = _places(lengths)
+        offsets = np.arange(3) - (2 if self.config.encoder_causal_convolution else 1)
+        inside = (place[:, None] + offsets >= 0) & (place[:, None] + offsets < lengths[window, None])
+        patches = upload(np.where(inside, np.arange(len(x))[:, None] + offsets, len(x)), self.device)
         for conv, stride in zip(self.convs, (1, 2), strict=True):
-            patches = [F.pad(window, padding).unfold(0, 3, stride).flatten(1) for window in windows]
-            h = F.gelu(conv(torch.cat(patches)))
-            windows = list(h.split([len(rows) for rows in patches]))
-        return h + torch.cat([self.positions[: len(window)] for window in windows])
+            x = F.gelu(conv(F.embedding(patches[::stride], F.pad(x, (0, 0, 0, 1))).flatten(1)))  # the last row is zeros
+        return x + self.positions.index_select(0, upload(place[::2] // 2, self.device))

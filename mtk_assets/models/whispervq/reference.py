@@ -1,4 +1,4 @@
-"""The reference path: one window at a time, on transformers' own feature extractor and encoder layers."""
+"""The reference path: one window at a time, on transformers' own spectrogram and encoder layers."""
 
 from pathlib import Path
 
@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from transformers import WhisperConfig, WhisperFeatureExtractor
+from transformers.audio_utils import spectrogram, window_function
 from transformers.models.whisper.modeling_whisper import WhisperEncoderLayer
 
 from mtk_assets.core.devices import exact_inference
-from mtk_assets.models.whispervq.config import SAMPLE_RATE, read_config
+from mtk_assets.models.whispervq.config import FFT_SIZE, FRAME_SAMPLES, HOP, read_config
 from mtk_assets.models.whispervq.weights import read_weights
 from mtk_assets.pipeline.encoded import Encoded, margins
 
@@ -21,7 +22,7 @@ class ReferenceEncoder:
         self.device, self.dtype = device, dtype
         self.weights = read_weights(folder, config, device)
         self.codebook = self.weights["codebook.weight"].cpu().numpy()
-        self.extractor = WhisperFeatureExtractor(feature_size=config.num_mel_bins)
+        self.filters = WhisperFeatureExtractor(feature_size=config.num_mel_bins).mel_filters
         sizes = WhisperConfig(
             d_model=config.d_model,
             encoder_attention_heads=config.encoder_attention_heads,
@@ -47,20 +48,18 @@ class ReferenceEncoder:
         return margins(encoded.latents, nearest, encoded.ids, self.codebook)
 
     def mel(self, samples: np.ndarray) -> np.ndarray:
-        """The log-mel spectrogram that the layers get, (bins, frames)."""
-        return self.features(samples)[0][0].numpy()
+        """The log-mel spectrogram that the layers get, (bins, frames).
+
+        The feature extractor's own FFT is in float32, whose rounding can move a quiet clip's latents past the gate.
+        """
+        padded, hann = np.pad(samples, (0, -len(samples) % self.config.samples_per_id)), window_function(FFT_SIZE)
+        level = spectrogram(padded, hann, FFT_SIZE, HOP, power=2, mel_filters=self.filters, log_mel="log10")[:, :-1]
+        return (np.maximum(level, level.max() - 8) + 4) / 4
 
     def features(self, samples: np.ndarray) -> tuple[Tensor, Tensor]:
         """The spectrogram (1, bins, frames), and which of the layers' frames are not padding."""
-        features = self.extractor(
-            [samples],
-            sampling_rate=SAMPLE_RATE,
-            padding="longest",
-            pad_to_multiple_of=self.config.samples_per_id,
-            return_attention_mask=True,
-            return_tensors="pt",
-        )
-        return features.input_features, features.attention_mask[0, ::2].bool()
+        mel = torch.from_numpy(self.mel(samples))
+        return mel[None], torch.arange(mel.shape[1] // 2) * FRAME_SAMPLES < len(samples)
 
     def _encode(self, samples: np.ndarray) -> Encoded:
         with exact_inference():

@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from mtk_assets import Cosmos, InputError
+from mtk_assets.checkpoints.tensors import load_jit
 from mtk_assets.models.cosmos import stand_in as cosmos_network
 from mtk_assets.models.cosmos.stand_in import save_trace
 from tests.support.clips import noise
+from tests.support.kernels import CPU
 
 FRAMES = np.stack(noise(8, 32, 32))
 
@@ -54,13 +56,18 @@ def test_a_trace_that_names_a_gpu_runs_on_a_cpu():
     assert np.array_equal(Cosmos(".", device="cpu").encode(FRAMES), Cosmos("cpu").encode(FRAMES))
 
 
-def test_a_model_of_another_compression_is_refused():
-    network = cosmos_network.encoder(4)
-    del network.encoder.down[1].downsample
-    save_trace(network, Path("encoder.jit"))
+@pytest.mark.parametrize("path", ["reference", "fast"])
+def test_dv8x8x8_is_refused_though_it_has_the_same_tensors(path):
+    encoder, decoder = cosmos_network.encoder(4), cosmos_network.decoder(4)
+    encoder.encoder.down[1].downsample.forward = decoder.decoder.up[0].upsample.forward = lambda x: x  # as upstream's
+    save_trace(encoder, Path("encoder.jit"))
+    save_trace(decoder, Path("decoder.jit"))
 
-    with pytest.raises(InputError, match=r"where DV8x16x16 gives \(2, 2, 2\)"):
-        Cosmos(".").encode(FRAMES)
+    assert load_jit(Path("encoder.jit"), CPU).state_dict().keys() >= cosmos_network.encoder(4).state_dict().keys()
+    with pytest.raises(InputError, match="DV8x16x16"):
+        Cosmos(".", path=path).encode(FRAMES)
+    with pytest.raises(InputError, match="DV8x16x16"):
+        Cosmos(".", path=path).decode(np.zeros((2, 2, 2), int))
 
 
 @pytest.mark.parametrize("path", ["reference", "fast"])

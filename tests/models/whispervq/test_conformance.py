@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from mtk_assets.media.audio import read_audio
-from mtk_assets.models.whispervq.model import FastEncoder, log_mel, mel_filters
+from mtk_assets.models.whispervq.model import FastEncoder, log_mels, mel_filters
 from mtk_assets.models.whispervq.reference import ReferenceEncoder
 from mtk_assets.pipeline.audio import window_items
 from tests.support.checkpoints import write_whispervq
@@ -56,6 +56,21 @@ def test_encoding_meets_the_goldens_alone_and_in_one_batch(path, device, variant
 def test_the_log_mel_meets_the_goldens(name, multiple, windows):
     golden = np.load(GOLDENS / f"whispervq/{name}/goldens.npz")["odd2_16k.mel"]
 
-    mel = log_mel(torch.from_numpy(windows["odd2_16k"][0]), mel_filters(len(golden)), multiple)
+    mel = log_mels(windows["odd2_16k"], mel_filters(len(golden)), multiple).T
 
     np.testing.assert_allclose(mel, golden, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_two_ffts_agree_on_quiet_clips_with_a_dc_offset(device, whispervq_checkpoint):
+    """The reference's is numpy's, and the fast path's is MKL's or cuFFT. In float32 they would differ by 1e-4."""
+    reference, random = (
+        ReferenceEncoder(whispervq_checkpoint, torch.device("cpu"), torch.float32),
+        np.random.default_rng(0),
+    )
+    clips = [(0.1 + 10.0**-level * random.standard_normal(4000)).astype(np.float32) for level in (3, 4, 5)]
+    config = reference.config
+
+    mels = log_mels(clips, mel_filters(config.num_mel_bins).to(device), config.samples_per_id)
+
+    np.testing.assert_allclose(mels.cpu().T, np.hstack([reference.mel(clip) for clip in clips]), atol=1e-6, rtol=0)
