@@ -30,7 +30,8 @@ def name_under(base: str, location: str) -> str:
 def find_inputs(root: str | Path) -> Inputs:
     """Nothing is opened. A name that exists is never a pattern."""
     top = absolute(root)
-    if found := _existing(top):
+    is_web_pattern = top.startswith("http") and "{" in top  # S3 answers 403, not 404, for what it does not have
+    if found := None if is_web_pattern else _existing(top):
         inputs, matches = Inputs(top if found.version is None else parent(top)), [found]
     elif wildcard := _PATTERN.search(top, len(_existing_folder(top))):
         start = top.rfind("/", 0, wildcard.start()) + 1

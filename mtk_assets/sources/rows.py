@@ -49,7 +49,7 @@ def _find_files(rows: list[Row], base: str) -> dict[str, tuple[str, File | Fault
     """By the path as written: where the file is, or where it was first looked for."""
 
     def find(row: Row) -> tuple[str, File | Fault]:
-        places = locations(row, base)
+        places, refused = locations(row, base), None
         # A name's accents may be composed in the manifest and apart on the disk, or the reverse.
         for place in dict.fromkeys([*places, *(unicodedata.normalize(f, p) for p in places for f in ("NFC", "NFD"))]):
             try:
@@ -57,9 +57,11 @@ def _find_files(rows: list[Row], base: str) -> dict[str, tuple[str, File | Fault
             except InputError as error:
                 return place, error
             except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+                if error.errno == errno.EACCES and is_url(place):  # which S3 also answers for what it does not have
+                    refused = refused or (place, error)
+                elif error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
                     return place, error
-        return places[0], InputError(places[0], f"no such file: {spelled(places[0])}.")
+        return refused or (places[0], InputError(places[0], f"no such file: {spelled(places[0])}."))
 
     wanted = {row.paths[0]: row for row in rows if row.paths and not row.fault}
     if not is_url(base) and not any(map(is_url, wanted)):

@@ -42,7 +42,7 @@ def test_a_decoder_from_hugging_face_gives_the_ids_of_its_file(whispervq_checkpo
 @pytest.mark.parametrize(
     ("audio", "cause"),
     [
-        (["a.wav", "b.wav"], "is of type list. Give a path, bytes"),
+        (("a.wav", "b.wav"), "is of type tuple. Give a path, bytes"),
         ({"text": "hello"}, "is of type dict"),
         (io.StringIO("RIFF"), "open as text"),
         (torch.zeros(2, 100), r"float32 \(2, 100\), not one channel"),

@@ -63,6 +63,17 @@ def test_only_a_file_that_is_gone_loses_its_rows(status, keeps_rows, server, run
     assert read_table("out").source.nunique() == 2 + keeps_rows
 
 
+@pytest.mark.parametrize("root", ["{0..1}.tar", "list.jsonl"])
+def test_a_server_that_answers_403_for_what_it_lacks_is_read(root, server, run):
+    server.refuse = lambda request: None if Path(request.path[1:]).exists() else 403
+    for number, name in enumerate("ab"):
+        tar(f"{number}.tar", {"a.wav": Path(f"in/{name}.wav").read_bytes()})
+    Path("in").rename("clips")
+    jsonl("list.jsonl", [{"path": "a.wav"}, {"path": "b.wav"}])
+
+    assert run(f"http://{server.host}/{root}").counts == counts(encoded=2)
+
+
 @pytest.mark.parametrize("hidden", [(), ["Last-Modified"], ["Last-Modified", "Content-Length"]])
 def test_a_server_with_no_etag_is_read_and_its_changes_are_seen(hidden, server, run):
     server.hidden = hidden
