@@ -28,7 +28,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor, logg
 logging.set_verbosity_error()
 file, folder = sys.argv[1:]
 samples, rate = soundfile.read(file, dtype="float32")
-options = {"min_silence_duration_ms": 800, "speech_pad_ms": 200, "max_speech_duration_s": 30}
+options = {"min_silence_duration_ms": 800, "speech_pad_ms": 300, "max_speech_duration_s": 30}
 spans = get_speech_timestamps(torch.from_numpy(samples), load_silero_vad(), **options)
 torch.set_num_threads(threads)
 processor, model = WhisperProcessor.from_pretrained(folder), WhisperForConditionalGeneration.from_pretrained(folder)

@@ -17,13 +17,14 @@ FRAME_MS = 1000 * FRAME // RATE
 WINDOW_SECONDS = 32  # a whole number of frames
 LEAD_IN = 64 * FRAME  # the detector starts afresh in each window, so it first hears the end of the one before
 
-# Speech is a run of frames that stays over the first score and reaches the second. Both are Silero's defaults.
-STAYS_OVER, REACHES = 0.35, 0.5
+# Speech is a run of frames that stays over the first score and reaches the second.
+# Silero's own first score is 0.35, which in noise loses the quiet ends of words.
+STAYS_OVER, REACHES = 0.2, 0.5
 # Instruments can pass for speech at those scores, so a clip also needs some frames that leave no doubt.
-SURE_SCORE, SURE_FRAMES = 0.95, 4
+SURE_SCORE, SURE_FRAMES = 0.97, 4
 LAG = 2  # frames by which the score falls after the sound does
 
-MARGIN_MS = 200  # of the pause, kept on each side of the speech
+MARGIN_MS = 300  # of the pause, kept on each side of the speech
 SENTENCE_PAUSE_MS = 800  # a longer pause ends a clip, unless the clip would be too short
 LONGEST_PAUSE_MS = 2000  # inside a clip
 LOSS_COST = 100.0  # of each millisecond of speech that is left out. A cut in the shortest pause costs 24.

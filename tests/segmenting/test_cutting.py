@@ -28,7 +28,7 @@ def test_no_cut_falls_inside_a_word_and_the_speech_is_kept(snr_db, max_seconds, 
     assert [cut for cut in np.ravel(spans) for each in sentences if each.start < cut < each.end] == []
     assert all(any(start <= each.start and each.end <= end for start, end in spans) for each in sentences)
     assert all(1 <= end - start <= max_seconds for start, end in spans)
-    assert sum(end - start for start, end in spans) < len(samples) / RATE - 9  # the long pauses are in no clip
+    assert sum(end - start for start, end in spans) < len(samples) / RATE - 8  # the long pauses are in no clip
 
 
 def test_silence_noise_and_music_give_no_clip():
@@ -51,7 +51,7 @@ def test_a_long_stretch_is_cut_in_its_longest_pause():
 def test_a_short_word_joins_a_near_neighbour_and_is_otherwise_left_out():
     clips = choose_clips(activity(20, 10, 40, 100, 200, 10, 20), 1, 30)
 
-    assert clips == [(440, 5640, ""), (11640, 12360, "too_short")]
+    assert clips == [(340, 5740, ""), (11540, 12460, "too_short")]
 
 
 def test_speech_with_no_pause_is_left_out_and_not_cut():

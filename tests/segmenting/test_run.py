@@ -9,11 +9,13 @@ import soundfile
 
 import mtk_assets
 from mtk_assets import InputError
+from mtk_assets.samples import SAMPLES
 from mtk_assets.segmenting import cutting
 from mtk_assets.segmenting.manifest import Manifest
 from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.source import ReadOptions
 from tests.support.talks import RATE, talk, write_talk
+from tests.support.weights import GOLDENS
 
 CLIPS = Path("clips.jsonl")
 
@@ -45,7 +47,7 @@ def test_tokenize_takes_the_manifest_with_no_flag(mtk, whispervq_checkpoint):
     table = table[~table.source.str.contains("call")].sort_values("start")
     for row, sentence in zip(table.itertuples(), sentences, strict=True):
         assert row.source.startswith("raw/é a.wav#t=")
-        assert (row.start, row.start + row.duration) == pytest.approx(sentence[:2], abs=0.4)
+        assert (row.start, row.start + row.duration) == pytest.approx(sentence[:2], abs=0.5)
 
 
 def test_a_second_run_cuts_only_new_recordings_and_keeps_corrections(monkeypatch):
@@ -122,6 +124,16 @@ def test_a_run_that_is_killed_while_it_appends_loses_and_repeats_no_row(written,
     assert CLIPS.read_bytes() == whole
 
 
+def test_a_log_in_format_1_is_still_read():
+    shutil.copy(SAMPLES / "speech/austen-0880.wav", "talk.wav")
+    shutil.copytree(GOLDENS / "segment-log-1", ".clips.jsonl.mtk")
+    CLIPS.touch()  # its one row was deleted
+
+    report = cut("talk.wav")
+
+    assert (report["reused"], report["clip_seconds"], rows()) == (1, 3.0, [])
+
+
 def write_call(path="call.wav"):
     (left, _), (right, _) = talk([0.5], 60, seed=1), talk([4], 60, seed=3)
     soundfile.write(path, np.stack([np.pad(left, (0, len(right) - len(left))), right], axis=1), RATE)
@@ -169,7 +181,7 @@ def test_clips_of_a_listed_segment_keep_the_files_times_and_the_rows_columns():
 
     (row,) = rows()
     assert row.keys() == {"audio_filepath", "offset", "duration", "channel", "asr", "speaker"}
-    assert (row["offset"], row["speaker"]) == (pytest.approx(second.start - 0.2, abs=0.1), "Ann")
+    assert (row["offset"], row["speaker"]) == (pytest.approx(second.start - 0.3, abs=0.1), "Ann")
 
 
 def test_a_damaged_recording_is_rejected_whole_and_the_others_are_cut(mtk):
