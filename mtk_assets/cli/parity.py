@@ -215,7 +215,10 @@ def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
     flags |= {key: value for key, value in vars(args).items() if value is not None}
     model: Any = settings_for(argparse.Namespace(**flags), spec.section).open_model(spec)
     sides.require_weights(model.checkpoint)
-    inputs = audio_inputs(model, args.audio) if isinstance(model, AudioModel) else frame_inputs(model, args.frames)
+    if isinstance(model, AudioModel):
+        inputs = audio_inputs(model, args.audio, sides.channel)
+    else:
+        inputs = frame_inputs(model, args.frames)
     return SourceCheck(model, inputs, 0 if args.frames else sides.row, Store(args.dump) if args.dump else None)
 
 

@@ -47,7 +47,7 @@ class Quality:
             scanned = table.scan_sources(connection, manifest, ["source", "columns", *MEASURED])
             self._sources = scanned.filter("seconds IS NOT NULL")
             for name in MEASURED:
-                if quantiles := self._one(f"quantile_cont({name}, {list(QUANTILES.values())})"):
+                if quantiles := self._one(f"quantile_disc({name}, {list(QUANTILES.values())})"):
                     self.spread[name] = quantiles
             self._apply(self._rules())
 

@@ -101,11 +101,14 @@ def one_channel(
             continue
         if isinstance(channel, int) and channel >= count:
             raise InputError(name, f"has no channel {channel}. It has {count}, numbered from 0.")
-        samples = block.samples[:, channel].copy() if isinstance(channel, int) else block.samples.mean(axis=1)
+        if channel == "mix":
+            samples = block.samples.mean(axis=1)
+        else:
+            samples = block.samples[:, 0 if channel == "auto" else channel].copy()
         if count > 1:
             is_mono = False
             own += float(np.einsum("i,i", samples, samples))
-            loudest += float(np.einsum("ij,ij->j", block.samples, block.samples).max())
+            loudest += float(max(np.einsum("i,i", each, each) for each in block.samples.T))
         meter.add(samples, block.rate)
         given += 1
         yield (last := block._replace(samples=samples))
@@ -161,7 +164,7 @@ class ChannelComparison:
         if count == 1:
             return
         padded = np.pad(block.samples.T, [(0, 0), (0, -len(block.samples) % (self.FRAMES * size))])
-        frames = padded.reshape(count, -1, self.FRAMES, size) * (np.hanning(size) / size).astype(np.float32)
+        frames = padded.reshape(count, -1, self.FRAMES, size) * (np.hanning(size) / size)  # numpy is faster in float64
         low, high = (hertz * size // block.rate for hertz in self.BAND)
         first, *others = np.square(np.abs(np.fft.rfft(frames)[..., low:high]))  # each (stretch, frame, frequency)
         for channel, power in enumerate(others):

@@ -26,7 +26,7 @@ from mtk_assets.media.frame import UNLIKE_FRAMES
 from mtk_assets.media.limits import CONCEALED, decoder_version
 from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.partitions import Partition, Share
-from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
+from mtk_assets.sources.source import DEFAULT_OPTIONS, MEASURED, Modality, ReadOptions, Source
 from mtk_assets.tables.build import EXAMPLES, Builder, Built, Plan, RowProducer
 from mtk_assets.tables.cache import Cache, CommitConflict, Run
 from mtk_assets.tables.changes import Changes, compare
@@ -220,7 +220,10 @@ class _Attempt:
         """With the files that were built. `complete` adds the others."""
         corpus, recipe, total = self.corpus, self.run.recipe, Tally.total(partitions)
         if partitions and (lacks := set.intersection(*(set(partition.lacks) for partition in partitions))):
-            raise InputError("--where", f"no source of {corpus.root} has a column {min(lacks)}.")
+            cause = f"no source of {corpus.root} has a column {min(lacks)}."
+            if min(lacks) in MEASURED and self.run.measures:
+                cause += " mtk measures it while it tokenizes, so give it to the --where of an export."
+            raise InputError("--where", cause)
         if not total.sources:
             kept_none = f"none of its sources matches --where {corpus.options.where}."
             raise InputError(corpus.root, kept_none if corpus.options.where else f"lists no {corpus.modality} sources.")

@@ -52,6 +52,21 @@ def test_any_segments_have_their_own_samples_from_one_pass(monkeypatch, cuts):
     assert passes == [1]
 
 
+def test_each_long_segment_gets_its_own_channel_from_two_passes_in_all(monkeypatch):
+    call = STEREO * np.repeat([[1, 0], [0, 1]] * 2, RATE // 2, axis=0).astype(np.float32)
+    soundfile.write("a.wav", call, RATE, subtype="FLOAT")
+    passes = []
+    for module in (audio, blocks):
+        monkeypatch.setattr(module, "BLOCK", 2000)
+    monkeypatch.setattr(blocks, "HELD_BLOCKS", 1)
+    monkeypatch.setattr(segments, "read_channels", lambda *args: passes.append(1) or audio.read_channels(*args))
+
+    found = map(samples_of, Reader([segment("a.wav", n / 2, 0.5, channel="auto") for n in range(4)], "audio"))
+
+    assert np.array_equal(np.concatenate(list(found)), call[:, 0] + call[:, 1] / 2)
+    assert passes == [1, 1]
+
+
 def test_a_thousand_segments_decode_their_file_once():
     write_audio("a.mp3", tone(21, 16000)[None], 16000, "libmp3lame", "mono")
     sources = [segment("a.mp3", number / 50, 0.5) for number in reversed(range(1000))]

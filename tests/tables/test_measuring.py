@@ -14,6 +14,9 @@ from mtk_assets import InputError, WhisperVQ, export, read_rejects, read_sources
 from mtk_assets.core.retention import Retention
 from mtk_assets.core.store import Store
 from mtk_assets.media.blocks import MIXED
+from mtk_assets.parity.settings import ParitySettings
+from mtk_assets.parity.tokens.comparison import open_ids
+from mtk_assets.parity.tokens.sweep import sweep_table
 from mtk_assets.pipeline import feeder
 from mtk_assets.pipeline.reference_ids import in_sampling_order, update_reference_ids
 from mtk_assets.sources.corpus import Corpus
@@ -78,12 +81,25 @@ def test_all_that_reads_a_recording_agrees_with_the_table(tokenize, speech, whis
     assert model.encoder().encode([next(model.items(reopened)).data])[0].ids.tolist() == np.ravel(auto).tolist()
     assert WhisperVQ(whispervq_checkpoint).encode("in/right.wav").tolist() == np.ravel(auto).tolist()
 
+    assert sweep_table(open_ids("out"), model, ParitySettings(), None).equal_share == 1
+    against_source = ["--source", "right.wav", "--audio", "in/right.wav", "--checkpoint", whispervq_checkpoint]
+    assert json.loads(mtk("parity", "tokens", "out", "out", *against_source).out)["against_source"]["a"]["faults"] == 0
+
     # These two stand for the original script, which reads channel 0.
     printed = mtk("whispervq", "ids", "--audio", "in/right.wav", "--model-dir", whispervq_checkpoint).out
     sources = in_sampling_order(Corpus("in", "audio", model.settings.read_options), Table("out").store)
     update_reference_ids(Store("reference"), sources, model, 3)
     for line in (printed, Path("reference/ids/right.wav.json").read_text()):
         assert json.loads(line)["ids"] == np.ravel(first).tolist()
+
+
+def test_the_encode_command_reads_the_channel_that_a_table_would(tokenize, mtk, mimi_checkpoint):
+    soundfile.write("mean.wav", SPEECH / 2, RATE, "FLOAT")
+
+    def ids(*args):
+        return json.loads(mtk("mimi", "encode", *args, "--checkpoint", mimi_checkpoint).out)["ids"]
+
+    assert ids("in/right.wav") == ids("mean.wav") != ids("in/right.wav", "--channel", 0)
 
 
 def test_the_upstream_check_is_given_the_channel_of_the_rows(tokenize, speech, update, monkeypatch):
@@ -179,6 +195,11 @@ def test_a_column_of_the_corpus_keeps_its_meaning(tokenize):
 
     assert read_sources("out").columns.tolist()[-6:] == ["Seconds", "measured_seconds", *MEASURED[1:]]
     assert exported("seconds > 1.5 AND measured_seconds < 9") == ["mono.wav"]
+
+
+def test_a_filter_before_decoding_says_where_the_measured_columns_are(tokenize):
+    with pytest.raises(InputError, match="give it to the --where of an export"):
+        tokenize(where="seconds > 1")
 
 
 def test_a_filter_on_a_table_with_no_measurements_says_how_to_add_them():

@@ -11,11 +11,13 @@ from pydantic import Field
 
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.errors import InputError, from_os_error
+from mtk_assets.media.blocks import Channel
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS
 from mtk_assets.parity.tokens.comparison import Comparison, IdRow, Pair, TableIds, compare_tables, open_ids, tally
 from mtk_assets.parity.tokens.files import IdFile, IdFolder, pair_names, read_ids, reference_recipe, refuse_negative
 from mtk_assets.parity.tokens.source_check import Judged, SourceCheck
+from mtk_assets.sources.names import split_channel
 from mtk_assets.tables.format import Recipe
 
 # The size of a 30 s row, for files with no recipe: in ids, as WhisperVQ's, or in frames of several ids, as Mimi's.
@@ -119,6 +121,14 @@ class Sides:
         name = next((file.tokenizer for file in self.files.values() if file.tokenizer), None)
         widths = [width for file in self.files.values() if (width := _codebooks(file.parts[0]))]
         return name, {"codebooks": widths[0]} if widths else {}
+
+    @property
+    def channel(self) -> Channel | None:
+        """The one that the source's name gives, or else that of the first side that is a table."""
+        if (named := split_channel(self.source or "")[1]) is not None:
+            return named
+        channels = (side.manifest.options.get("channel", 0) for side in self.collections if isinstance(side, TableIds))
+        return next((channel for channel in channels if channel != "each"), None)
 
     def require_weights(self, checkpoint: Checkpoint) -> None:
         if any(recipe.checkpoint != checkpoint.digest for recipe in self.recipes):

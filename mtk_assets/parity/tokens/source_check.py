@@ -16,6 +16,7 @@ from mtk_assets.core.store import Store
 from mtk_assets.core.wording import counted
 from mtk_assets.errors import InputError
 from mtk_assets.media.audio import AudioBlock, read_audio
+from mtk_assets.media.blocks import Channel
 from mtk_assets.media.images import read_image_as_stored
 from mtk_assets.pipeline.audio import WINDOW_SECONDS, AudioModel
 from mtk_assets.pipeline.encoded import Encoded
@@ -65,12 +66,13 @@ class Judged(IdCounts, frozen=True):
         return words
 
 
-def audio_inputs(model: AudioModel, file: Path) -> dict[str, Inputs]:
-    """The right inputs, and those of each slip that could apply."""
+def audio_inputs(model: AudioModel, file: Path, channel: Channel | None) -> dict[str, Inputs]:
+    """The right inputs, and those of each slip that could apply. `channel` is the table's, if a side is one."""
+    if channel is None:  # other implementations have no "auto", and read the first
+        channel = 0 if model.settings.single_channel == "auto" else model.settings.single_channel
 
     def blocks() -> Iterator[AudioBlock]:
-        channel = model.settings.single_channel  # other implementations have no "auto", and read the first
-        return read_audio(file, model.settings.limits, 0 if channel == "auto" else channel)
+        return read_audio(file, model.settings.limits, channel)
 
     def padded() -> Iterator[AudioBlock]:
         count = 0
