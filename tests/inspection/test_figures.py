@@ -14,7 +14,8 @@ def figures_of(table, samples=3):
     return Figures(table, table.manifest(), samples, sample_seconds=10)
 
 
-def test_the_figures_are_those_of_all_parts_and_the_samples_do_not_depend_on_the_parts():
+def test_the_figures_are_those_of_all_parts_and_the_samples_do_not_depend_on_the_parts(monkeypatch):
+    monkeypatch.setattr("mtk_assets.tables.build.FILE_IDS", 1)
     seconds = [2, 2.96, 3.04, 4, 60, 70]
     for number, length in enumerate(seconds):
         for folder in ("grown", "whole"):
@@ -23,7 +24,7 @@ def test_the_figures_are_those_of_all_parts_and_the_samples_do_not_depend_on_the
 
     figures = figures_of(table)
 
-    assert len(table.manifest().parts) > 2
+    assert len(list(table.parts(table.manifest()))) > 2
     assert figures.seconds == pytest.approx(sum(seconds))
     assert [bin for bin in figures.lengths if bin.sources] == [(2, 3, 2), (3, 5, 2), (60, 120, 2)]
     frames = np.concatenate(read_table("grown-mimi").ids).reshape(-1, 4)

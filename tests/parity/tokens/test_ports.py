@@ -27,7 +27,7 @@ def whispervq(whispervq_checkpoint):
 def judged(tokens, whispervq, whispervq_checkpoint):
     """The exit code, and what became of a port's ids for the recording."""
     soundfile.write("talk.wav", STEREO, 16000, "FLOAT")
-    np.save("right.npy", whispervq.encode("talk.wav"))
+    np.save("right.npy", whispervq.encode(STEREO[:, 0], 16000))
 
     def run(ids, *flags):
         np.save("port.npy", ids)
@@ -78,8 +78,9 @@ def test_a_folder_of_reference_ids_against_a_ports_files(tokens, speech, whisper
         (None, STEREO[:, 1], None),
     ],
 )
-def test_a_usual_slip_is_named_only_if_it_gives_the_ids(judged, whispervq, slip, samples, keep):
-    code, found = judged(whispervq.encode(samples, 16000)[:keep])
+def test_a_usual_slip_is_named_only_if_it_gives_the_ids(judged, speech, slip, samples, keep):
+    (port,) = speech(path="reference").encoder().encode([samples.copy()])  # `encode` would refuse the wrong scale
+    code, found = judged(port.ids[:keep])
     assert (code, found["slip"]) == (1, slip)
 
 
