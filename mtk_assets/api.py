@@ -24,8 +24,9 @@ from mtk_assets.models.registry import spec_named
 from mtk_assets.pipeline import token_text
 from mtk_assets.pipeline import tokenize as tokenizing
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
+from mtk_assets.pipeline.checked import CheckedEncoder
 from mtk_assets.pipeline.encoded import checked_ids
-from mtk_assets.pipeline.model import LoadedEncoder
+from mtk_assets.pipeline.model import Item
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.segmenting import run as segmenting
 from mtk_assets.sources.dataframe import save_manifest
@@ -78,7 +79,7 @@ def tokenize(
 
 
 class Cosmos:
-    """Cosmos DV8x16x16, a clip at a time. Nothing checks the fast path here, so the default is the reference."""
+    """Cosmos DV8x16x16, a clip at a time. It runs the fast path, checked against the reference."""
 
     to_text = staticmethod(to_text)
 
@@ -95,9 +96,10 @@ class Cosmos:
         convention: ConventionName | None = None,
         device: str | None = None,
         precision: Precision | None = None,
-        path: CodePath = "reference",
+        path: CodePath | None = None,
         kernel: KernelName | None = None,
     ) -> None:
+        self._decoder_path = path or "reference"  # nothing checks the fast decoder
         self._config = load_config(
             video={"checkpoint": checkpoint, "revision": revision, "convention": convention, "path": path},
             gpu={"device": device, "precision": precision, "kernel": kernel},
@@ -115,7 +117,7 @@ class Cosmos:
         if frames.dtype != np.uint8 or frames.shape[3:] != (3,):
             raise InputError("frames", f"are {frames.dtype} {frames.shape}, not uint8 (time, height, width, 3).")
         grid_of(*frames.shape[:3])  # refuses a shape that the model cannot take
-        return self._encoder.encode([np.ascontiguousarray(frames)])[0].ids
+        return self._encoder.encode([[Item(np.ascontiguousarray(frames), {})]])[0][0]
 
     def decode(self, ids: ArrayLike) -> np.ndarray:
         """uint8 (time, height, width, 3) from one chunk's grid of ids. For 8 frames in, a ninth comes out."""
@@ -133,13 +135,13 @@ class Cosmos:
         return pixels_of_images(images, self._config.video.convention)
 
     @cached_property
-    def _encoder(self) -> LoadedEncoder:
-        return self._config.open_model(COSMOS).encoder()
+    def _encoder(self) -> CheckedEncoder:
+        return CheckedEncoder(self._config.open_model(COSMOS))
 
     @cached_property
     def _decoder(self) -> Decoder:
         video = self._config.video
-        return Decoder(COSMOS.find_decoder(video, self._config.hub), self._config.gpu, video.path)
+        return Decoder(COSMOS.find_decoder(video, self._config.hub), self._config.gpu, self._decoder_path)
 
 
 class _AudioTokenizer:
@@ -152,17 +154,17 @@ class _AudioTokenizer:
 
         `audio` is an audio or video file of any length, as a path, bytes or an open file, read as `tokenize` reads it.
         Or it is one channel of float samples at `sample_rate`, as an array or tensor, or Hugging Face's dict of either.
-        Hugging Face's `AudioDecoder` is read as a file is. A list of these gives a list of ids.
+        Hugging Face's `AudioDecoder` is read as a file is. A list of these gives a list of ids, and is faster, since short recordings share a batch.
         """
-        if isinstance(audio, list):
-            return [self.encode(recording, sample_rate) for recording in audio]
-        settings = self._model.settings
-        blocks = given_audio(audio, sample_rate, settings.limits, settings.single_channel)
-        return self._model.encode(self._encoder, blocks)
+        model, recordings = self._model, audio if isinstance(audio, list) else [audio]
+        limits, channel = model.settings.limits, model.settings.single_channel
+        items = (model.windows(given_audio(recording, sample_rate, limits, channel)) for recording in recordings)
+        ids = [np.concatenate(windows) for windows in self._encoder.encode(items)]
+        return ids if isinstance(audio, list) else ids[0]
 
     @cached_property
-    def _encoder(self) -> LoadedEncoder:
-        return self._model.encoder()
+    def _encoder(self) -> CheckedEncoder:
+        return CheckedEncoder(self._model)
 
 
 class _AudioCodec(_AudioTokenizer):
@@ -211,7 +213,7 @@ class _AudioCodec(_AudioTokenizer):
 
 
 class WhisperVQ(_AudioTokenizer):
-    """WhisperVQ, a recording at a time. Nothing checks the fast path here, so the default is the reference.
+    """WhisperVQ, a recording at a time. It runs the fast path, checked against the reference.
 
     Example: `WhisperVQ().encode("talk.wav")`.
     """
@@ -223,7 +225,7 @@ class WhisperVQ(_AudioTokenizer):
         revision: str | None = None,
         device: str | None = None,
         precision: Precision | None = None,
-        path: CodePath = "reference",
+        path: CodePath | None = None,
         kernel: KernelName | None = None,
     ) -> None:
         own = {"checkpoint": checkpoint, "revision": revision, "path": path}
@@ -232,7 +234,7 @@ class WhisperVQ(_AudioTokenizer):
 
 
 class Mimi(_AudioCodec):
-    """Kyutai's Mimi, a recording at a time. Nothing checks the fast path here, so the default is the reference.
+    """Kyutai's Mimi, a recording at a time. It runs the fast path, checked against the reference.
 
     `codebooks` is from 1 to 32, and mtk.toml does not change it.
     Example: `mimi = Mimi()`, then `mimi.decode(mimi.encode("talk.wav"))`.
@@ -248,7 +250,7 @@ class Mimi(_AudioCodec):
         revision: str | None = None,
         device: str | None = None,
         precision: Precision | None = None,
-        path: CodePath = "reference",
+        path: CodePath | None = None,
         kernel: KernelName | None = None,
     ) -> None:
         own = {"checkpoint": checkpoint, "codebooks": codebooks, "revision": revision, "path": path}
@@ -271,7 +273,7 @@ class Qwen3(_AudioCodec):
         revision: str | None = None,
         device: str | None = None,
         precision: Precision | None = None,
-        path: CodePath = "reference",
+        path: CodePath | None = None,
         kernel: KernelName | None = None,
     ) -> None:
         own = {"checkpoint": checkpoint, "revision": revision, "path": path}

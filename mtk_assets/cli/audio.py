@@ -30,7 +30,7 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     audio.add_argument("file", nargs="?", type=Path, metavar="AUDIO", help="an audio file, or a video with audio")
     audio.add_argument("--audio", type=Path, metavar="F", help="the same, as `mtk whispervq ids` takes it")
     encode.add_argument("--output", type=Path, metavar="FILE", help="write the line here too")
-    add_model_flags(encode, path="reference")
+    add_model_flags(encode, path=None)
     add_channel_flag(encode, spec, "auto|N|mix")
     add_options(encode, spec)
     encode.set_defaults(run=partial(_encode, spec))
@@ -46,7 +46,10 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
 
 
 def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
+    import numpy as np
+
     from mtk_assets.media.audio import read_audio
+    from mtk_assets.pipeline.checked import CheckedEncoder
 
     check_output(args.output, recording := args.file or args.audio)
     config = settings_for(args, spec.section)
@@ -57,7 +60,8 @@ def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
     first = next(blocks)  # a bad file should not wait for a download
     model = config.open_model(spec)
     with device_lock(config.gpu.device):
-        ids = model.encode(model.encoder(), chain([first], blocks)).reshape(-1, model.recipe.codebooks)
+        (windows,) = CheckedEncoder(model).encode([model.windows(chain([first], blocks))])
+    ids = np.concatenate(windows).reshape(-1, model.recipe.codebooks)
     weights = {"checkpoint": model.checkpoint.digest, "stand_in": model.checkpoint.stand_in}
     fields = {"count": ids.size, "grid": ids.shape, **weights, "ids": ids.ravel().tolist()}
     print(line := json.dumps(fields))

@@ -34,7 +34,7 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     encode.add_argument("--frames", nargs="+", type=Path, required=True, metavar="F", help="eight images, in order")
     encode.add_argument("--output", metavar="FILE", help="also write the ids here")
     encode.add_argument("--text", action="store_true", help="spell the ids as <cosmos_N>, not with commas")
-    add_model_flags(encode, path="reference")
+    add_model_flags(encode, path=None)
     encode.set_defaults(run=_encode)
 
     decode = actions.add_parser("decode", help="turn ids back into a video or frames")

@@ -34,14 +34,15 @@ def _program(name: str) -> str:
 def _ids(args: argparse.Namespace) -> None:
     from mtk_assets.media.audio import read_audio
     from mtk_assets.models.whispervq.config import SAMPLE_RATE
-    from mtk_assets.pipeline.audio import window_ids, window_items
+    from mtk_assets.pipeline.audio import window_items
+    from mtk_assets.pipeline.checked import CheckedEncoder
     from mtk_assets.pipeline.reference_ids import ids_json
 
     config = settings_for(args, WHISPERVQ.section)
     windows = list(window_items(read_audio(args.audio, config.speech.limits), SAMPLE_RATE))
     model = config.open_model(WHISPERVQ)
     with device_lock(config.gpu.device):
-        ids = window_ids(model.encoder(), windows)
+        (ids,) = CheckedEncoder(model).encode([windows])
     if len(ids) > 1:
         log.info("%s: %d windows of 30 s are joined. The first gave %d ids.", args.audio, len(ids), len(ids[0]))
 

@@ -26,9 +26,7 @@ def cuda_fault() -> str | None:
             torch.cuda.init()
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
         cause = brief(error).partition(". ")[0]
-        way_out = (
-            f"This torch needs a driver for CUDA {torch.version.cuda}. Check it, or install another torch."
-        )
+        way_out = f"This torch needs a driver for CUDA {torch.version.cuda}. Check it, or install another torch."
         return f"torch finds a GPU but cannot start CUDA: {cause}. {way_out}"
     return None
 

@@ -7,12 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from mtk_assets.errors import InputError
 from mtk_assets.media.blocks import AudioBlock
 from mtk_assets.pipeline.encoded import checked_ids, frame_error
-from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
+from mtk_assets.pipeline.model import Item, Model
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.segments import source_audio
 from mtk_assets.sources.source import Source
@@ -77,10 +76,6 @@ class AudioModel(Model):
         """One recording's items."""
         return window_items(blocks, self.sample_rate)
 
-    def encode(self, encoder: LoadedEncoder, blocks: Iterable[AudioBlock]) -> np.ndarray:
-        """One recording's ids, with its windows joined. Nothing checks them."""
-        return np.concatenate(window_ids(encoder, self.windows(blocks)))
-
     def latent_error(self, expected: np.ndarray, actual: np.ndarray) -> float:
         return frame_error(expected, actual)
 
@@ -121,12 +116,6 @@ class AudioModel(Model):
 def ids_of_rows(rows: Iterable[dict[str, Any]], recipe: Recipe) -> np.ndarray:
     """A source's rows in a table, as one array of (frames, codebooks)."""
     return np.concatenate([row["ids"] for row in rows]).reshape(-1, recipe.codebooks)
-
-
-def window_ids(encoder: LoadedEncoder, items: Iterable[Item]) -> list[np.ndarray]:
-    """The ids of each window of one recording, encoded one at a time and with no check."""
-    items = tqdm(items, unit=" windows", disable=None, delay=1, leave=False)
-    return [encoder.encode([item.data])[0].ids for item in items]
 
 
 def window_items(blocks: Iterable[AudioBlock], rate: int) -> Iterator[Item]:

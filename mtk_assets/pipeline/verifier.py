@@ -89,12 +89,12 @@ class Verifier:
         by_size = sorted(range(len(items)), key=lambda i: items[i].size)
         found = {}
         for i in self._sample(items, by_size, last):
-            found[i] = self._verify(names[i], items[i], results[i])
+            found[i] = self.verify(names[i], items[i], results[i])
             if self._comparing >= EARLY_SECONDS:
                 break
         for i in reversed(by_size):
             if i not in found and (items[i].traits - self._seen_traits or items[i].size >= GROWTH * self._largest):
-                found[i] = self._verify(names[i], items[i], results[i])
+                found[i] = self.verify(names[i], items[i], results[i])
         return found
 
     def _sample(self, items: list[Item], by_size: list[int], last: bool) -> list[int]:
@@ -115,7 +115,8 @@ class Verifier:
             return None
         return f"an id lies {distance:.2g} from the one that its own latents give, past the {limit:g} allowed"
 
-    def _verify(self, name: str, item: Item, result: Encoded) -> Agreement:
+    def verify(self, name: str, item: Item, result: Encoded) -> Agreement:
+        """Raises Mismatch if the item fails the model's gate."""
         began = time.perf_counter()
         _ = self.reference
         loaded = time.perf_counter()

@@ -17,12 +17,13 @@ from tests.support.kernels import CPU
 FRAMES = np.stack(noise(8, 32, 32))
 
 
-def test_the_reference_path_runs_a_file_that_the_fast_path_refuses():
+def test_the_reference_path_runs_a_file_that_the_fast_path_refuses(caplog):
     network = cosmos_network.encoder(4)
     network.encoder.mid.add_module("block_3", cosmos_network.Block(16, 16))
     save_trace(network, Path("encoder.jit"))
 
     assert Cosmos(".").encode(FRAMES).shape == (2, 2, 2)
+    assert "Going on with the reference path" in caplog.text
     with pytest.raises(InputError, match=r"unknown tensors, such as encoder\.mid\.block_3.*--path reference"):
         Cosmos(".", path="fast").encode(FRAMES)
 
