@@ -154,7 +154,8 @@ class _AudioTokenizer:
 
         `audio` is an audio or video file of any length, as a path, bytes or an open file, read as `tokenize` reads it.
         Or it is one channel of float samples at `sample_rate`, as an array or tensor, or Hugging Face's dict of either.
-        Hugging Face's `AudioDecoder` is read as a file is. A list of these gives a list of ids, and is faster, since short recordings share a batch.
+        Hugging Face's `AudioDecoder` is read as a file is.
+        A list of these gives a list of ids, and is faster, since short recordings share a batch.
         """
         model, recordings = self._model, audio if isinstance(audio, list) else [audio]
         limits, channel = model.settings.limits, model.settings.single_channel

@@ -1,5 +1,6 @@
 """The layers in plain torch, for any device and precision. Each computes in its weight's precision."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -120,11 +121,11 @@ class Attention:
 
 
 def elu(x: Tensor, out: Tensor) -> Tensor:
-    """F.elu, written to `out`, which must not overlap `x`. On a CPU, exp is six times as fast as ELU's own expm1."""
+    """F.elu, written to `out`, which must not overlap `x`. On a CPU, exp2 is four times as fast as ELU's own expm1."""
     if not _on_cpu_in_fp32(x):
         return torch.ops.aten.elu.out(x, out=out)
-    # exp(x) - 1 is never below x, so ELU is the point between the two that is nearest to 0.
-    return torch.clamp(x.new_zeros(()), x, torch.exp(x, out=out).sub_(1), out=out)
+    torch.clamp(x, max=0, out=out).mul_(math.log2(math.e)).exp2_().sub_(1)
+    return torch.maximum(x, out, out=out)  # exp(x) - 1 is never below x
 
 
 def best_codes(scores: Tensor, latents: Tensor) -> Tensor:

@@ -19,7 +19,9 @@ from mtk_assets.models.cosmos import reference as cosmos_reference
 from mtk_assets.models.cosmos.decoder import Decoder as CosmosDecoder
 from mtk_assets.models.cosmos.model import FastDecoder
 from mtk_assets.models.cosmos.spec import COSMOS
+from mtk_assets.models.mimi.config import Row
 from mtk_assets.models.mimi.reference import Decoder as MimiDecoder
+from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.qwen3.config import CodecConfig
 from mtk_assets.models.qwen3.decoder import Decoder as Qwen3Decoder
 from mtk_assets.models.registry import TOKENIZERS
@@ -27,7 +29,7 @@ from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import source_at
 from tests.support.clips import noise, write_frames, write_wav
-from tests.support.cuda import SECOND_GPU, Tf32, fake_gpu
+from tests.support.cuda import SECOND_GPU, Operations, Tf32, fake_gpu
 from tests.support.tokenizers import open_model
 
 each_path = pytest.mark.parametrize("path", ["fast", "reference"])
@@ -191,6 +193,22 @@ def test_an_encoder_keeps_every_tensor_on_its_gpu(case, path, precision):
         results = list(model.encoder().network.encode(batch))
 
     assert [result.ids.shape for result in results] == [expected.ids.shape] * 2
+
+
+@pytest.mark.parametrize(("spec", "item"), [(MIMI, Row), (WHISPERVQ, np.array)], ids=["mimi", "whispervq"])
+def test_the_same_audio_takes_as_many_launches_in_128_clips_as_in_4(spec, item, request):
+    model = open_model(spec, checkpoint=request.getfixturevalue(f"{spec.name}_checkpoint"), kernel="plain")
+    vars(model)["device"] = SECOND_GPU
+    audio, counts = np.zeros(512 * model.samples_per_id, np.float32), []
+
+    with fake_gpu():
+        encoder = model.encoder().network
+        for clips in (4, 128):
+            with Operations() as operations:
+                encoder.encode(list(map(item, np.split(audio, clips))))
+            counts.append(operations.count)
+
+    assert counts[0] == counts[1] > 100
 
 
 @pytest.mark.parametrize("decoder", [FastDecoder, cosmos_reference.ReferenceDecoder])

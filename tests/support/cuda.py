@@ -1,4 +1,4 @@
-"""Two things that a GPU does to a model, on a machine that has none."""
+"""Things that a GPU does to a model, on a machine that has none."""
 
 from contextlib import contextmanager
 from unittest import mock
@@ -43,6 +43,16 @@ class Tf32(TorchDispatchMode):
             return value
         self.rounded += 1
         return ((value.view(torch.int32) + (1 << 12)) & -(1 << 13)).view(torch.float32)
+
+
+class Operations(TorchDispatchMode):
+    """Counts torch's operations, views included: each costs the host a few microseconds."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.count += operator.namespace == "aten"
+        return operator(*args, **kwargs or {})
 
 
 class _OnlyOnTheGpu(FakeTensorMode):

@@ -2,11 +2,11 @@
 
 Each layer takes a pack: stretches of several sources, end to end, as (time, channels). A layer that looks back in time
 keeps what it needs of the past in each source's state. So a source may be cut anywhere between frames, and packed with
-any others, and still gives the result of one pass.
+any others, and still gives the result of one pass. No operation is made once for each stretch, since on a GPU the
+launches would take longer than the work.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,11 +51,6 @@ class Stretch(NamedTuple):
     frames: int
 
 
-def _split(x: Tensor, pack: list[Stretch]) -> tuple[Tensor, ...]:
-    rate = len(x) // sum(stretch.frames for stretch in pack)
-    return x.split([stretch.frames * rate for stretch in pack])
-
-
 def join(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
@@ -71,22 +66,32 @@ class CausalConv:
         self.stride, self.history, self.elu, self.repeat = stride, weight.shape[2] - stride, elu, repeat
 
     def __call__(self, x: Tensor, pack: list[Stretch]) -> Tensor:
-        history, parts = self.history, _split(x, pack)
+        history, end = self.history, self.history + len(x)
+        padded = x.new_empty(end + 2 * history * (len(pack) - 1), x.shape[1])
+        own = elu(x, padded[history:end]) if self.elu else padded[history:end].copy_(x)
         if not history:
-            return self.conv(elu(x, torch.empty_like(x)))
-        # Each part comes after its own history, so one call does them all. The outputs across a join are dropped.
-        padded = x.new_empty(len(x) + history * len(parts), x.shape[1])
-        slots = padded.split([history + len(part) for part in parts])
-        for stretch, part, slot in zip(pack, parts, slots, strict=True):
-            slot[:history] = stretch.past.get(self, part[0] if self.repeat else 0)
-            if self.elu:
-                elu(part, slot[history:])
-            else:
-                slot[history:] = part
-            stretch.past[self] = slot[-history:].clone()
+            return self.conv(own)
+        if len(pack) == 1:
+            padded[:history] = pack[0].past.get(self, own[0] if self.repeat else 0)
+            pack[0].past[self] = own[-history:].clone()
+            return self.conv(padded)
+
+        # A stretch's first outputs see the end of the stretch before it. So its first inputs come again at the end of
+        # the pack, after their own history, and the outputs from there take the place of the wrong ones.
+        bounds = np.cumsum([0, *(stretch.frames for stretch in pack)])
+        bounds *= len(x) // bounds[-1]
+        edges = np.stack([bounds[:-1], bounds[1:] - history])[..., None] + np.arange(history)
+        heads, tails = F.embedding(upload(edges, x.device), own)
+        blanks = heads[:, :1].repeat(1, history, 1) if self.repeat else torch.zeros_like(heads)
+        pasts = torch.stack([stretch.past.get(self, blank) for stretch, blank in zip(pack, blanks, strict=True)])
+        for stretch, tail in zip(pack, tails, strict=True):
+            stretch.past[self] = tail
+        padded[:history] = pasts[0]
+        torch.cat([pasts[1:], heads[1:]], dim=1, out=padded[end:].view(len(pack) - 1, 2 * history, -1))
         y = self.conv(padded)
-        starts = accumulate((len(slot) // self.stride for slot in slots), initial=0)
-        return join([y[start : start + len(part) // self.stride] for start, part in zip(starts, parts, strict=False)])
+        starts = np.stack([bounds[1:-1], np.arange(end, len(padded), 2 * history)]) // self.stride
+        wrong, right = upload((starts[..., None] + np.arange(history // self.stride)).reshape(2, -1), x.device)
+        return y.index_copy_(0, wrong, y.index_select(0, right))[: len(x) // self.stride]
 
 
 class Stage:
@@ -110,14 +115,17 @@ class WindowedAttention:
 
     def __init__(self, pack: list[Stretch], config: MimiConfig, device: torch.device, kernel: Kernel) -> None:
         self.pack, self.history = pack, config.sliding_window - 1
-        positions, firsts, lasts, taken = [], [], [], 0
+        positions, firsts, lasts, kept, taken = [], [], [], [], 0
         for stretch in pack:
             start, steps = stretch.start * STEPS_PER_FRAME, np.arange(stretch.frames * STEPS_PER_FRAME)
             own = taken + min(start, self.history) + steps
             positions.append(start + steps)
             firsts.append(np.maximum(taken, own - self.history))
             lasts.append(own)
+            kept.append(np.arange(max(taken, own[-1] + 1 - self.history), own[-1] + 1))
             taken = own[-1] + 1
+        self.steps, self.kept_counts = list(map(len, lasts)), list(map(len, kept))
+        self.kept = upload(np.concatenate(kept), device)  # the keys that later steps will see
         self.attend = kernel.attention(np.concatenate(firsts), np.concatenate(lasts), device)
         # In float64: an hour in, float32 angles would move the latents by 5e-4.
         angles = np.concatenate(positions)[:, None] * ROPE_BASE ** -(np.arange(0, config.head_dim, 2) / config.head_dim)
@@ -128,11 +136,13 @@ class WindowedAttention:
         turned = qkv.float()
         torch.view_as_complex(turned[:, :2].unflatten(3, (-1, 2))).mul_(self.turns)
         qkv = turned.to(qkv.dtype)
-        parts = []
-        for stretch, own in zip(self.pack, _split(qkv[:, 1:], self.pack), strict=True):
-            parts.append(torch.cat([stretch.past[layer], own]) if stretch.start else own)
-            stretch.past[layer] = parts[-1][max(0, len(parts[-1]) - self.history) :].clone()
-        return self.attend(qkv[:, 0], join(parts))
+        parts: list[Tensor] = []
+        for stretch, own in zip(self.pack, qkv[:, 1:].contiguous().split(self.steps), strict=True):
+            parts += [stretch.past[layer], own] if stretch.start else [own]
+        kv = join(parts)
+        for stretch, kept in zip(self.pack, kv.index_select(0, self.kept).split(self.kept_counts), strict=True):
+            stretch.past[layer] = kept
+        return self.attend(qkv[:, 0], kv)
 
 
 class TransformerLayer:
