@@ -57,18 +57,18 @@ def test_a_trace_that_names_a_gpu_runs_on_a_cpu():
     assert np.array_equal(Cosmos(".", device="cpu").encode(FRAMES), Cosmos("cpu").encode(FRAMES))
 
 
-@pytest.mark.parametrize("path", ["reference", "fast"])
-def test_dv8x8x8_is_refused_though_it_has_the_same_tensors(path):
+def test_dv8x8x8_is_refused_though_it_has_the_same_tensors():
     encoder, decoder = cosmos_network.encoder(4), cosmos_network.decoder(4)
     encoder.encoder.down[1].downsample.forward = decoder.decoder.up[0].upsample.forward = lambda x: x  # as upstream's
     save_trace(encoder, Path("encoder.jit"))
     save_trace(decoder, Path("decoder.jit"))
 
     assert load_jit(Path("encoder.jit"), CPU).state_dict().keys() >= cosmos_network.encoder(4).state_dict().keys()
-    with pytest.raises(InputError, match="DV8x16x16"):
-        Cosmos(".", path=path).encode(FRAMES)
-    with pytest.raises(InputError, match="DV8x16x16"):
-        Cosmos(".", path=path).decode(np.zeros((2, 2, 2), int))
+    for path in ("reference", "fast"):
+        with pytest.raises(InputError, match="DV8x16x16"):
+            Cosmos(".", path=path).encode(FRAMES)
+        with pytest.raises(InputError, match="DV8x16x16"):
+            Cosmos(".", path=path).decode(np.zeros((2, 2, 2), int))
 
 
 @pytest.mark.parametrize("path", ["reference", "fast"])
