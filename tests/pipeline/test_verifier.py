@@ -125,6 +125,21 @@ def test_a_lossy_precision_passes_its_looser_gate_and_shows_its_agreement(precis
         assert model.exact_gate.fault(agreement)
 
 
+def test_in_16_bits_one_id_that_its_own_latents_do_not_give_is_a_fault(update, speech):
+    encoder = network(model := speech(precision="bf16"))
+    encode = encoder.encode
+
+    def with_a_wrong_id(batch):
+        results = list(encode(batch))
+        results[0].ids[-1] ^= 1
+        return results
+
+    encoder.encode = with_a_wrong_id
+
+    with pytest.raises(CheckFailed, match="from the one that its own latents give"):
+        update(model)
+
+
 @pytest.mark.parametrize(
     ("found", "passes"),
     [
