@@ -19,7 +19,7 @@ from av.stream import Stream
 
 from mtk_assets.core.child import still_working
 from mtk_assets.errors import InputError, brief
-from mtk_assets.media.file import Media, MediaFile, describe, open_media
+from mtk_assets.media.file import HEADERLESS, Media, MediaFile, describe, open_media
 from mtk_assets.media.limits import DEFAULT_LIMITS, WAY_OUT, Limits
 
 # The machine's faults, not the file's. They stay OSErrors, so that the file is tried again.
@@ -30,15 +30,6 @@ TRANSIENT = {
 GUESSED_LENGTH = {"aac", "ac3", "amr", "mpegvideo"}
 # These count their bytes or samples, which is exact, and their duration is nonsense if they were written to a pipe.
 COUNTED_LENGTH = {"avi", "nistsphere", "w64", "wav"}
-# Telephone audio has no header, so its suffix gives FFmpeg's format and the sample rate. It has one channel.
-HEADERLESS = {
-    **dict.fromkeys([".mulaw", ".pcmu", ".ul", ".ulaw"], ("mulaw", 8000)),
-    **dict.fromkeys([".al", ".alaw", ".pcma"], ("alaw", 8000)),
-    ".g722": ("g722", 16000),
-    ".gsm": ("gsm", 8000),
-    ".sln": ("s16le", 8000),
-    ".sln16": ("s16le", 16000),
-}
 # FFmpeg marks their last packet as corrupt when it is merely short, as in a WAV file that was written to a pipe.
 SHORT_LAST_PACKET = {"wav", *(name for name, _ in HEADERLESS.values())}
 LONGEST_GAP = 3600  # seconds. A longer one is a broken timestamp, and filling it would make up hours of tokens.

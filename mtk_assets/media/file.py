@@ -11,6 +11,16 @@ from mtk_assets.errors import InputError
 
 Media = Path | bytes  # a file, or its content
 
+# Telephone audio has no header, so its suffix gives FFmpeg's format and the sample rate. It has one channel.
+HEADERLESS = {
+    **dict.fromkeys([".mulaw", ".pcmu", ".ul", ".ulaw"], ("mulaw", 8000)),
+    **dict.fromkeys([".al", ".alaw", ".pcma"], ("alaw", 8000)),
+    ".g722": ("g722", 16000),
+    ".gsm": ("gsm", 8000),
+    ".sln": ("s16le", 8000),
+    ".sln16": ("s16le", 16000),
+}
+
 
 def describe(media: Media) -> str:
     return f"{len(media)} bytes of media" if isinstance(media, bytes) else str(media)

@@ -1,6 +1,7 @@
 """A source, what a corpus says of it, and the choices by which a corpus is read."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from mtk_assets.core.digests import Fault, digest_of
 from mtk_assets.core.files import File
 from mtk_assets.errors import InputError
 from mtk_assets.media.blocks import Channel, Measurements
+from mtk_assets.media.file import HEADERLESS
 
 Modality = Literal["video", "audio"]
 MEASURED = ("seconds", "peak_db", "rms_db", "clipped_share", "chars_per_second")  # the columns of every audio source
@@ -136,8 +138,10 @@ class Source:
 
     @property
     def media(self) -> str:
-        """The digest of its content and span, without its channel."""
-        return digest_of([self.content, *self.span]) if self.span and self.content else self.content
+        """The digest of its content and span, without its channel. Where there is no header, the codec counts too."""
+        suffix = self.member.suffix if self.member else os.path.splitext(self.files[0].name if self.files else "")[1]
+        parts = [*(self.span or ()), *HEADERLESS.get(suffix.lower(), ())]
+        return digest_of([self.content, *parts]) if parts and self.content else self.content
 
     @property
     def record(self) -> Record:

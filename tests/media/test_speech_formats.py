@@ -10,7 +10,7 @@ import soundfile
 
 from mtk_assets import InputError
 from mtk_assets.media.audio import read_audio
-from mtk_assets.media.container import HEADERLESS
+from mtk_assets.media.file import HEADERLESS
 from mtk_assets.media.limits import MAYBE_FALSE_GAPS
 from mtk_assets.sources.names import AUDIO
 from tests.support.clips import cut_off, tone, write_audio, write_wav
@@ -44,6 +44,15 @@ def test_telephone_audio_is_known_by_its_suffix(name, subtype, rate):
     assert (len(samples), found) == (len(sound), rate)
     assert np.abs(samples - expected).max() < 1e-3
     assert AUDIO.issuperset(HEADERLESS)
+
+
+def test_telephone_audio_whose_suffix_is_corrected_is_encoded_again(update):
+    soundfile.write("in/call.ulaw", tone(1, 8000), 8000, "ALAW", format="RAW")
+    assert update().counts == counts(encoded=4)
+
+    Path("in/call.ulaw").rename("in/call.alaw")
+
+    assert update().counts == counts(encoded=1, reused=3)
 
 
 def test_g722_is_read_at_16_khz():
