@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,11 @@ LEAST_DECODER_PSNR = 50  # dB between the two paths, which may round a pixel dif
 def try_published(config: Config, report: Report) -> None:
     trials: list[tuple[str, str, Callable[[Config, HubClient, Report], None]]]
     trials = [(spec.title, spec.section, partial(_tokenizer, spec)) for spec in TOKENIZERS]
-    for title, group, trial in [*trials, ("Codec parity", "parity", _codec)]:
+    for title, of_one_model in groupby([*trials, ("Qwen3-TTS", "parity", _codec)], key=lambda each: each[0]):
         report.heading(title)
-        with report.step(f"{group}.checkpoint"), device_lock(config.gpu.device):
-            trial(config, config.hub, report)
+        for _, group, trial in of_one_model:
+            with report.step(f"{group}.checkpoint"), device_lock(config.gpu.device):
+                trial(config, config.hub, report)
 
 
 def _published(settings: Any) -> Any:

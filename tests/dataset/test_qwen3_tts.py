@@ -1,6 +1,7 @@
 """The export for Qwen3-TTS's trainer."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import soxr
 
 from mtk_assets import read_table
 from tests.support.clips import write_wav
+from tests.support.weights import GOLDENS
 
 
 @pytest.fixture
@@ -91,3 +93,11 @@ def test_another_tokenizers_table_is_refused(export, mtk, mimi_checkpoint):
     mtk("mimi", "tokenize", "in", "--out", "tokens", "--checkpoint", mimi_checkpoint, "--path", "reference")
 
     assert "tokens: is a mimi table, but Qwen3-TTS trains only" in export.again("--ref-audio", "voice.wav").err
+
+
+def test_a_stored_export_is_verified_with_its_reference(mtk):
+    shutil.copytree(GOLDENS / "dataset-format-3-qwen3-tts", stored := Path("out.versions", "0" * 16))
+
+    assert mtk("status", "--verify", stored).code == 0
+    next(stored.glob("ref-*.wav")).write_bytes(b"")
+    assert mtk("status", "--verify", stored).code == 1
