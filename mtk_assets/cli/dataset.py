@@ -29,16 +29,26 @@ def register(commands: Any) -> None:
     export.add_argument("--tokenizer", metavar="NAME", help="for megatron: a Hugging Face tokenizer's folder or repo")
     export.add_argument("--ref-audio", metavar="FILE", help="for qwen3-tts: a recording of the voice to learn")
     export.add_argument("--template", metavar="TEXT", help="a sample's order and framing (default: {text}{media})")
-    export.add_argument("--val-share", type=float, metavar="SHARE", help="of the sources (default: 0.02)")
+    export.add_argument("--val-share", type=float, metavar="SHARE", help="of the recordings (default: 0.02)")
     export.add_argument("--where", metavar="EXPR", help="keep the sources whose columns meet this SQL condition")
-    export.add_argument("--split-column", metavar="COLUMN", help="take the corpus's own train, val and test splits")
-    export.add_argument("--group-by", metavar="COLUMN", help="keep equal values, such as a speaker, in one split")
+    export.add_argument(
+        "--corpus-splits",
+        action=argparse.BooleanOptionalAction,
+        help="keep the corpus's own splits even if train is empty, or ignore them (default: keep them)",
+    )
+    export.add_argument("--split-column", metavar="COLUMN", help="take every source's split from this column")
+    export.add_argument("--group-by", metavar="EXPR", help="keep equal values, such as a speaker, in one split")
     export.add_argument(
         "--pair",
         action=argparse.BooleanOptionalAction,
         help="join audio files to videos across folders too, or never (default: side by side)",
     )
-    export.add_argument("--max-tokens", type=int, metavar="N", help="in a sample, without its text (default: 1920)")
+    export.add_argument(
+        "--max-tokens",
+        type=int,
+        metavar="N",
+        help="in a sample, without its text (default: 1920, or a whole utterance)",
+    )
     export.add_argument("--codebooks", type=int, metavar="N", help="take the first N of each frame (default: all)")
     export.add_argument("--text", action=argparse.BooleanOptionalAction, help="include the texts (default: on)")
     export.add_argument("--text-column", metavar="NAME", help="the tables' column to take as the text")

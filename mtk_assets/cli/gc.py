@@ -11,6 +11,7 @@ from typing import Any
 
 from mtk_assets.config import Config
 from mtk_assets.core.retention import Retention, collect_reports, has_history
+from mtk_assets.core.wording import counted
 from mtk_assets.dataset import versions
 from mtk_assets.demo import config_or_demo
 from mtk_assets.engine.layout import PRODUCTION, SEARCH, unused_engines
@@ -92,8 +93,19 @@ class _Collector:
         with nullcontext() if self.dry_run else versions.one_writer(link):
             unused = versions.unused_versions(link, self.retention) if collect else []
             pins = versions.pins(set(versions.all_versions(link)) - set(unused))
-            self._remove(place, unused)
+            for folder in unused:
+                self._version(place, folder)
         return pins
+
+    def _version(self, place: str, folder: Path) -> None:
+        from mtk_assets.dataset.verify import own_files, remove_version
+
+        present = {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+        others = sorted(present - own_files(folder))
+        if not self.dry_run:
+            remove_version(folder)
+        kept = f", except {counted(len(others), 'file')} that mtk does not list, such as {others[0]}" if others else ""
+        self._say(place, [f"remove {folder}{kept}"])
 
     def _table(self, place: str, pins: list[versions.Pin]) -> None:
         from mtk_assets.tables.gc import collect

@@ -21,6 +21,7 @@ from mtk_assets.tables.format import Recipe
 
 FORMAT_VERSION = 3
 STAND_IN_NOTICE = "These ids come from stand-in weights, which no real model shares."
+STAND_IN_FILE = "STAND_IN_WEIGHTS.txt"  # says so beside the shards
 
 SPLITS = ("train", "val", "test")
 
@@ -51,6 +52,7 @@ class Window:
     text: str
     media_key: str | None  # the sample that holds the source's bytes
     ids: dict[Stream, np.ndarray]  # (frames, ...), for the streams that it has
+    stand_in: bool = False  # whether its ids come from stand-in weights. From format 3 on.
 
     def spans(self) -> Iterator[tuple[str, str | np.ndarray]]:
         """The sequence, with each block's ids. No span is empty."""

@@ -7,11 +7,12 @@ from pydantic import Field, model_validator
 
 from mtk_assets.core.settings import CheckpointName, LocalPath, Section
 
-CODE_VERSION = 3  # raised when the same tables would give other shards
+CODE_VERSION = 4  # raised when the same tables would give other shards
 
 Format = Literal["energon", "megatron", "parquet", "qwen3-tts"]
 FORMATS: tuple[Format, ...] = get_args(Format)
 
+WINDOW_TOKENS = 1920  # where max_tokens is not set
 BLENDED = "blended_dataset"
 UNCUT = 2**31  # as max_tokens, for a format whose trainer takes each source whole
 
@@ -31,16 +32,26 @@ class TrainingSettings(Section):
     ref_audio: LocalPath | None = Field(default=None, description="For qwen3-tts: a recording of the voice to learn.")
     template: str | None = Field(default=None, description='The order and framing of a sample: "{text}{media}".')
     weight: float = Field(default=0, ge=0, description="The corpus's weight in blended_dataset. At 0 it is left out.")
-    val_share: float = Field(default=0.02, ge=0, lt=1, description="The share of sources held out for validation.")
+    val_share: float = Field(default=0.02, ge=0, lt=1, description="The share of recordings held out for validation.")
     where: str | None = Field(default=None, description="A SQL condition on the corpus's columns, for what to keep.")
-    split_column: str | None = Field(default=None, description="The column that holds the corpus's own splits.")
-    group_by: str | None = Field(default=None, description="A column whose equal values stay in one split.")
+    corpus_splits: bool | None = Field(
+        default=None,
+        description="Keep the splits of a `split` column and of the corpus's names. If true, even where that leaves "
+        "train empty. If false, draw them afresh.",
+    )
+    split_column: str | None = Field(default=None, description="The column that alone decides every split.")
+    group_by: str | None = Field(default=None, description="A column or SQL expression. Equal values share a split.")
     pair: bool | None = Field(
         default=None,
         description="A video with no audio takes the audio file of its name beside it. If true, also one from another "
         "table's folder. If false, none.",
     )
-    max_tokens: int = Field(default=1920, ge=3, description="Ids and markers in one sample, without its text.")
+    max_tokens: int | None = Field(
+        default=None,
+        ge=3,
+        description="The most ids and markers in a sample, without its text. If it is not set, windows have "
+        f"{WINDOW_TOKENS} and a transcribed utterance may have more.",
+    )
     codebooks: int | None = Field(default=None, ge=1, description="Take only the first N codebooks of each frame.")
     text: bool = Field(default=True, description="Give each sample its source's text or subtitles.")
     text_column: str | None = Field(default=None, description="The tables' column to take as the text.")

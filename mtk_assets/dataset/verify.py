@@ -10,11 +10,10 @@ from pydantic import BaseModel
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.dataset.format import Info
-from mtk_assets.dataset.versions import INFO, META
+from mtk_assets.dataset.versions import INFO, META, RECORD
 from mtk_assets.tables.format import Stored
 from mtk_assets.tables.verify import fault_of
 
-RECORD = f"{META}/mtk-files.json"
 ENERGON_FILES = ".info.json .info.yaml crude.yaml dataset.yaml index.sqlite index.uuid split.yaml".split()
 
 
@@ -70,6 +69,33 @@ def changed_files(folder: Path, record: FileRecord) -> dict[str, str]:
     return faults
 
 
+def own_files(folder: Path) -> set[str]:
+    """The names of the files that mtk wrote in a version. Without a record, they are those that mtk.json implies."""
+    if record := read_record(folder):
+        return {*record.files, RECORD}
+    with suppress(FileNotFoundError, ValueError):
+        return {*_format_1_files(Info.model_validate_json((folder / INFO).read_bytes())), INFO, RECORD}
+    return {INFO, RECORD}
+
+
+def remove_version(folder: Path) -> None:
+    """Whatever else a user has saved in it stays. The record goes last, so that a second try can finish the job."""
+    own = own_files(folder)
+    found = {name: path for path in folder.rglob("*") if (name := str(path.relative_to(folder))) in own}
+    for name in sorted(found, key=lambda name: (name == RECORD, name == INFO)):
+        found[name].unlink()
+    for parent in sorted({folder, *(folder / each for name in found for each in Path(name).parents)}, reverse=True):
+        with suppress(OSError):  # it is not empty
+            parent.rmdir()
+
+
+def _format_1_files(info: Info) -> dict[str, Stored | None]:
+    """Format 1 may have no record. Its mtk.json has the digests of the shards alone."""
+    others = [*(f"{name}.idx" for name in info.shards), *(f"{META}/{name}" for name in ENERGON_FILES)]
+    shards = {name: Stored(size=shard.bytes, sha256=shard.sha256) for name, shard in info.shards.items()}
+    return {**shards, **dict.fromkeys(others)}
+
+
 def verify(folder: Path) -> tuple[int, dict[str, str]]:
     """How many files were read, and what is wrong with each bad one."""
     expected: dict[str, Stored | None]
@@ -84,9 +110,7 @@ def verify(folder: Path) -> tuple[int, dict[str, str]]:
             return 1, {INFO: "is missing or damaged"}
         if info.format_version > 1:
             return 1, {RECORD: "is missing"}
-        # Format 1 may have no record. Its mtk.json has the digests of the shards alone.
-        expected = {name: Stored(size=shard.bytes, sha256=shard.sha256) for name, shard in info.shards.items()}
-        expected |= dict.fromkeys([*(f"{name}.idx" for name in info.shards), *(f"{META}/{n}" for n in ENERGON_FILES)])
+        expected = _format_1_files(info)
     faults = {name: found for name, was in expected.items() if (found := file_fault(folder / name, was))}
     for name in faults:
         with suppress(OSError):  # a file can rot and keep its time, and the next export must look at it

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 META = ".nv-meta"
 INFO = f"{META}/mtk.json"
+RECORD = f"{META}/mtk-files.json"
 SUFFIX = ".versions"
 NAME_DIGITS = 16
 
@@ -37,8 +38,9 @@ def is_dataset(location: str) -> bool:
 
 
 def all_versions(link: Path) -> list[Path]:
-    """The current one first, and then by how lately each was current."""
+    """The current one first, and then by how lately each was current. A folder with only a user's files is none."""
     folders = [path for path in versions_folder(link).glob("*") if _is_version(path)]
+    folders = [path for path in folders if (path / INFO).exists() or (path / RECORD).exists()]
     return sorted(folders, key=lambda path: (path.resolve() == link.resolve(), path.stat().st_mtime_ns), reverse=True)
 
 

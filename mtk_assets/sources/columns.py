@@ -1,32 +1,20 @@
-"""Sources as a table of their texts and columns, and a filter on it."""
+"""Sources as a table of their texts and columns, and the types of those columns."""
 
 import json
-import re
 from collections.abc import Container, Mapping
-from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import pyarrow as pa
 
-from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.source import MEASURED, Record, is_missing
-
-# No file, network, extension or Python object can be reached from an expression.
-_SEALED: dict[str, Any] = {
-    "enable_external_access": False,
-    "python_enable_replacements": False,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "lock_configuration": True,
-}
-_WORD = re.compile(r"""'[^']*'|"([^"]+)"|\b([^\W\d]\w*)""")  # a string, a quoted name or a bare one
-_PLACE = "mtk_row_number"
 
 # A column's type, as JSON: null, a name, a list of its items' kind, or an object of its fields' kinds.
 # An "int" is exact as a double, and a "long" is not.
 Kind = Any
 MIXED = "mixed"  # values that share no type, and are kept as text
+BLANK = "blank"  # only PLACEHOLDERS, which are text beside other text, and null beside any other kind
+PLACEHOLDERS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
 MAX_COLUMNS, MAX_DEPTH = 200, 16
 
 
@@ -57,57 +45,22 @@ def as_table(
     return pa.table(table)
 
 
-def words_of(expression: str) -> set[str]:
-    """In lower case, all that may name a column in a SQL expression."""
-    return {(quoted or bare).lower() for quoted, bare in _WORD.findall(expression)} - {""}
+def column_value(columns: Mapping[str, Any], name: str) -> Any:
+    """None if it is missing. `Lang` and `lang` are one column, since files of metadata may differ in case."""
+    if not is_missing(value := columns.get(name)):
+        return value
+    return next((v for key, v in columns.items() if key.lower() == name.lower() and not is_missing(v)), None)
 
 
-def choose(
-    records: Mapping[str, Record], expression: str, kinds: Mapping[str, Kind] | None = None
-) -> tuple[list[bool], set[str]]:
-    """Whether a SQL expression is true of each record, and the columns that it names and they all lack.
-
-    Those count as null, since other sources of the corpus may have them. `kinds` is as in `as_table`.
-    """
-    words = words_of(expression)
-    rows = as_table(records, words, kinds)
-    with suppress(InputError):
-        return matching(rows, expression), set()
-    unknown = sorted(words - set(map(str.lower, rows.column_names)))  # keywords and functions among them
-    for name in unknown:
-        rows = rows.append_column(name, pa.nulls(len(rows)))
-    verdicts, lacking = matching(rows, expression), set()
-    for name in unknown:
-        try:
-            matching(rows.slice(0, 0).drop_columns(name), expression)
-        except InputError:
-            lacking.add(name)
-    return verdicts, lacking
-
-
-def matching(rows: pa.Table, expression: str) -> list[bool]:
-    """For each row, whether a SQL expression is true of it."""
-    import duckdb  # a tenth of a second
-
-    with duckdb.connect(config=_SEALED) as database:
-        try:
-            condition = duckdb.SQLExpression(expression)
-            database.from_arrow(rows).filter(condition)  # refuses aggregates and windows, which span several sources
-            # A subquery, as in 'x' = ANY(tags), gives the rows in another order.
-            numbered = database.from_arrow(rows.append_column(_PLACE, pa.array(range(len(rows)), pa.int64())))
-            result = numbered.select(duckdb.ColumnExpression(_PLACE), condition)
-            kinds, values = [str(kind) for kind in result.types[1:]], result.fetchall()
-        except duckdb.Error as error:
-            hint = f"The columns are {', '.join(rows.column_names)}. It is SQL, as in: language = 'en' AND dnsmos > 3"
-            raise InputError("--where", f"{brief(error).rstrip('!')}. {hint}") from None
-    if kinds not in (["BOOLEAN"], ['"NULL"']) or len(values) != len(rows):
-        raise InputError("--where", f"{expression!r} is not true or false for each source.")
-    return [bool(value) for _, value in sorted(values)]
+def is_placeholder(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() in PLACEHOLDERS
 
 
 def kind_of(value: Any, depth: int = 0) -> Kind:
     if is_missing(value):
         return None
+    if not depth and is_placeholder(value):
+        return BLANK
     if isinstance(value, str):
         return MIXED if depth and not value.isascii() and printable(value) != value else "string"
     if isinstance(value, bool | float):
@@ -126,6 +79,8 @@ def common_kind(one: Kind, other: Kind) -> Kind:
     """The kind that holds the values of both."""
     if one is None or other is None or one == other:
         return other if one is None else one
+    if BLANK in (one, other):
+        return other if one == BLANK else one
     if isinstance(one, list) and isinstance(other, list):
         return MIXED if (item := common_kind(one[0], other[0])) == MIXED else [item]
     if isinstance(one, dict) and isinstance(other, dict):
@@ -148,13 +103,13 @@ def arrow_type(kind: Kind) -> pa.DataType:
 def as_array(values: list[Any], kind: Kind) -> pa.Array:
     """In a column of text, any other value is written as JSON."""
     if not _is_text(kind):
-        return pa.array(values, _exact_type(kind), from_pandas=True)
+        return pa.array([None if is_placeholder(v) else v for v in values], _exact_type(kind), from_pandas=True)
     texts = (None if is_missing(v) else v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)
     return pa.array([text and printable(text) for text in texts], pa.string())
 
 
 def _is_text(kind: Kind) -> bool:
-    return kind in ("string", MIXED) or "struct<>" in str(_exact_type(kind))  # which Parquet cannot hold
+    return kind in ("string", BLANK, MIXED) or "struct<>" in str(_exact_type(kind))  # which Parquet cannot hold
 
 
 def _exact_type(kind: Kind) -> pa.DataType:

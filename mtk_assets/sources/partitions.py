@@ -17,7 +17,7 @@ from mtk_assets.core.files import File
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.media.limits import Limits
-from mtk_assets.sources.columns import choose
+from mtk_assets.sources.expressions import choose
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.names import whole_file, with_channel
 from mtk_assets.sources.reader import Reader

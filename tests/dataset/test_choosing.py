@@ -1,4 +1,4 @@
-"""What the corpus's texts and columns decide: the sources, their splits, their partners and their cues."""
+"""What the corpus's texts and columns decide: the sources, their splits and their partners."""
 
 import json
 import shutil
@@ -14,10 +14,10 @@ from tests.support.corpora import Planned, put, stored, stored_windows, tokenize
 from tests.support.layouts import UTTERANCES, write_layout
 
 
-def talks(count):
+def talks(count, column="split"):
     splits = ["train-clean-100", "dev.other", "Test"]
     rows = [
-        {"file_name": f"{n}.wav", "text": f"t{n}", "speaker": n % 10, "split": splits[n % 3], "key": n}
+        {"file_name": f"{n}.wav", "text": f"t{n}", "speaker": n % 10, column: splits[n % 3], "key": n}
         for n in range(count)
     ]
     for row in rows:
@@ -32,9 +32,9 @@ def by_split(column, **settings):
 
 
 def test_a_speaker_stays_in_one_split_as_the_corpus_grows():
-    talks(20)
+    talks(20, "part")
     before = by_split("speaker", group_by="speaker", val_share=0.4)
-    talks(50)
+    talks(50, "part")
 
     assert by_split("speaker", group_by="speaker", val_share=0.4) == before
     assert sorted([*before["train"], *before["val"]]) == list(range(10))
@@ -57,6 +57,8 @@ def test_a_filter_and_the_corpus_own_splits():
         ("--where accent='x'", "The columns are source, text, key, speaker, split"),
         ("--where speaker>99", "keeps none of the 12 sources"),
         ("--group-by accent", "accent is no column"),
+        ("--group-by lower(accent)", "accent is no column"),
+        ("--group-by speaker", "the corpus puts the speaker '0' in both train and val"),
         ("--split-column speaker", "0.wav: has the speaker 0, but needs one of train"),
         ("--split-column split --group-by speaker", "puts the speaker '0' in both train and val"),
     ],
@@ -68,25 +70,6 @@ def test_a_bad_choice_gets_one_message(mtk, flags, cause):
 
     assert (result.code, result.err.count("\n")) == (2, 1)
     assert cause in result.err
-
-
-def test_copies_in_two_splits_get_a_warning(caplog):
-    talks(2)
-    shutil.copy("media/0.wav", "media/1.wav")
-    tokenize("media", ["speech"])
-
-    assert mtk_assets.export("media-speech", "out", format="parquet", split_column="split")["columns_in_conflict"] == 1
-    assert "a test source may be in train" in caplog.text
-
-
-def test_each_cue_is_in_the_sample_that_it_starts_in():
-    put("media/a.mp4", chunks=9, video_start=5.0)  # three samples of 0.8 s
-    cues = {"00,000": "one", "00,799": "two", "01,600": "three", "59,000": "late"}
-    Path("media/a.srt").write_text("".join(f"1\n00:00:{t} --> 00:01:00,000\n{text}\n\n" for t, text in cues.items()))
-
-    mtk_assets.export(tokenize("media", ["video"])["video"].store.location, "out", val_share=0, max_tokens=30)
-
-    assert [window.text for window in stored_windows("out")] == ["one two", "", "three late"]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +123,17 @@ def test_a_chosen_column_does_not_excuse_metadata_that_could_not_be_read():
     tokenize("media", ["speech"])
 
     with pytest.raises(InputError, match=r"b/metadata\.csv"):
+        by_split("text", val_share=0, text_column="other")
+
+
+def test_a_chosen_column_does_not_excuse_a_second_text():
+    put("media/1.wav", speech=4)
+    put("media/2.wav", speech=4)
+    rows = "1.wav,x,one\n1.wav,y,two\n2.wav,z,three\n"
+    Path("media/metadata.csv").write_text(f"file_name,text,other\n{rows}")
+    tokenize("media", ["speech"])
+
+    with pytest.raises(InputError, match="second"):
         by_split("text", val_share=0, text_column="other")
 
 

@@ -99,22 +99,19 @@ def test_sound_files_join_their_videos_and_copies_count_once():
     assert samples["take.1"]["media.000002.png"] == Path("media/take.1/2.png").read_bytes()
 
 
-def test_text_that_cannot_go_everywhere_is_counted(caplog):
+def test_a_caption_is_on_every_window_and_text_like_a_token_is_counted(caplog):
     put("media/film.mp4", chunks=2, speech=900)
-    put("media/long.wav", speech=900)
     put("media/odd.wav", speech=5)
-    Path("media/metadata.csv").write_text(
-        "file_name,text\nfilm.mp4,a caption\nlong.wav,a transcript\nodd.wav,say <cosmos_5>\n"
-    )
+    Path("media/metadata.csv").write_text("file_name,text\nfilm.mp4,a caption\nodd.wav,say <cosmos_5>\n")
 
     made = run(max_tokens=500, media=True)
 
     texts = sorted((window.source, window.text) for window in stored_windows("out"))
-    assert texts == [("film.mp4", "a caption")] * 3 + [("long.wav", "")] * 2 + [("odd.wav", "say <cosmos_5>")]
+    assert texts == [("film.mp4", "a caption")] * 3 + [("odd.wav", "say <cosmos_5>")]
     assert not any(b"say" in gzip.decompress(parts["txt.gz"]) for parts in stored("out").values())
-    assert sum(part.startswith("media.") for parts in stored("out").values() for part in parts) == 3
-    assert (made.summary["transcripts_left_out"], made.summary["texts_like_tokens"]) == (1, 1)
-    assert all(words in caplog.text for words in ("transcripts are left out", "looks like a media token"))
+    assert sum(part.startswith("media.") for parts in stored("out").values() for part in parts) == 2
+    assert made.summary["texts_like_tokens"] == 1
+    assert "looks like a media token" in caplog.text
 
 
 def test_equal_input_gives_equal_bytes_even_from_a_spreadsheet():

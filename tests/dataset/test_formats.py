@@ -172,5 +172,5 @@ def test_a_text_that_alone_exceeds_a_sample_is_counted(caplog):
     Path("media/a.txt").write_text("word " * 500)
     tokenize("media", ["speech"])
 
-    assert mtk_assets.export("media-speech", "out", val_share=0)["texts_too_long"] == 1
+    assert mtk_assets.export("media-speech", "out", val_share=0, max_tokens=1920)["texts_too_long"] == 1
     assert "1 of 1 sources have a text of more bytes than max_tokens" in caplog.text

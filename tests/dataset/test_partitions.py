@@ -151,7 +151,7 @@ def test_keys_that_few_sources_have_share_one_column(add_tar):
     run()
 
     row = next(row for row in rows() if row["source"] == "a.tar/k7.wav")
-    assert (row["lang"], row["scores"], row["other_columns"], len(row)) == ("en", '{"own7": 7}', '{"own7": 7}', 10)
+    assert (row["lang"], row["scores"], row["other_columns"], len(row)) == ("en", '{"own7": 7}', '{"own7": 7}', 11)
     assert run(where="own7 = 7")["sources"] == 1
 
 

@@ -44,7 +44,7 @@ def test_a_line_holds_a_whole_source_and_names_the_reference_at_24_khz(export):
 
     (line,) = lines()
     assert (result.code, "no effect" in result.err) == (0, False)
-    assert (line["audio"], line["text"].split()) == (str(Path("in/0.wav").absolute()), ["你好", "world"])
+    assert (line["audio"], line["text"].split()) == ("0.wav", ["你好", "world"])
     assert line["audio_codes"] == read_table("tokens").ids[0].reshape(125, 16).tolist()
     stored, rate = soundfile.read(line["ref_audio"])
     assert (rate, Path(line["ref_audio"]).parent) == (24_000, Path("data").absolute())

@@ -129,3 +129,16 @@ def test_a_moved_table_and_dataset_keep_their_pin(mtk, has_digest):
 
     assert mtk("gc", "new/media-speech", "new/out", "--keep", 1, "--days", 0).code == 0
     assert Table("new/media-speech").versions() == [1, 3]
+
+
+def test_gc_leaves_a_users_file_in_a_version_that_it_removes(mtk):
+    old = export_with("a")
+    (old / "README.md").write_text("mine")
+    export_with("a", "b")
+    command = ["gc", LINK, "--keep", 1, "--days", 0]
+
+    assert "except 1 file that mtk does not list, such as README.md" in mtk(*command).out
+
+    assert [path.name for path in old.iterdir()] == ["README.md"]
+    assert "Nothing to remove" in mtk(*command).out
+    assert (export_with("a") / "README.md").read_text() == "mine"

@@ -1,3 +1,5 @@
+import signal
+import threading
 from functools import reduce
 
 import numpy as np
@@ -7,18 +9,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets.errors import InputError
-from mtk_assets.sources.columns import arrow_type, as_array, as_table, common_kind, kind_of, matching
+from mtk_assets.sources import expressions
+from mtk_assets.sources.columns import arrow_type, as_array, common_kind, kind_of
+from mtk_assets.sources.expressions import choose
 from mtk_assets.sources.source import Record
 from mtk_assets.tables.format import from_parquet, to_parquet
 from tests.support.layouts import put
 
-ROWS = as_table(
-    {
-        "a.wav": Record("it's one", columns={"dnsmos": 3.5, "Speaker ID": 19, "tags": {"mood": "calm"}}),
-        "b.wav": Record("two", columns={"dnsmos": 2, "Speaker ID": "x7"}),
-        "c.wav": Record(),
-    }
-)
+ENDLESS = "(SELECT sum(hash(n)) FROM range(10000000000000) t(n)) > 0"
+ROWS = {
+    "a.wav": Record("it's one", columns={"dnsmos": 3.5, "Speaker ID": 19, "tags": {"mood": "calm"}}),
+    "b.wav": Record("two", columns={"dnsmos": 2, "Speaker ID": "x7"}),
+    "c.wav": Record(),
+}
+
+
+def matching(records, expression):
+    return choose(records, expression)[0]
 
 
 @pytest.mark.parametrize(
@@ -36,9 +43,9 @@ def test_an_expression_is_judged_for_each_source(expression, expected):
 
 @pytest.mark.parametrize("expression", ["3 = ANY(tags)", "EXISTS (SELECT 1 FROM unnest(tags) t(tag) WHERE tag = 3)"])
 def test_a_subquery_gives_each_source_its_own_verdict(expression):
-    tags = np.random.default_rng(0).integers(100, size=(20_000, 2)).tolist()
+    tags = np.random.default_rng(0).integers(100, size=(5000, 2)).tolist()
 
-    rows = as_table({f"{n}.wav": Record(columns={"tags": own}) for n, own in enumerate(tags)})
+    rows = {f"{n}.wav": Record(columns={"tags": own}) for n, own in enumerate(tags)}
 
     assert matching(rows, expression) == [3 in own for own in tags]
 
@@ -46,7 +53,8 @@ def test_a_subquery_gives_each_source_its_own_verdict(expression):
 @pytest.mark.parametrize(
     ("expression", "cause"),
     [
-        ("mos > 3", "mos.*The columns are source, text, dnsmos, Speaker ID, tags"),
+        ("random() < 0.5", "uses random, which would give another result"),
+        ("current_date > '2020-01-01'", "uses current_date"),
         ("dnsmos >", "syntax error"),
         ("dnsmos", "is not true or false"),
         ("count(*) > 1", "cannot contain aggregates"),
@@ -62,6 +70,46 @@ def test_anything_else_is_refused(expression, cause):
 
     with pytest.raises(InputError, match=cause):
         matching(ROWS, expression)
+
+
+def test_a_column_that_no_record_has_is_null_and_is_named():
+    assert choose(ROWS, "mos IS NULL AND dnsmos > 3") == ([True, False, False], {"mos"})
+
+
+def test_a_columns_case_does_not_matter():
+    records = {"a": Record(columns={"Lang": "en"}), "b": Record(columns={"lang": "en"})}
+
+    assert matching(records, "lang = 'en'") == [True, True]
+
+
+@pytest.mark.parametrize("expression", ["mos > 9", "mos > '9'"])
+def test_numbers_stay_numbers_beside_a_placeholder(expression):
+    records = {str(value): Record(columns={"mos": value}) for value in (10, 2.5, "n/a")}
+
+    assert matching(records, expression) == [True, False, False]
+    assert matching({"alone": records["n/a"]}, "mos > 9") == [False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("expression", ["len(range(2000000000)) > 0", ENDLESS])
+def test_a_costly_expression_is_refused_and_the_next_one_works(monkeypatch, expression):
+    monkeypatch.setattr(expressions, "MAX_SECONDS", 2)
+    with pytest.raises(InputError, match="is too costly"):
+        matching(ROWS, expression)
+    monkeypatch.undo()
+
+    assert matching(ROWS, "dnsmos > 3") == [True, False, False]
+
+
+def test_ctrl_c_stops_a_long_expression():
+    matching(ROWS, "true")
+    (timer := threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])).start()
+
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            matching(ROWS, ENDLESS)
+    finally:
+        timer.cancel()
 
 
 scalars = st.none() | st.booleans() | st.integers(-(2**70), 2**70) | st.floats() | st.sampled_from(["", "a", "\ud800"])

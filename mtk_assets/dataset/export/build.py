@@ -22,6 +22,7 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.core.files import is_url
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.store import Store
+from mtk_assets.core.wording import counted
 from mtk_assets.dataset.export.megatron import MegatronWriter
 from mtk_assets.dataset.export.parquet import ParquetWriter
 from mtk_assets.dataset.export.qwen3_tts import Qwen3TtsWriter
@@ -30,14 +31,24 @@ from mtk_assets.dataset.export.survey import Survey
 from mtk_assets.dataset.export.tables import InputTable, TableRef, open_tables, partitions_of, spelling_of
 from mtk_assets.dataset.export.windows import DEFAULT_TEMPLATE, Template
 from mtk_assets.dataset.export.writer import Writer
-from mtk_assets.dataset.format import FORMAT_VERSION, SPLITS, STAND_IN_NOTICE, Info, Shard, read_info, split_of
+from mtk_assets.dataset.format import (
+    FORMAT_VERSION,
+    SPLITS,
+    STAND_IN_FILE,
+    STAND_IN_NOTICE,
+    Info,
+    Shard,
+    read_info,
+    split_of,
+)
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Spelling
-from mtk_assets.dataset.verify import RECORD, FileRecord, changed_files, read_record, size_and_digest
+from mtk_assets.dataset.verify import FileRecord, changed_files, read_record, size_and_digest
 from mtk_assets.dataset.versions import (
     INFO,
     META,
     NAME_DIGITS,
+    RECORD,
     SUFFIX,
     make_current,
     one_writer,
@@ -51,14 +62,19 @@ log = logging.getLogger(__name__)
 
 # These are reported even when they are 0.
 COUNTS = ("sources", "with_text", "duplicates", "texts_in_conflict", "texts_like_tokens", "transcripts_left_out")
+MOST_LEFT_OUT = 0.1  # the share of the texts that max_tokens may cost
 NOTICES = {
-    "columns_in_conflict": "have copies that differ in a column of where, split_column or group_by. The first name "
-    "decides, so a test source may be in train",
-    "sources_without_group": "have no value for group_by, so each is a group of its own",
+    "columns_in_conflict": "have copies that differ in a column of --where. The first name decides",
+    "cues_past_the_end": "have subtitles that go on after their media end. Those cues are in no sample",
+    "sources_without_group": "have no value for group_by, so each recording of them is a group of its own",
     "texts_in_conflict": "have copies with different texts. Each has the text of its first name",
-    "transcripts_left_out": "exceed one sample, so their transcripts are left out. To keep them, raise max_tokens",
     "texts_like_tokens": "have text that looks like a media token. It is kept as their text, but not spelled out",
-    "texts_too_long": "have a text of more bytes than max_tokens. Training stops at a text that exceeds seq_length",
+    "texts_too_long": "have a text of more bytes than max_tokens, which does not count it",
+}
+OTHER_NOTICES = {
+    "followed_held_out": "Held out, since a copy, a segment or a group of theirs is in the corpus's val or test: %s.",
+    "samples_without_text": "Left out, since the template names {text} and they have none: %s.",
+    "transcripts_left_out": "Left out, since their text cannot be cut and they exceed max_tokens: %s.",
 }
 
 
@@ -96,7 +112,7 @@ def export(
         if getattr(usable, name) != value != TrainingSettings.model_fields[name].default:
             log.warning("%s has no effect on the %s format.", name, settings.format)
 
-    with device_lock("cpu"), _remembering_interrupts() as stop_if_interrupted:
+    with _remembering_interrupts() as stop_if_interrupted:
         opened = open_tables(tables, usable)
         if settings.codebooks and not any("codebooks" in table.recipe.preprocessing for table in opened.values()):
             log.warning("codebooks has no effect, since no table has several.")
@@ -110,7 +126,7 @@ def export(
             recipes = {name: table.recipe.digest for name, table in opened.items()}
             name = digest_of([[group.inputs for group in groups], recipes, usable.index])[:NAME_DIGITS]
             folder, draft = versions_folder(link) / name, versions_folder(link) / ".draft"
-            with reading(folder):
+            with device_lock("cpu"), reading(folder):  # bad settings were reported without waiting for it
                 shutil.rmtree(draft, ignore_errors=True)  # what a killed export left
                 if not (reused := _is_intact(folder)):
                     try:
@@ -126,7 +142,7 @@ def export(
                 info = read_info(folder)
                 stop_if_interrupted()
                 make_current(link, folder)
-    _warn(info, settings)
+            _warn(info, survey)
     return Export(folder, info, reused)
 
 
@@ -172,10 +188,12 @@ def _write_draft(
         files[name] = size_and_digest(draft / name)
     built = dict(sorted((kept.groups | new).items()))
 
-    info = _describe(writer, builder.template, tables, FileRecord(files=files, groups=built))
-    _require_training_samples(info, writer.settings)
+    info = _describe(builder, tables, FileRecord(files=files, groups=built))
+    _require_training_samples(info, builder.survey)
     (draft / INFO).write_text(info.model_dump_json(indent=1), encoding="utf-8")
     writer.finish(draft, info)
+    if info.stand_in:
+        (draft / STAND_IN_FILE).write_text(f"{STAND_IN_NOTICE}\n")
     stop_if_interrupted()
     builder.check()
 
@@ -229,8 +247,12 @@ def _link_if_equal(old: Path, new: Path) -> None:
             new.with_suffix(".link").replace(new)
 
 
-def _describe(writer: Writer, template: Template, tables: dict[str, InputTable], record: FileRecord) -> Info:
+def _describe(builder: ShardBuilder, tables: dict[str, InputTable], record: FileRecord) -> Info:
+    writer, template, survey = builder.writer, builder.template, builder.survey
     counts, samples, shards = Counter(dict.fromkeys(COUNTS, 0)), Counter(train=0, val=0), {}
+    counts.update(
+        +Counter(followed_held_out=survey.splits.moved, sources_without_group=survey.counts["sources_without_group"])
+    )
     for group in record.groups.values():
         counts.update(group.counts)
         for name, count in group.shards.items():
@@ -252,11 +274,24 @@ def _describe(writer: Writer, template: Template, tables: dict[str, InputTable],
     )
 
 
-def _require_training_samples(info: Info, settings: TrainingSettings) -> None:
-    if not (sources := info.counts["sources"]):
-        raise InputError("--where", f"{settings.where!r} keeps none of the {info.counts['left_out']:,} sources.")
-    if not info.samples["train"] and not settings.split_column:
-        raise InputError("val_share", f"puts all {sources} sources in val, so train would be empty. Lower it.")
+def _require_training_samples(info: Info, survey: Survey) -> None:
+    settings, counts = survey.settings, Counter(info.counts)
+    texts = counts["samples_with_text"] + (too_long := counts["transcripts_left_out"])
+    if too_long > MOST_LEFT_OUT * texts:
+        cause = f"{too_long:,} of {texts:,} utterances have over {settings.max_tokens:,} tokens, and cannot be cut"
+        way_out = "Raise it, leave it unset, or choose the short ones with --where."
+        raise InputError("max_tokens", f"{cause} without parting text and audio. The limit is a tenth. {way_out}")
+    if not (sources := counts["sources"]) and counts["samples_without_text"]:
+        raise InputError("template", "names {text}, but no sample has one. docs/corpora.md says where texts are found.")
+    if not sources:
+        raise InputError("--where", f"{settings.where!r} keeps none of the {counts['left_out']:,} sources.")
+    if info.samples["train"] or settings.split_column or (settings.corpus_splits and survey.splits.listed):
+        return
+    if survey.splits.listed:
+        cause = "its names or its split column hold out the sources, so train would be empty"
+        way_out = "To train on them, pass --no-corpus-splits. To export them as they are, pass --corpus-splits."
+        raise InputError(survey.partitions[0].table.manifest.source_root, f"{cause}. {way_out}")
+    raise InputError("val_share", f"puts all {sources} sources in val, so train would be empty. Lower it.")
 
 
 def _keep_user_files(damaged: Path, draft: Path) -> None:
@@ -268,7 +303,7 @@ def _keep_user_files(damaged: Path, draft: Path) -> None:
 
 
 def _is_intact(folder: Path) -> bool:
-    if not folder.exists():
+    if not (folder / META).exists():  # gc leaves a user's own files
         return False
     record = read_record(folder)
     faults = changed_files(folder, record) if record else {RECORD: "is missing or damaged"}
@@ -277,16 +312,22 @@ def _is_intact(folder: Path) -> bool:
     return not faults
 
 
-def _warn(info: Info, settings: TrainingSettings) -> None:
+def _warn(info: Info, survey: Survey) -> None:
+    settings, sources = survey.settings, info.counts["sources"]
     for name, notice in NOTICES.items():
         if count := info.counts.get(name):
-            log.warning("%d of %d sources %s.", count, info.counts["sources"], notice)
+            log.warning("%d of %d sources %s.", count, sources, notice)
+    for name, notice in OTHER_NOTICES.items():
+        if count := info.counts.get(name):
+            log.warning(notice, counted(count, "source" if name == "followed_held_out" else "sample", ","))
     if settings.text and not info.counts["with_text"]:
         log.warning("No sample has a text. docs/training.md says where texts are found, and --no-text silences this.")
+    elif settings.text and (bare := sources - info.counts["with_text"]):
+        log.warning("%d of %d sources have no text. A --template that names {text} leaves them out.", bare, sources)
     if not info.samples["train"]:
         log.warning("No source falls in train, so that split is empty.")
     if settings.val_share and not settings.split_column and not info.samples["val"]:
-        log.warning("No source falls in val, so that split is empty. Raise val_share or add sources.")
+        log.warning("No source falls in val, so that split is empty. %s", survey.splits.how_to_fill_val())
     if info.stand_in:
         log.warning(STAND_IN_NOTICE)
 

@@ -8,16 +8,19 @@ from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
-from mtk_assets.dataset.export.tables import Entry, InputTable, stable_hash
+from mtk_assets.dataset.export.splits import split_value
+from mtk_assets.dataset.export.tables import Entry, InputTable
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
-from mtk_assets.sources.columns import Kind, choose
+from mtk_assets.sources.columns import Kind, column_value
+from mtk_assets.sources.expressions import choose, words_of
 from mtk_assets.sources.names import whole_file
-from mtk_assets.sources.source import MEASURED, Record, is_missing, with_pace
-from mtk_assets.sources.texts import without_suffix
+from mtk_assets.sources.source import MEASURED, Record, with_pace
+from mtk_assets.sources.splits import SPLIT_COLUMN, most_held_out, split_in_value
+from mtk_assets.sources.texts import plain_name, without_suffix
 
-SPLIT_WORDS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing|eval|evaluation"}
+TRANSCRIPT_COLUMNS = ("transcript", "transcription", "sentence")
 
 
 @dataclass(eq=False)
@@ -55,8 +58,27 @@ class Clip:
         measured = min(self.entries, key=lambda entry: entry.table.is_video).record.measured
         return Record(first.text, first.cues, columns, measured=measured and with_pace(measured, first.text))
 
+    @cached_property
+    def columns(self) -> dict[str, Any]:
+        """As a dataset holds them."""
+        return self.first.table.portable(self.record.columns)
+
+    @property
+    def has_transcript(self) -> bool:
+        """Whether its text is what is said in it, which is true only of the whole. A caption is true of any part."""
+        if not (text := self.record.text):
+            return False
+        if not self.first.table.is_video:
+            return True
+        if self.separate_audio and any(entry.record.text == text for entry in self.copies[self.separate_audio]):
+            return True
+        spoken = (value for name, value in self.record.columns.items() if plain_name(name) in TRANSCRIPT_COLUMNS)
+        return any(str(value).strip() == text for value in spoken)
+
     def name(self, stream: Stream) -> str:
-        return self.copies[stream][0].name
+        """As a dataset holds it."""
+        first = self.copies[stream][0]
+        return first.table.portable(first.name)
 
     def key(self, window: int) -> str:
         return f"{self.first.digest[:32]}-{window:05d}"
@@ -79,12 +101,8 @@ def make_clips(
     if settings.pair is not False:
         found = _join_by_name(found, across_folders=bool(settings.pair))
     clips = _kept(found, settings.where, columns) if settings.where else found
-    key_of_file: dict[str, str] = {}
     for clip in clips:
         clip.split = _split(clip, settings)
-        if settings.media:  # a file is stored once, however many segments and channels it has
-            file = file_of_segment(clip.first)
-            clip.media_key = key_of_file.setdefault(file, clip.key(0)) if file else clip.key(0)
     _count(found, clips, settings, counts)
     return clips
 
@@ -173,35 +191,24 @@ def no_such_column(flag: str, name: str, columns: Collection[str]) -> InputError
     return InputError(flag, f"{name} is no column. The columns are {', '.join(['source', 'text', *columns])}.")
 
 
-def value_of(name: str, record: Record, column: str) -> Any:
-    value = {"source": name, "text": record.text}.get(column, record.columns.get(column))
-    return None if is_missing(value) else value
-
-
 def group_of(name: str, record: Record, column: str) -> str | None:
+    return as_group({"source": name, "text": record.text}.get(column, column_value(record.columns, column)))
+
+
+def as_group(value: Any) -> str | None:
     """19, 19.0 and "19" are one group, since files of metadata may differ in a column's type."""
-    value = value_of(name, record, column)
     return None if value is None else re.sub(r"^(-?[0-9]+)\.0$", r"\1", str(value).strip()) or None
 
 
-def split_named(value: Any) -> str | None:
-    """By a word in the value, as in train-clean-100 or dev.other."""
-    words = re.findall("[a-z]+", str(value).lower())
-    found = [split for split, pattern in SPLIT_WORDS.items() if any(re.fullmatch(pattern, word) for word in words)]
-    return found[0] if len(found) == 1 else None
-
-
 def _split(clip: Clip, settings: TrainingSettings) -> str:
-    """The corpus's own, or else by a hash of the clip's group or its content."""
-    name = clip.first.name
-    if column := settings.split_column:
-        if split := split_named(value := value_of(name, clip.record, column)):
-            return split
-        has = f"has no {column}" if value is None else f"has the {column} {value!r:.60}"
-        raise InputError(name, f"{has}, but needs one of train, val, dev and test. Leave it out with --where.")
-    group = settings.group_by and group_of(name, clip.record, settings.group_by)
-    number = stable_hash("group", group) if group else stable_hash("split", clip.first.media)
-    return "val" if number < settings.val_share * 2**64 else "train"
+    """The one that the survey chose. Raises InputError if the corpus's column of splits says something else."""
+    entries, column = clip.entries, settings.split_column
+    values = [value for entry in entries if (value := split_value(entry, settings)) is not None]
+    if (values or column) and not any(map(split_in_value, values)):
+        has = f"has the {column or SPLIT_COLUMN} {values[0]!r:.60}" if values else f"has no {column}"
+        way_out = "Leave it out with --where" + ("." if column else ", or pass --no-corpus-splits.")
+        raise InputError(clip.first.name, f"{has}, but needs one of train, val, dev and test. {way_out}")
+    return most_held_out(entry.split for entry in entries) or "train"
 
 
 def _count(found: list[Clip], kept: list[Clip], settings: TrainingSettings, counts: Counter[str]) -> None:
@@ -210,16 +217,16 @@ def _count(found: list[Clip], kept: list[Clip], settings: TrainingSettings, coun
         return max(len(places) - len({entry.digest for entry in clip.entries}), 0)
 
     def differ_in(clip: Clip, column: str) -> bool:
-        values = (entry.record.columns.get(column) for entry in clip.entries)
+        values = (column_value(entry.record.columns, column) for entry in clip.entries)
         return len({str(value) for value in values if value is not None}) > 1
 
-    deciding = [*filter(None, [settings.split_column, settings.group_by]), *re.findall(r"\w+", settings.where or "")]
+    deciding = words_of(settings.where or "")
     for clip in kept:
         if len(entries := clip.entries) > 1:
             counts["duplicates"] += duplicates(clip)
             counts["texts_in_conflict"] += settings.text and len({entry.record.text for entry in entries} - {""}) > 1
             counts["paired_across_folders"] += clip.across_folders
-        if settings.group_by:
-            counts["sources_without_group"] += not group_of(clip.first.name, clip.record, settings.group_by)
-    counts["columns_in_conflict"] += sum(any(differ_in(clip, column) for column in deciding) for clip in found)
+    counts["columns_in_conflict"] += sum(
+        len(clip.entries) > 1 and any(differ_in(clip, column) for column in deciding) for clip in found
+    )
     counts["left_out"] += len(found) - len(kept)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from itertools import groupby, zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
@@ -53,12 +54,14 @@ class EnergonWriter(Writer):
         )
         # `energon lint` needs all three splits, even if they are empty.
         splits = {split: [name for name in counts if split_of(name) == split] for split in SPLITS}
-        configs = {
+        configs: dict[str, dict[str, Any]] = {
             "dataset.yaml": {"sample_type": module | {"__class__": "TextSample"}, "field_map": {"text": "txt.gz"}},
             "crude.yaml": module | {"__class__": "CrudeWebdataset", "subflavors": {"mtk_format": info.format_version}},
             "split.yaml": {"split_parts": splits, "exclude": []},
             ".info.yaml": {"shard_counts": counts},  # for Energon 5
         }
+        for name in ("dataset.yaml", "crude.yaml") if info.stand_in else ():  # Energon gives them to every sample
+            configs[name]["subflavors"] = {**configs[name].get("subflavors", {}), "stand_in": True}
         for name, config in configs.items():
             (folder / META / name).write_text(yaml.safe_dump(config, sort_keys=False))
         facts = {"energon_version": version("megatron-energon"), "shard_counts": counts}

@@ -30,7 +30,7 @@ class ParquetWriter(Writer):
     ) -> None:
         super().__init__(settings, spelling)
         types = dict.fromkeys(["key", "source", "text", "spelled"], pa.string())
-        types |= dict.fromkeys(["start", "end"], pa.float64())
+        types |= dict.fromkeys(["start", "end"], pa.float64()) | {"stand_in": pa.bool_()}
         types |= {f"{stream}_ids": pa.list_(pa.int32()) for stream in spelling.streams}
         types |= {RARE: pa.string()} if has_rare_columns else {}
         self.own, self.kinds = pa.schema(types), kinds
@@ -46,14 +46,14 @@ class ParquetWriter(Writer):
         with pq.ParquetWriter(shard, self.schema, compression="zstd", write_page_checksum=True) as file:
             for start in range(0, len(samples), ROW_GROUP):
                 group = samples[start : start + ROW_GROUP]
-                columns = [{printable(k): v for k, v in sample.clip.record.columns.items()} for sample in group]
+                columns = [{printable(k): v for k, v in sample.clip.columns.items()} for sample in group]
                 own = pa.Table.from_pylist(list(map(self._row, group, columns)), self.own)
                 corpus = [as_array([each.get(name) for each in columns], kind) for name, kind in self.kinds.items()]
                 file.write_table(pa.table([*own.columns, *corpus], schema=self.schema))
 
     def _row(self, sample: Sample, columns: dict[str, Any]) -> dict[str, Any]:
         window, spelling = sample.window, self.spelling
-        row = {name: getattr(window, name) for name in ("source", "text", "start", "end")}
+        row = {name: getattr(window, name) for name in ("source", "text", "start", "end", "stand_in")}
         row |= {f"{stream}_ids": np.array(window.ids.get(stream, ()), np.int32).ravel() for stream in spelling.streams}
         if rare := {name: value for name, value in columns.items() if name not in self.kinds}:
             row[RARE] = printable(json.dumps(rare, ensure_ascii=False))

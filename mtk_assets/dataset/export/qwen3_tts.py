@@ -48,17 +48,17 @@ class Qwen3TtsWriter(Writer):
 
     def write(self, shard: Path, samples: list[Sample]) -> None:
         with shard.open("a", encoding="ascii") as file:  # the trainer reads it in the locale's encoding
-            for _, clip, window in samples:
+            for _, _, window in samples:
                 text, codes = window.text.strip(), window.ids[STREAM]
                 if len(codes) + len(text.encode()) + FRAMING > POSITIONS:
                     cause = f"lasts {window.end - window.start:.0f} s, and with its text exceeds the model's length."
                     raise InputError(window.source, f"{cause} Cut it with `mtk segment`, or leave it out with --where.")
                 row = {
-                    "audio": clip.first.table.place(window.source),
+                    "audio": window.source,
                     "text": text,
                     "ref_audio": str(self.reference_path),
                     "audio_codes": codes.tolist(),
-                }
+                } | ({"stand_in": True} if window.stand_in else {})
                 file.write(json.dumps(row, separators=(",", ":")) + "\n")
 
     def finish(self, folder: Path, info: Info) -> None:

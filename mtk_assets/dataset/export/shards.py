@@ -5,30 +5,33 @@ own in train. Small ones are grouped, and so are many for val, which takes few s
 large for one shard gets several. The groups depend on the tables alone, and a new partition changes one in each split.
 """
 
+import math
 import pickle
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, NamedTuple
+from string import Formatter
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
 from mtk_assets.core.digests import digest_of
-from mtk_assets.dataset.export.clips import Clip, make_clips
+from mtk_assets.dataset.export.clips import Clip, file_of_segment, make_clips
 from mtk_assets.dataset.export.survey import Survey
 from mtk_assets.dataset.export.tables import Partition, Track, stable_hash
-from mtk_assets.dataset.export.windows import Template, windows
+from mtk_assets.dataset.export.windows import Template, cues_of, media_tokens, windows
 from mtk_assets.dataset.export.writer import Expected, Ids, Sample, Writer, check
 from mtk_assets.dataset.format import FORMAT_VERSION, SPLITS, TEXT, Window
 from mtk_assets.dataset.spelling import Stream
 from mtk_assets.dataset.verify import BuiltGroup
-from mtk_assets.sources.columns import words_of
 
 GROUP_SOURCES = 1024  # the most that a group of several partitions is expected to give its split
 LEAST_SHARE = 1 / 32  # however few sources val takes, writing one of its shards reads at most about 32,000
 SHARD_BYTES, SHARD_SAMPLES = 256 * 2**20, 8192  # a shard is closed once it has either
+TRANSCRIBED_SHARE = 0.9  # of its recordings, from which a corpus counts as transcribed and the rest as gaps
 BYTES_PER_ID = 8
 BYTES_PER_SAMPLE = 4096  # its tar headers, their padding, and its json
 # They change no shard, or reach it through the partitions' and the writer's identities.
@@ -44,38 +47,56 @@ class Group(NamedTuple):
 
 def plan_groups(survey: Survey, writer: Writer) -> list[Group]:
     settings, partitions = survey.settings, survey.partitions
-    shares = dict.fromkeys(SPLITS, 1.0) if settings.split_column else {"train": 1 - settings.val_share}
-    if settings.val_share and not settings.split_column:
-        shares["val"] = settings.val_share
-    shared = [FORMAT_VERSION, writer.spelling.model_dump(), writer.identity]
-    named = words_of(settings.where or "")
-    shared.append({name: kind for name, kind in survey.columns.items() if name.lower() in named})
+    shared = [FORMAT_VERSION, writer.spelling.model_dump(), writer.identity, survey.named_kinds, _needs_text(survey)]
     shared_digest = digest_of([shared, settings.model_dump(mode="json", exclude=OTHER_SETTINGS)])
 
-    def divide(members: list[int], share: float, bit: int = 63) -> Iterator[list[int]]:
+    def divide(members: list[int], shares: dict[int, float], bit: int = 63) -> Iterator[list[int]]:
         """Halve a group by the next bit of its partitions' hashes, until it is small enough."""
-        stored = [partitions[member].stored for member in members]
-        sources, ids = sum(each.sources for each in stored), sum(each.ids for each in stored)
-        fits = sources * share <= GROUP_SOURCES and ids * share * BYTES_PER_ID <= SHARD_BYTES
+        sources = sum(partitions[member].stored.sources * shares[member] for member in members)
+        ids = sum(partitions[member].stored.ids * shares[member] for member in members)
+        fits = sources <= GROUP_SOURCES and ids * BYTES_PER_ID <= SHARD_BYTES
         if fits or len(members) == 1 or bit < 0:
             yield members
             return
         for side in (0, 1):
             if half := [member for member in members if partitions[member].position >> bit & 1 == side]:
-                yield from divide(half, share, bit - 1)
+                yield from divide(half, shares, bit - 1)
 
     def group(split: str, name: str, members: list[int]) -> Group:
         return Group(split, name, members, digest_of([shared_digest, name, list(map(survey.inputs, members))]))
 
     everything = sorted(range(len(partitions)), key=lambda member: partitions[member].position)
-    if not writer.sharded:
-        return [group(split, split, everything) for split in shares]
     groups = []
-    for split, share in shares.items():
-        for members in divide(everything, max(share, LEAST_SHARE)):
-            label = "00000" if len(members) == len(everything) else f"{partitions[members[0]].position:016x}"
-            groups.append(group(split, f"{split}-{label}", members))
+    for split in SPLITS:
+        shares = {member: share for member in everything if (share := _share(survey, split, member))}
+        if shares and not writer.sharded:
+            groups.append(group(split, split, list(shares)))
+        elif shares:
+            for members in divide(list(shares), shares):
+                label = "00000" if len(members) == len(shares) else f"{partitions[members[0]].position:016x}"
+                groups.append(group(split, f"{split}-{label}", members))
     return groups
+
+
+def _share(survey: Survey, split: str, number: int) -> float:
+    """How much of a partition counts toward a split's group. It is 0 if the partition need not be read for it."""
+    held = {name: survey.sources_in(name, number) for name in SPLITS if name != "train"}
+    whole = survey.partitions[number].stored.sources
+    sources = whole - sum(filter(None, held.values())) if split == "train" else held[split]
+    return 0 if sources is None else max(sources / whole, LEAST_SHARE)
+
+
+def _needs_text(survey: Survey) -> list[str]:
+    """The kinds of sample that are left out if they have no text.
+
+    A template that names {text} needs it. The default does only for audio, where nearly all of that is transcribed.
+    """
+    settings, counts = survey.settings, survey.counts
+    if not settings.text:
+        return []
+    if settings.template:
+        return ["audio", "video"] if TEXT in (name for _, name, _, _ in Formatter().parse(settings.template)) else []
+    return ["audio"] if counts["transcribed"] >= TRANSCRIBED_SHARE * counts["recordings"] > 0 else []
 
 
 @dataclass
@@ -96,7 +117,7 @@ class ShardBuilder:
 
     def __init__(self, survey: Survey, writer: Writer, template: Template, folder: Path, scratch: IO[bytes]) -> None:
         self.survey, self.writer, self.template, self.folder = survey, writer, template, folder
-        self.settings = survey.settings
+        self.settings, self._needs_text = survey.settings, _needs_text(survey)
         self._expected = scratch  # what the check will look for, a batch at a time
         self._batches: list[tuple[str, int]] = []  # the shard of each, and its offset in that file
 
@@ -114,8 +135,9 @@ class ShardBuilder:
             # Every partition is in one group of train, which keeps the counts that belong to no split.
             counts = by_split["train"].counts if "train" in by_split else Counter()
             clips = make_clips(self.survey.entries(number), self.settings, self.survey.columns, counts)
+            holders: dict[Any, str] = {}
             for clip, tracks in self._with_tracks([clip for clip in clips if clip.split in by_split]):
-                self._add(by_split[clip.split], clip, tracks)
+                self._add(by_split[clip.split], clip, tracks, holders)
             for each in by_split.values():
                 if number == each.group.partitions[-1]:
                     self._close_shard(each)
@@ -157,10 +179,25 @@ class ShardBuilder:
                     tracks[stream] = pickle.load(file)
                 yield clip, tracks
 
-    def _add(self, target: _OpenGroup, clip: Clip, tracks: dict[Stream, Track]) -> None:
+    def _add(self, target: _OpenGroup, clip: Clip, tracks: dict[Stream, Track], holders: dict[Any, str]) -> None:
+        """`holders` has the key of the sample that stores each file, however many segments and channels it has."""
         settings, spelling = self.settings, self.writer.spelling
-        made = windows(clip, tracks, settings, self.template)
-        ids = {stream: Ids.of(clip.name(stream), spelling.numbers(stream, each.ids)) for stream, each in tracks.items()}
+        made, wanted = [], {stream: np.ones(len(track.ids), bool) for stream, track in tracks.items()}
+        taken = Counter[Stream]()
+        for window in windows(clip, tracks, settings, self.template):
+            if reason := self._reason_to_leave_out(window):
+                target.counts[reason] += 1
+                for stream, held in window.ids.items():
+                    wanted[stream][taken[stream] : taken[stream] + len(held)] = False
+            else:
+                made.append(window)
+            taken.update({stream: len(held) for stream, held in window.ids.items()})
+        if not made:
+            return
+        if settings.media:
+            clip.media_key = holders.setdefault((clip.split, file_of_segment(clip.first) or clip), clip.key(0))
+            made = [replace(window, media_key=clip.media_key) for window in made]
+        ids = {s: Ids.of(clip.name(s), spelling.numbers(s, track.ids[wanted[s]])) for s, track in tracks.items()}
         target.waiting.append((clip, made, Expected(list(map(clip.key, range(len(made)))), ids)))
 
         texts = {window.text for window in made} - {""}
@@ -170,9 +207,10 @@ class ShardBuilder:
         target.counts.update(
             sources=1,
             with_text=int(bool(texts)),
-            transcripts_left_out=int(settings.text and bool(clip.record.text) and not texts),
+            samples_with_text=sum(bool(window.text) for window in made),
+            cues_past_the_end=int(settings.text and len(cues_of(clip, tracks)) < len(clip.record.cues)),
             texts_like_tokens=int(any(map(spelling.lookalike.search, spans))),
-            texts_too_long=int(any(len(text.encode()) > settings.max_tokens for text in spans)),
+            texts_too_long=int(any(len(text.encode()) > (settings.max_tokens or math.inf) for text in spans)),
         )
 
         target.samples += len(made)
@@ -181,6 +219,14 @@ class ShardBuilder:
         target.size += sum(entry.table.media.source(entry.name).size for _, entry in clip.stored_files())
         if target.size >= SHARD_BYTES or target.samples >= SHARD_SAMPLES:
             self._close_shard(target)
+
+    def _reason_to_leave_out(self, window: Window) -> str | None:
+        """The name of its count."""
+        if not window.text and ("video" if window.chunk_starts else "audio") in self._needs_text:
+            return "samples_without_text"
+        if media_tokens(window) > (self.settings.max_tokens or math.inf):
+            return "transcripts_left_out"
+        return None
 
     def _close_shard(self, target: _OpenGroup) -> None:
         if not target.waiting:

@@ -1,4 +1,4 @@
-"""What an export must know of its tables as a whole: which sources belong together, and what columns there are.
+"""What an export must know of its tables as a whole: which sources belong together, their splits, and the columns.
 
 Copies of a file, a video and its audio, and with --media the segments of a file may lie in different partitions. Such
 sources all get one home, the first partition that holds any of them, so that each partition can be exported by itself.
@@ -12,7 +12,6 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from functools import reduce
-from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,11 +20,14 @@ from tqdm import tqdm
 
 from mtk_assets.core.digests import digest_of
 from mtk_assets.core.store import Store
-from mtk_assets.dataset.export.clips import file_of_segment, group_of, no_such_column, split_named, stems, value_of
+from mtk_assets.dataset.export.clips import as_group, file_of_segment, group_of, no_such_column, stems
+from mtk_assets.dataset.export.splits import CLAIM, CLAIMS_TABLE, Splits, claims_of, listed_split
 from mtk_assets.dataset.export.tables import Entry, Partition, stable_hash
 from mtk_assets.dataset.settings import CODE_VERSION, TrainingSettings
 from mtk_assets.errors import InputError
-from mtk_assets.sources.columns import MAX_COLUMNS, Kind, choose, common_kind, kind_of, printable
+from mtk_assets.sources.columns import MAX_COLUMNS, Kind, common_kind, kind_of, printable
+from mtk_assets.sources.expressions import GROUP_BY, WHERE, evaluate, words_of
+from mtk_assets.sources.source import MEASURED
 
 if TYPE_CHECKING:
     import duckdb
@@ -47,11 +49,14 @@ FOLLOW_LINKS = """
 
 class Summary(NamedTuple):
     links: np.ndarray  # (n, 2) uint64: a source's media, and the hash of a name that may tie it to others, or 0
+    claims: np.ndarray  # of CLAIM
     columns: list[tuple[str, str, int]]  # as in COLUMNS
-    groups: list[tuple[str, str]]  # as in GROUPS, if the corpus's own splits are to be checked against its groups
+    groups: list[tuple[str, str]]  # as in GROUPS: the splits that the corpus gives to each group of --group-by
+    counts: dict[str, int]  # of the sources that --where keeps
 
     def to_bytes(self) -> bytes:
-        data = json.dumps([self.columns, self.groups]).encode() + b"\n" + self.links.tobytes()
+        data = json.dumps([len(self.links), self.columns, self.groups, self.counts]).encode() + b"\n"
+        data += self.links.tobytes() + self.claims.tobytes()
         return hashlib.sha256(data).digest() + data
 
     @classmethod
@@ -59,8 +64,10 @@ class Summary(NamedTuple):
         """None if it is damaged."""
         if hashlib.sha256(data := stored[32:]).digest() != stored[:32]:
             return None
-        lists, _, links = data.partition(b"\n")
-        return cls(np.frombuffer(links, np.uint64).reshape(-1, 2), *json.loads(lists))
+        header, _, arrays = data.partition(b"\n")
+        length, *others = json.loads(header)
+        links = np.frombuffer(arrays, np.uint64, 2 * length).reshape(-1, 2)
+        return cls(links, np.frombuffer(arrays[links.nbytes :], CLAIM), *others)
 
 
 class Survey:
@@ -75,31 +82,53 @@ class Survey:
     ) -> None:
         self.database, self.partitions, self.settings = database, partitions, settings
         self._pairs = settings.pair is not False and len({each.table.is_video for each in partitions}) > 1
-        self._checks_groups = bool(settings.group_by and settings.split_column)
-        self._load(kept)
+        in_use = self._load(kept, with_columns=False)
         self.kinds, self.has_rare_columns = self._common_columns()
         self.columns = self.kinds | self._named_columns()
-        for flag, name in (("--group-by", settings.group_by), ("--split-column", settings.split_column)):
-            if name and name not in ("source", "text", *self.columns):
-                raise no_such_column(flag, name, self.columns)
+        if settings.split_column and not self._is_column(settings.split_column):
+            raise no_such_column("--split-column", settings.split_column, self.columns)
+        if settings.where or settings.group_by:  # an expression needs the types that the columns have everywhere
+            in_use |= self._load(kept, with_columns=True)
+        for name in set(kept.names(FOLDER)) - in_use:
+            kept.remove(f"{FOLDER}/{name}")
         self._require_whole_groups()
         self._find_homes()
+        self.splits = Splits(database, settings)
+
+    @property
+    def named_kinds(self) -> dict[str, Kind]:
+        """Those that --where and --group-by may depend on."""
+        words = words_of(self.settings.where or "") | words_of(self.settings.group_by or "")
+        return {name: kind for name, kind in self.columns.items() if name.lower() in words}
 
     def inputs(self, home: int) -> list[Any]:
         """All that decides which entries a partition is home to, and what they hold."""
-        arrivals = [(self.partitions[origin].identity, which) for origin, which in self._arrivals[home].items()]
-        return [self.partitions[home].identity, self._departures.get(home), arrivals]
+        arrivals = [(self._identity(origin), which) for origin, which in self._arrivals[home].items()]
+        return [self._identity(home), self._departures.get(home), arrivals]
+
+    def sources_in(self, split: str, home: int) -> int | None:
+        """About how many sources of a held-out split a partition is home to. None if it can have none."""
+        sources = self.splits.sources[split]
+        if any(origin in sources for origin in (home, *self._arrivals[home])):
+            return sources.get(home, 0)
+        return None
 
     def entries(self, home: int) -> list[Entry]:
-        """The sources whose home is this partition, wherever they lie."""
-        entries = self.partitions[home].entries()
+        """The sources whose home is this partition, wherever they lie, with their splits."""
+        entries = self.splits.assign(home, self.partitions[home].entries())
         if home in self._departures:
             gone = self._moved("partition = ?", home)
             entries = [entry for entry in entries if _number(entry) not in gone]
         for origin in self._arrivals[home]:
             come = self._moved("partition = ? AND home = ?", origin, home)
-            entries += [entry for entry in self.partitions[origin].entries() if _number(entry) in come]
+            entries += self.splits.assign(origin, [e for e in self.partitions[origin].entries() if _number(e) in come])
         return entries
+
+    def _identity(self, number: int) -> list[Any]:
+        return [self.partitions[number].identity, self.splits.identity(number)]
+
+    def _is_column(self, name: str) -> bool:
+        return name in ("source", "text") or name.lower() in map(str.lower, self.columns)
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
         return self.database.execute(sql, values).fetchall()
@@ -107,63 +136,86 @@ class Survey:
     def _moved(self, condition: str, *values: int) -> set[int]:
         return {media for (media,) in self._query(f"SELECT media FROM moves WHERE {condition}", *values)}
 
-    def _load(self, kept: Store) -> None:
-        """Fill the database from the summaries, making those that are missing and removing those out of use."""
+    def _load(self, kept: Store, with_columns: bool) -> set[str]:
+        """Fill the database from the summaries, making those that are missing. Returns their names.
+
+        Only `with_columns` do they take --where and --group-by into account.
+        """
         settings = self.settings
         asked: list[Any] = [CODE_VERSION, self._pairs and [settings.pair], settings.media]
-        asked += [settings.where, settings.group_by, settings.split_column] if self._checks_groups else []
+        asked += [settings.corpus_splits is False, settings.split_column, settings.group_by == "source"]
+        asked += [settings.where, settings.group_by, self.named_kinds] if with_columns else []
         names = [digest_of([asked, partition.identity])[:32] for partition in self.partitions]
-        self._query("CREATE TABLE links (partition INTEGER, media UBIGINT, link UBIGINT)")
-        self.database.from_arrow(COLUMNS.empty_table()).create("columns")
-        self.database.from_arrow(GROUPS.empty_table()).create("groups")
+        self._query("CREATE OR REPLACE TABLE links (partition INTEGER, media UBIGINT, link UBIGINT)")
+        self._query("CREATE OR REPLACE TABLE columns (name VARCHAR, kind VARCHAR, sources BIGINT)")
+        self._query("CREATE OR REPLACE TABLE groups (name VARCHAR, split VARCHAR)")
+        self._query(f"CREATE OR REPLACE TABLE claims ({CLAIMS_TABLE})")
+        self.counts = Counter[str]()
         waiting: dict[int, Summary] = {}
         for number, name in enumerate(tqdm(names, "reading", unit=" partitions", disable=None, delay=1, leave=False)):
             summary = None
             with contextlib.suppress(FileNotFoundError):
                 summary = Summary.from_bytes(kept.read(f"{FOLDER}/{name}"))
             if summary is None:
-                summary = self._summarize(self.partitions[number].entries())
+                summary = self._summarize(self.partitions[number].entries(), with_columns)
                 kept.write(f"{FOLDER}/{name}", summary.to_bytes())
             waiting[number] = summary
+            self.counts.update(summary.counts)
             if len(waiting) == PARTITIONS_AT_ONCE or number == len(names) - 1:
                 self._insert(waiting)
                 waiting = {}
-        for name in set(kept.names(FOLDER)).difference(names):
-            kept.remove(f"{FOLDER}/{name}")
+        return set(names)
 
     def _insert(self, summaries: dict[int, Summary]) -> None:
         links = np.concatenate([summary.links for summary in summaries.values()])
-        numbers = np.repeat(list(summaries), [len(summary.links) for summary in summaries.values()])
-        rows = pa.table({"partition": numbers, "media": links[:, 0], "link": links[:, 1]})
-        self.database.from_arrow(rows).insert_into("links")
+        claims = np.concatenate([summary.claims for summary in summaries.values()])
+        fields = {name: claims[name].copy() for name in CLAIM.names or ()}
+        for name, rows in (("links", {"media": links[:, 0], "link": links[:, 1]}), ("claims", fields)):
+            numbers = np.repeat(list(summaries), [len(getattr(summary, name)) for summary in summaries.values()])
+            self.database.from_arrow(pa.table({"partition": numbers, **rows})).insert_into(name)
         for name, schema in (("columns", COLUMNS), ("groups", GROUPS)):
             if found := [row for summary in summaries.values() for row in getattr(summary, name)]:
                 self.database.from_arrow(pa.table(list(zip(*found, strict=True)), schema=schema)).insert_into(name)
 
-    def _summarize(self, entries: list[Entry]) -> Summary:
-        links, kinds, sources = [], dict[str, Kind](), Counter[str]()
-        for entry in entries:
-            names = [stem.name for stem in stems(entry, bool(self.settings.pair))] if self._pairs else []
-            if self.settings.media and (file := file_of_segment(entry)):
-                names.append(file)
-            links += [(_number(entry), link) for link in [stable_hash("link", name) for name in names] or [0]]
+    def _summarize(self, entries: list[Entry], with_columns: bool) -> Summary:
+        settings = self.settings
+        where, group_by = (settings.where, settings.group_by) if with_columns else (None, None)
+        verdicts = self._evaluate(entries, where, WHERE) if where else ["true"] * len(entries)
+        groups = self._groups(entries, group_by) if group_by else [None] * len(entries)
+        links, claims, listed_groups = [], [], set()
+        kinds, sources, counts = dict[str, Kind](), Counter[str](), Counter[str]()
+        for entry, verdict, group in zip(entries, verdicts, groups, strict=True):
+            pairs = (
+                [stable_hash("link", stem.name) for stem in stems(entry, bool(settings.pair))] if self._pairs else []
+            )
+            file = [stable_hash("link", name)] if (name := file_of_segment(entry)) else []
+            links += [(_number(entry), link) for link in pairs + (file if settings.media else []) or [0]]
+            # A table of mtk 0.2 has no digest of a segment's file, so its name ties them.
+            by_name = entry.table.manifest.format_version < 3 and settings.group_by != "source"
+            claims += claims_of(entry, settings, verdict == "true", group, pairs + (file if by_name else []))
+            if verdict == "true":
+                counts["recordings"] += not entry.table.is_video
+                counts["transcribed"] += not entry.table.is_video and bool(entry.record.text)
+                counts["sources_without_group"] += bool(group_by and not group)
+                if group and (split := listed_split(entry, settings)):
+                    listed_groups.add((printable(group), split))
             for name, value in entry.record.columns.items():
                 kinds[name] = common_kind(kinds.get(name), kind_of(value))
                 sources[name] += 1
         columns = [(printable(name), json.dumps(kind), sources[name]) for name, kind in kinds.items()]
-        return Summary(np.array(links, np.uint64).reshape(-1, 2), columns, self._groups(entries))
+        arrays = np.array(links, np.uint64).reshape(-1, 2), np.array(claims, CLAIM)
+        return Summary(*arrays, columns, sorted(listed_groups), counts)
 
-    def _groups(self, entries: list[Entry]) -> list[tuple[str, str]]:
-        group_by, split_column, where = self.settings.group_by, self.settings.split_column, self.settings.where
-        if not (group_by and split_column):
-            return []
-        if where:
-            entries = list(compress(entries, choose({entry.name: entry.record for entry in entries}, where)[0]))
-        found = {
-            (group_of(name, record, group_by), split_named(value_of(name, record, split_column)))
-            for _, name, _, record in entries
-        }
-        return sorted((printable(group), split) for group, split in found if group and split)
+    def _groups(self, entries: list[Entry], group_by: str) -> list[str | None]:
+        if self._is_column(group_by):  # its name may be no SQL, as with a space in it
+            return [group_of(entry.name, entry.record, group_by) for entry in entries]
+        return list(map(as_group, self._evaluate(entries, group_by, GROUP_BY)))
+
+    def _evaluate(self, entries: list[Entry], expression: str, flag: str) -> list[str | None]:
+        values, lacking = evaluate({entry.name: entry.record for entry in entries}, expression, self.columns, flag)
+        if unknown := [name for name in lacking if name.removeprefix("measured_") not in MEASURED]:
+            raise no_such_column(flag, min(unknown), self.columns)
+        return values
 
     def _common_columns(self) -> tuple[dict[str, Kind], bool]:
         """Their kinds, and whether there are others. Of too many columns, those that 1 source in 100 has are common."""
@@ -185,9 +237,11 @@ class Survey:
 
     def _require_whole_groups(self) -> None:
         query = "SELECT name, min(split), max(split) FROM groups GROUP BY name HAVING min(split) < max(split)"
-        for group, one, other in self._query(f"{query} ORDER BY name LIMIT 1") if self._checks_groups else []:
+        for group, one, other in self._query(f"{query} ORDER BY name LIMIT 1"):
             cause = f"puts the {self.settings.group_by} {group!r} in both {one} and {other}"
-            raise InputError("--split-column", f"{cause}. Leave out this flag or --group-by.")
+            if self.settings.split_column:
+                raise InputError("--split-column", f"{cause}. Leave out this flag or --group-by.")
+            raise InputError("--group-by", f"the corpus {cause}. Leave out this flag, or pass --no-corpus-splits.")
 
     def _find_homes(self) -> None:
         """Two sources whose 64-bit hashes collide share a home for nothing, which does no harm."""

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,19 @@ from mtk_assets.dataset.spelling import Spelling, in_order
 from mtk_assets.dataset.versions import table_location
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import spec_named
+from mtk_assets.sources.columns import MAX_DEPTH
 from mtk_assets.sources.source import MEASURED, Record, with_pace
+from mtk_assets.sources.splits import split_in_path
 from mtk_assets.sources.texts import NO_TEXT, plain_name, text_columns, text_in
+from mtk_assets.tables.build import EXAMPLES
 from mtk_assets.tables.format import Recipe, StoredPartition
 from mtk_assets.tables.originals import TableSources
 from mtk_assets.tables.table import Table, table_and_version
 
+MAX_NESTING = 500  # of a source's columns. Python stops at about 1,000, less the depth of its own calls.
 SHARED_FACTS = {"checkpoint": "checkpoint", "codebook_size": "codebook size", "codebooks": "number of codebooks"}
+# Three names or more, or a file with a suffix. "/ðə/" and "/r/audio" are not paths.
+ABSOLUTE_PATH = re.compile(r"(?:file://)?(?:/|[A-Za-z]:[\\/])(?:.*\.\w{2,5}(?:#.*)?|[\w.-]+(?:[\\/][^\\/]+){2,}/?)")
 
 
 def stable_hash(purpose: str, name: str) -> int:
@@ -76,15 +83,17 @@ class InputTable:
         self.stream, self.is_video = self.spec.section, self.spec.modality == "video"
         self.codebook_size = self.recipe.codebook_size or 0
         self.needs_text = settings.text
+        self.root_split: str | None = None  # the split that its corpus's own folder stands for
         # The table's own choice is already in its texts.
         is_other = settings.text and settings.text_column != self.manifest.options.get("text_column")
         self.text_column = settings.text_column if is_other else None
         if settings.text and not self.manifest.keeps_texts:
             cause = "was made by mtk 0.1, which kept no texts. Tokenize its corpus again to add them."
             raise InputError(self.location, f"{cause} {NO_TEXT}")
-        # A fault in the corpus's metadata may have cost any source its text, unless that has the chosen column.
-        self.metadata_fault = next(iter(self.manifest.text_faults), "") if settings.text else ""
-        if self.metadata_fault and not self.text_column:
+        # A fault in the corpus's metadata may have cost any source its text. A table lists only the first few.
+        faults = self.manifest.text_faults if settings.text else []
+        self.metadata_fault = min(faults, key=self.settles, default="")
+        if self.metadata_fault and (not self.settles(self.metadata_fault) or len(faults) >= EXAMPLES):
             raise self.text_error(self.metadata_fault)
         reading = [self.needs_text, self.text_column, self.metadata_fault]
         self.identity = digest_of([CODE_VERSION, self.recipe.digest, self.manifest.base, reading])
@@ -113,6 +122,24 @@ class InputTable:
         """A source's name in a form that is the same in every table that has it."""
         return os.path.normpath(name if is_url(name) else os.path.join(self.manifest.base, name))
 
+    def portable(self, value: Any, depth: int = 0) -> Any:
+        """A name or a column's value, with no absolute path. One outside the corpus keeps its last folder and name."""
+        if isinstance(value, str):
+            if value.startswith(base := self.manifest.base.rstrip("/") + "/") and base != "/":
+                return value.removeprefix(base)
+            return (
+                "/".join(re.split(r"[\\/]+", value.rstrip("/"))[1:][-2:]) if ABSOLUTE_PATH.fullmatch(value) else value
+            )
+        if isinstance(value, list) and depth < MAX_DEPTH:
+            return [self.portable(item, depth + 1) for item in value]
+        if isinstance(value, dict) and depth < MAX_DEPTH:
+            return {key: self.portable(item, depth + 1) for key, item in value.items()}
+        return value
+
+    def settles(self, fault: str) -> bool:
+        """Whether a text fault only asked which column to take, and the export has chosen one."""
+        return bool(self.text_column) and "--text-column" in fault
+
     def text_error(self, fault: str) -> InputError:
         return InputError(self.location, f"lacks a text. {fault} After a fix, tokenize again. {NO_TEXT}")
 
@@ -124,6 +151,8 @@ class Entry(NamedTuple):
     name: str
     digest: str
     record: Record
+    content: str  # the digest of its file, which a recording's segments and channels share
+    split: str = ""  # once the survey has chosen it
 
     @property
     def table(self) -> InputTable:
@@ -139,15 +168,20 @@ class Partition:
     def __init__(self, table: InputTable, table_name: str, stored: StoredPartition) -> None:
         self.table, self.stored = table, stored
         self.position = stable_hash(table_name, stored.name)  # among the shards, which are in no corpus's order
-        self.identity = digest_of([table.identity, table_name, stored.digest])  # of all that is read from it
+        self.identity = digest_of([table.identity, table.root_split, table_name, stored.digest])  # of all it gives
 
     def entries(self) -> list[Entry]:
         table, manifest = self.table.table, self.table.manifest
+        fields = ["source", "digest", "ids", "text_fault", "content", "columns"]
+        listed = list(zip(*table.sources_of(manifest, self.stored, fields).to_pydict().values(), strict=True))
+        for name, _, ids, _, _, columns in listed:
+            if ids and _is_too_deep(columns):
+                cause = f"has a column that is nested over {MAX_NESTING} levels deep. Flatten it, and tokenize again."
+                raise InputError(name, cause)
         records = table.records_of(manifest, self.stored)
-        listed = table.sources_of(manifest, self.stored, ["source", "digest", "ids", "text_fault"])
         return [
-            Entry(self, name, digest, self._with_text(name, records[name], fault))
-            for name, digest, ids, fault in zip(*listed.to_pydict().values(), strict=True)
+            Entry(self, name, digest, self._with_text(name, records[name], fault), content)
+            for name, digest, ids, fault, content, _ in listed
             if ids
         ]
 
@@ -159,6 +193,8 @@ class Partition:
         if self.table.is_video:  # so that a filter may name the measured columns beside a video with no sound
             record = replace(record, measured=dict.fromkeys(MEASURED))
         if column := self.table.text_column:
+            if fault and not self.table.settles(fault):
+                raise self.table.text_error(fault)
             if text_columns(tuple(columns), column):
                 text = text_in(columns, column, name)
                 return replace(
@@ -204,11 +240,23 @@ class Partition:
                 yield source, Track(ids, starts[first:stop], frames[first:stop], step, end)
 
 
+def _is_too_deep(columns: str) -> bool:
+    """Of a source's columns as JSON, without parsing them."""
+    if columns.count("[") + columns.count("{") <= MAX_NESTING:
+        return False
+    brackets = re.findall(r'"[^"\\]*(?:\\.[^"\\]*)*"|([][{}])', columns)
+    return max(accumulate(1 if each in "[{" else -1 for each in brackets if each)) > MAX_NESTING
+
+
 def open_tables(refs: Sequence[TableRef], settings: TrainingSettings) -> dict[str, InputTable]:
     """By the names that mtk.json gives them: STREAM, STREAM.2 and so on."""
     if not refs:
         raise InputError("dataset export", "needs at least one --table TABLE.")
     opened = [InputTable(ref, settings) for ref in refs]
+    # Tables of train-clean-100/ and dev-clean/ are two splits. A table of dev-clean/ alone is just a corpus.
+    roots = [split_in_path(f"{os.path.basename(table.manifest.base.rstrip('/'))}/") for table in opened]
+    for table, split in zip(opened, roots, strict=True):
+        table.root_split = split if len(set(roots)) > 1 else None
     return {
         f"{stream}.{number}" if number > 1 else stream: table
         for stream in in_order(table.stream for table in opened)

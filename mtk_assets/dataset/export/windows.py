@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from string import Formatter
 from typing import Any
 
@@ -10,16 +11,17 @@ import numpy as np
 from mtk_assets.dataset.export.clips import Clip
 from mtk_assets.dataset.export.tables import Track
 from mtk_assets.dataset.format import FRAMING, TEXT, Span, Window
-from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.dataset.settings import WINDOW_TOKENS, TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
-from mtk_assets.sources.columns import printable
-from mtk_assets.sources.source import Cue, is_missing
+from mtk_assets.sources.columns import column_value, printable
+from mtk_assets.sources.source import Cue
 
 DEFAULT_TEMPLATE = "{text}{media}"
 MARKERS = 2  # one before each block, and one after
 # Times are fractions stored as floats. This is far above their rounding, and far below a tick of any container's clock.
 SAME_INSTANT = 1e-9
+TOUCHING = 0.05  # two cues that overlap by less, in seconds, count as one after the other
 ROUNDED = 1e-6  # a window's times are stored in microseconds
 
 # Whether it opens with a video chunk, and the frames that follow. A frame is given as the number of its stream.
@@ -61,8 +63,10 @@ class Template:
             if name in self.streams:
                 spans += [block for block in blocks if block[0] in self.streams[name]]
             elif name:
-                value = text if name == TEXT else columns.get(name)
-                spans.append((TEXT, "" if is_missing(value) else printable(str(value))))
+                value = text if name == TEXT else column_value(columns, name)
+                if isinstance(value, float) and value.is_integer():  # one 2.5 in a column makes its 2 a float
+                    value = int(value)
+                spans.append((TEXT, "" if value is None else printable(str(value))))
         return [span for span in spans if span[1]]
 
 
@@ -110,23 +114,28 @@ def _fitting(frames: np.ndarray, widths: np.ndarray, room: int) -> tuple[int, in
 
 
 def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettings, template: Template) -> list[Window]:
-    lead, max_tokens = tracks[clip.lead], settings.max_tokens
+    """Every frame is in one of them. A transcript or a cue is never cut, so its window may exceed max_tokens."""
+    lead, max_tokens = tracks[clip.lead], settings.max_tokens or WINDOW_TOKENS
     times = {}
     for stream, track in tracks.items():
         if (needed := track.ids[0].size + MARKERS) > max_tokens:
             cause = f"one {'chunk' if track.is_video else 'frame'} is {needed} tokens, but max_tokens is {max_tokens}"
             raise InputError(clip.name(stream), f"{cause}. Raise it.")
-        # A separate audio file has a clock of its own, and begins with the first frame.
-        shift = lead.starts[0] - track.starts[0] if clip.separate_audio and not track.is_video else 0.0
-        times[stream] = np.append(track.starts, track.end) + shift
+        times[stream] = np.append(track.starts, track.end) + _shift(clip, tracks, stream)
 
     others = [stream for stream in tracks if stream != clip.lead or not lead.is_video]
     widths = np.array([tracks[stream].ids[0].size for stream in others], np.int64)
     starts = np.concatenate([np.empty(0), *(times[stream][:-1] for stream in others)])
     frames = np.repeat(np.arange(len(others)), [len(tracks[stream].ids) for stream in others])
-    frames = frames[np.argsort(starts, kind="stable")]
-    if lead.is_video:
-        after = np.split(frames, np.cumsum(frames_per_chunk(lead.starts, starts))[:-1])
+    frames, starts = frames[np.argsort(starts, kind="stable")], np.sort(starts)
+    after = np.split(frames, np.cumsum(frames_per_chunk(lead.starts, starts))[:-1]) if lead.is_video else []
+    is_timed = settings.text and bool(clip.record.cues)
+    cues = cues_of(clip, tracks) if is_timed else []
+    if is_timed:
+        cuts = list(_between_cues(lead, frames, starts, widths, cues, max_tokens))
+    elif settings.text and clip.has_transcript:
+        cuts = [[(True, each) for each in after] or [(False, frames)]]
+    elif lead.is_video:
         cuts = list(cut(lead.ids[0].size, after, widths, max_tokens))
     else:
         cuts = list(_without_video(frames, widths, max_tokens))
@@ -143,7 +152,7 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
         held = {stream: slice(first[stream], taken[stream]) for stream in tracks if first[stream] < taken[stream]}
         made.append(
             Window(
-                source=clip.first.name,
+                source=clip.name(clip.lead),
                 digest=clip.first.digest,
                 sound=clip.name(clip.separate_audio) if clip.separate_audio else None,
                 start=round(float(min(times[stream][part.start] for stream, part in held.items())), 6),
@@ -151,23 +160,89 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
                 chunk_starts=lead.starts[held.get(clip.lead, slice(0))].round(6).tolist() if lead.is_video else [],
                 sequence=list(blocks),
                 text="",
-                media_key=clip.media_key,
+                media_key=None,
+                stand_in=any(copies[0].table.recipe.stand_in for copies in clip.copies.values()),
                 ids={stream: tracks[stream].ids[part] for stream, part in held.items()},
             )
         )
-    # A caption is true of every window. A transcript is true only of the whole recording.
-    texts = [clip.record.text if settings.text and (lead.is_video or len(made) == 1) else ""] * len(made)
-    if settings.text and clip.record.cues:
-        texts = cue_texts(clip.record.cues, np.array([window.start for window in made]) - lead.starts[0])
+    # Only a caption has several windows, and it is true of each.
+    texts = cue_texts(cues, made) if is_timed else [clip.record.text if settings.text else ""] * len(made)
     return [
-        replace(window, text=text, sequence=template.sequence(window.sequence, text, clip.record.columns))
+        replace(window, text=text, sequence=template.sequence(window.sequence, text, clip.columns))
         for window, text in zip(made, texts, strict=True)
     ]
 
 
-def cue_texts(cues: tuple[Cue, ...], starts: np.ndarray) -> list[str]:
-    """For each window, the cues that start in it. Those before the first window or after the last go to that one."""
-    texts: list[list[str]] = [[] for _ in starts]
-    for cue in cues:
-        texts[max(int(np.searchsorted(starts, cue.start + ROUNDED, side="right")) - 1, 0)].append(cue.text)
+def media_tokens(window: Window) -> int:
+    """What max_tokens limits."""
+    return sum(ids.size + MARKERS for _, ids in window.spans() if not isinstance(ids, str))
+
+
+def _shift(clip: Clip, tracks: Mapping[Stream, Track], stream: Stream) -> float:
+    """A separate audio file has a clock of its own, and begins with the first frame."""
+    is_separate = clip.separate_audio and not tracks[stream].is_video
+    return tracks[clip.lead].starts[0] - tracks[stream].starts[0] if is_separate else 0.0
+
+
+def cues_of(clip: Clip, tracks: Mapping[Stream, Track]) -> list[Cue]:
+    """On the clock of the clip's first stream. A cue that starts after the media have ended is in no sample."""
+    if not clip.record.cues:
+        return []
+    zero = tracks[clip.lead].starts[0]
+    last = max(track.end + _shift(clip, tracks, stream) for stream, track in tracks.items())
+    cues = (Cue(zero + start, min(zero + max(start, end), last), text) for start, end, text in clip.record.cues)
+    return [cue for cue in cues if cue.start < last]
+
+
+def _between_cues(
+    lead: Track, frames: np.ndarray, starts: np.ndarray, widths: np.ndarray, cues: list[Cue], max_tokens: int
+) -> Iterator[list[Step]]:
+    """Like `cut`, with each window as long as fits and ending between two cues. `starts` are those of the frames.
+
+    A window is made of units: chunks with their frames, and then single frames where there is no video.
+    """
+    beside = int(np.searchsorted(starts, lead.end - SAME_INSTANT)) if lead.is_video else 0
+    chunk_starts, chunks, rest = np.empty(0), [], frames[beside:]
+    if lead.is_video:
+        chunk_starts = lead.starts
+        chunks = np.split(frames[:beside], np.cumsum(frames_per_chunk(chunk_starts, starts[:beside]))[:-1])
+    costs = [lead.ids[0].size + widths[each].sum() + MARKERS * (1 + len(set(each))) for each in chunks]
+    spent = np.cumsum([0, *costs, *widths[rest]])  # before each unit
+    stops = np.append(np.flatnonzero(_may_cut(np.append(chunk_starts, starts[beside:]), cues)), len(spent) - 1)
+    reach = spent[stops] + MARKERS * len(widths) * (stops > len(chunks))
+    first = 0
+    while first < stops[-1]:
+        furthest = np.searchsorted(reach, spent[first] + max_tokens, side="right") - 1
+        stop = stops[max(furthest, np.searchsorted(stops, first, side="right"))]
+        alone = rest[max(first - len(chunks), 0) : max(stop - len(chunks), 0)]
+        yield [*((True, each) for each in chunks[first:stop]), (False, alone)]
+        first = stop
+
+
+def _may_cut(starts: np.ndarray, cues: list[Cue]) -> np.ndarray:
+    """Whether a window may begin at each of these times. Cues that overlap stay together.
+
+    Where no time falls between two cues, as when one ends as the next begins, the nearest is taken.
+    """
+    runs: list[list[float]] = []
+    for start, end, _ in cues:
+        if runs and start < runs[-1][1] - TOUCHING:
+            runs[-1][1] = max(runs[-1][1], end)
+        else:
+            runs.append([start, end])
+    allowed = np.ones(len(starts), bool)
+    for start, end in runs:
+        allowed[np.searchsorted(starts, start + ROUNDED) : np.searchsorted(starts, end - ROUNDED)] = False
+    for (_, end), (start, _) in pairwise(runs):
+        following = int(np.searchsorted(starts, end - ROUNDED))
+        if 0 < following < len(starts) and starts[following] > start + ROUNDED:
+            allowed[following - (end - starts[following - 1] < starts[following] - start)] = True
+    return allowed
+
+
+def cue_texts(cues: list[Cue], made: list[Window]) -> list[str]:
+    """For each window, the cues whose middle is in it."""
+    starts, texts = np.array([window.start for window in made]), [list[str]() for _ in made]
+    for start, end, text in cues:
+        texts[max(int(np.searchsorted(starts, (start + end) / 2 + ROUNDED, side="right")) - 1, 0)].append(text)
     return [" ".join(text) for text in texts]

@@ -1,0 +1,301 @@
+"""A sample is right by default: its text is what is said in it, its split does not leak, and it leaks no path."""
+
+import json
+import random
+from collections import defaultdict
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import mtk_assets
+from mtk_assets.dataset.export import build
+from mtk_assets.dataset.format import STAND_IN_FILE, split_of
+from mtk_assets.errors import InputError
+from mtk_assets.sources import partitions
+from mtk_assets.sources.splits import split_in_path
+from tests.support.corpora import Planned, put, stored, tokenize
+
+
+def exported(*tables, **settings):
+    """The rows of a Parquet export, each with the split of its shard as `in`."""
+    mtk_assets.export(list(tables or ["media-speech"]), "out", **{"format": "parquet", "val_share": 0} | settings)
+    shards = Path("out").glob("*.parquet")
+    rows = [row | {"in": split_of(shard.name)} for shard in shards for row in pq.read_table(shard).to_pylist()]
+    return sorted(rows, key=lambda row: (row["source"], row["start"]))
+
+
+def splits(*tables, **settings):
+    return {row["source"]: row["in"] for row in exported(*tables, **settings)}
+
+
+def recordings(*names, speech=4, text=None):
+    for name in names:
+        put(f"media/{name}", speech=speech, seed=name)
+        if text:
+            Path("media", name).with_suffix(".txt").write_text(text)
+
+
+def write_lines(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_cues(path, cues):
+    def time(seconds):
+        return f"00:{int(seconds // 60):02d}:{seconds % 60:06.3f}"
+
+    Path(path).write_text("".join(f"1\n{time(start)} --> {time(end)}\n{text}\n\n" for start, end, text in cues))
+
+
+def test_a_transcribed_utterance_stays_whole():
+    recordings("long.wav", speech=3000, text="all of it")
+    recordings("bare.wav", speech=3000)
+    tokenize("media", ["speech"])
+
+    lengths = [(row["text"], len(row["speech_ids"])) for row in exported()]
+
+    assert lengths == [("", 1918), ("", 1082), ("all of it", 3000)]
+
+
+def test_an_utterance_over_max_tokens_is_left_out_up_to_a_tenth(caplog):
+    recordings(*(f"{n}.wav" for n in range(9)), text="short")
+    recordings("long.wav", speech=99, text="long")
+    tokenize("media", ["speech"])
+
+    assert len(exported(max_tokens=101)) == 10
+    assert [row["text"] for row in exported(max_tokens=100)] == ["short"] * 9
+    assert "they exceed max_tokens: 1 sample" in caplog.text
+    with pytest.raises(InputError, match="1 of 9 utterances have over 100 tokens"):
+        exported(max_tokens=100, where="source != '0.wav'")
+
+
+def test_a_sample_with_no_text_is_left_out_where_text_is_expected():
+    recordings("bare.wav")
+    tokenize("media", ["speech"])
+    assert len(exported()) == 1
+    with pytest.raises(InputError, match=r"names \{text\}, but no sample has one"):
+        exported(template="{audio}{text}")
+
+    recordings("0.wav", text="words")
+    tokenize("media", ["speech"])
+    assert (len(exported()), list(splits(template="{audio}{text}"))) == (2, ["0.wav"])
+
+    recordings(*(f"{n}.wav" for n in range(9)), text="words")
+    tokenize("media", ["speech"])
+    assert ([row["text"] for row in exported()], len(exported(template="{audio}"))) == (["words"] * 9, 10)
+
+
+def test_a_video_is_cut_between_cues_on_its_own_clock():
+    put("media/a.mp4", chunks=9, video_start=5.0)  # three chunks, or 0.8 s, fit a sample
+    write_cues("media/a.srt", [(0, 0.5, "one"), (0.6, 1.05, "two"), (1.05, 1.8, "three"), (59, 60, "late")])
+    tokenize("media", ["video"])
+
+    rows = exported("media-video", max_tokens=30)
+
+    assert [(row["text"], len(row["video_ids"]) // 8) for row in rows] == [
+        ("one", 2),
+        ("two", 2),
+        ("three", 3),
+        ("", 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("column", "file", "samples"), [("text", "a.mp4", 2), ("text", "a.wav", 1), ("transcript", "a.mp4", 1)]
+)
+def test_only_a_caption_is_repeated(column, file, samples):
+    put("media/a.mp4", chunks=150)
+    put("media/a.wav", speech=1000)
+    write_lines("media/metadata.jsonl", [{"file_name": file, column: "words"}])
+    tokenize("media")
+
+    assert [row["text"] for row in exported("media-video", "media-speech")] == ["words"] * samples
+
+
+@pytest.mark.parametrize(
+    ("path", "split"),
+    [
+        ("data/test-00000-of-00001.parquet/7", "test"),
+        ("LibriSpeech/dev-clean/84/1.flac", "val"),
+        ("TIMIT/TEST/DR1/SA1.WAV", "test"),
+        ("training_data/eval2/a.wav", "test"),
+        ("train/test_tone.wav", "train"),
+        ("clips/valid_003.wav", "val"),
+        ("contest/device/Val Kilmer.wav", None),
+    ],
+)
+def test_a_name_gives_a_split(path, split):
+    assert split_in_path(path) == split
+
+
+def test_a_corpus_keeps_its_splits_and_a_copy_in_two_is_held_out(caplog):
+    recordings(*(f"train/{n}.wav" for n in range(12)), "test/a.wav")
+    put("media/z-test/copy.wav", speech=4, seed="train/0.wav")
+    tokenize("media", ["speech"])
+
+    found = splits(val_share=0.5)
+
+    assert {name for name in found if found[name] == "test"} == {"test/a.wav", "train/0.wav"}
+    assert set(found.values()) == {"train", "val", "test"}  # it has no val of its own
+    assert "val or test: 1 source." in caplog.text
+    assert set(splits(corpus_splits=False).values()) == {"train"}
+    recordings("dev-clean/b.wav")
+    tokenize("media", ["speech"])
+    assert [name for name, split in splits(val_share=0.5).items() if split == "val"] == ["dev-clean/b.wav"]
+    assert "val" in splits(val_share=0.5, where="source LIKE 'train/%'").values()
+
+
+def test_tables_of_two_splits_keep_them():
+    for root in ("train-clean", "dev-clean"):
+        put(f"{root}/{root[0]}.wav", speech=4)
+        tokenize(root, ["speech"])
+
+    assert splits("train-clean-speech", "dev-clean-speech") == {"t.wav": "train", "d.wav": "val"}
+    assert splits("dev-clean-speech") == {"d.wav": "train"}
+
+
+def test_splits_that_cannot_be_kept_stop_the_export_and_name_the_flag():
+    recordings("test/a.wav", "b.wav")
+    write_lines("media/metadata.jsonl", [{"file_name": "b.wav", "text": "b", "Split": "holdout"}])
+    tokenize("media", ["speech"])
+
+    with pytest.raises(InputError, match=r"b\.wav: has the split 'holdout'.*--no-corpus-splits"):
+        splits()
+    with pytest.raises(InputError, match=r"train would be empty.*--no-corpus-splits"):
+        splits(where="split IS NULL")
+    assert splits(where="split IS NULL", corpus_splits=True) == {"test/a.wav": "test"}
+
+
+def test_an_empty_val_is_told_what_fills_it(caplog):
+    recordings(*(f"{speaker}/{n}.wav" for speaker in "abc" for n in range(3)))
+    tokenize("media", ["speech"])
+    group_by = "split_part(source, '/', 1)"
+
+    assert set(splits(group_by=group_by, val_share=0.001).values()) == {"train"}
+
+    share = float(caplog.text.split("--val-share ")[1].split()[0])
+    held = [name for name, split in splits(group_by=group_by, val_share=share).items() if split == "val"]
+    assert (len(held), len({name[0] for name in held})) == (3, 1)
+
+
+def test_no_row_holds_an_absolute_path(tmp_path):
+    recordings("in/a.wav")
+    put("elsewhere/wavs/b.wav", speech=4)
+    paths = [str(tmp_path / name) for name in ("media/in/a.wav", "elsewhere/wavs/b.wav")]
+    rows = [{"audio_filepath": path, "text": "/a/b.c", "was": {"at": [path]}, "ipa": "/ðə/"} for path in paths]
+    write_lines("media/list.jsonl", rows)
+    table = tokenize("media/list.jsonl", ["speech"])["speech"].store.location
+
+    rows = exported(table, template="{was}{text}{audio}")
+
+    assert [(row["source"], row["text"], row["ipa"]) for row in rows] == [
+        (name, "/a/b.c", "/ðə/") for name in ("in/a.wav", "wavs/b.wav")
+    ]
+    assert str(tmp_path) not in repr(rows)
+
+
+@pytest.mark.parametrize("format", ["energon", "megatron", "parquet"])
+def test_every_format_marks_stand_in_ids(format):
+    recordings("a.wav")
+    tokenize("media", ["speech"])
+
+    rows = exported(format=format)
+
+    assert "stand-in weights" in Path("out", STAND_IN_FILE).read_text()
+    rows += [json.loads(parts["json"]) for parts in stored("out").values()]
+    assert [row["stand_in"] for row in rows] == ([] if format == "megatron" else [True])
+
+
+def test_a_column_fills_a_template_as_it_was_meant():
+    recordings("a.wav", "b.wav")
+    rows = [{"file_name": "a.wav", "text": "a", "take": 2.0}, {"file_name": "b.wav", "text": "b", "Take": 2.5}]
+    write_lines("media/metadata.jsonl", rows)
+    tokenize("media", ["speech"])
+
+    assert [row["spelled"].split(":")[0] for row in exported(template="{take}:{audio}")] == ["2", "2.5"]
+
+
+def test_a_deeply_nested_cell_is_text_and_past_the_limit_its_row_is_named():
+    def with_depth(depth):
+        Path("media/metadata.jsonl").write_text(
+            f'{{"file_name": "a.wav", "text": "a", "x": {"[" * depth}{"]" * depth}}}'
+        )
+        tokenize("media", ["speech"])
+        return exported()
+
+    recordings("a.wav")
+
+    assert with_depth(400)[0]["x"] == "[" * 400 + "]" * 400
+    with pytest.raises(InputError, match=r"a\.wav: has a column that is nested over 500"):
+        with_depth(600)
+
+
+@pytest.mark.parametrize("settings", [{"where": "acent = 1"}, {"group_by": "acent"}, {"template": "{acent}{media}"}])
+def test_a_mistyped_column_does_not_wait_for_the_device(monkeypatch, settings):
+    recordings("a.wav")
+    tokenize("media", ["speech"])
+    monkeypatch.setattr(build, "device_lock", lambda *_: pytest.fail("it waited"))
+
+    with pytest.raises(InputError, match=r"is no column|is not one of"):
+        exported(**settings)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+def test_every_text_is_beside_its_own_audio_and_no_recording_is_in_two_splits(monkeypatch, seed):
+    """Recordings are whole, cut into segments or subtitled. They have copies, speakers and listed splits."""
+    draw, rows, recording_of, cues_of = random.Random(seed), [], {}, {}
+    monkeypatch.setattr(partitions, "GROUP_SOURCES", 4)
+    monkeypatch.setattr(
+        Planned,
+        "plan",
+        lambda self, source, whole=Planned.plan: (
+            whole(self, source) | ({"speech": 50, "seed": list(source.media.encode())} if source.span else {})
+        ),
+    )
+    for n in range(24):
+        number = draw.randrange(16)  # a second file of one number is a copy
+        name = f"{draw.choice(['train', 'train', 'other', 'other', 'test'])}/{n}.wav"
+        put(f"media/{name}", speech=[2500, 40, 6000][number % 3], seed=f"recording {number}")
+        recording_of[name] = number
+        if number % 3 == 0:
+            rows.append({"file_name": name, "text": f"all of {number}", "speaker": draw.randrange(40)})
+        elif number % 3 == 1:
+            for start in draw.sample(range(9), 3):
+                own = {"text": f"{number} at {start}", "offset": start, "duration": 2, "speaker": draw.randrange(40)}
+                rows.append({"file_name": name, **own})
+        else:
+            lots, end, cues = random.Random(number), 0.0, []
+            while end < 220:
+                start = round(max(end + lots.choice([0, 0, 0.013, 3, -0.5]), 0), 3)
+                cues.append((start, end := round(start + lots.uniform(1, 9), 3), f"cue{len(cues)}"))
+            write_cues(Path("media", name).with_suffix(".srt"), cues_of.setdefault(number, cues))
+    write_lines("media/metadata.jsonl", rows)
+    ids = mtk_assets.read_table(tokenize("media", ["speech"])["speech"].store.location).groupby("source").ids
+    grouping = {"group_by": "speaker // 2", "corpus_splits": False} if seed % 2 else {}
+
+    samples = exported(val_share=0.4, **grouping)
+
+    places, heard = defaultdict(set), defaultdict(list)
+    for sample in samples:
+        number = recording_of[sample["source"].split("#")[0]]
+        places[number].add(sample["in"])
+        if grouping and sample["speaker"] is not None:
+            places["speakers", sample["speaker"] // 2].add(sample["in"])
+        whole = [each for row in ids.get_group(sample["source"]) for each in row]
+        assert sample["speech_ids"] == whole[round(25 * sample["start"]) : round(25 * sample["end"])]
+        if number in cues_of:
+            low, high = sample["start"] - 0.021, sample["end"] + 0.021  # half a frame
+            inside = [text for start, end, text in cues_of[number] if low <= start and end <= high]
+            assert sample["text"].split() == inside
+            heard[number] += inside
+        else:
+            start = sample["source"].partition("#t=")[2].split(",")[0]
+            assert (sample["text"], sample["speech_ids"]) == (
+                f"{number} at {start}" if start else f"all of {number}",
+                whole,
+            )
+    assert heard == {number: [text for *_, text in cues] for number, cues in cues_of.items()}
+    assert {len(found) for found in places.values()} == {1}
+    assert set(recording_of.values()) <= set(places)
+    tested = {number for name, number in recording_of.items() if name.startswith("test/") and not grouping}
+    assert {key for key, found in places.items() if found == {"test"}} == tested
