@@ -29,10 +29,11 @@ from mtk_assets.pipeline.encoded import checked_ids
 from mtk_assets.pipeline.model import Item
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.segmenting import run as segmenting
-from mtk_assets.sources.dataframe import save_manifest
+from mtk_assets.sources.dataframe import save_dataset, save_manifest
 from mtk_assets.tables.table import Table
 
 if TYPE_CHECKING:
+    import datasets
     import pandas as pd
 
 File = str | PathLike[str]
@@ -53,12 +54,13 @@ def segment(sources: File, out: File, **settings: Any) -> dict[str, Any]:
 
 
 def tokenize(
-    sources: "File | pd.DataFrame", out: str | Path, tokenizer: str = "mimi", **settings: Any
+    sources: "File | pd.DataFrame | datasets.Dataset", out: str | Path, tokenizer: str = "mimi", **settings: Any
 ) -> dict[str, Any]:
     """Bring the table `out` up to date, with the cache and the check, and return what `mtk mimi tokenize` prints.
 
-    `sources` is a folder, a manifest, a shard, a glob, or a DataFrame as a manifest. `settings` are those of the
-    tokenizer's section and of [gpu]. It raises CheckFailed if the check fails, or if too many sources are rejected.
+    `sources` is a folder, a manifest, a shard, a glob, a DataFrame as a manifest, or a Hugging Face Dataset,
+    which is copied into the table's cache. `settings` are those of the tokenizer's section and of [gpu].
+    It raises CheckFailed if the check fails, or if too many sources are rejected.
     Example: `tokenize("shards/*.tar", "tokens", codebooks=8, where="language = 'en'")["encoded"]`.
     """
     spec, table = spec_named(tokenizer), Table(out)
@@ -66,12 +68,15 @@ def tokenize(
     config = load_config(None, gpu=gpu, **{spec.section: settings})
     if isinstance(sources, str | PathLike):
         root = fspath(sources)
+    elif hasattr(sources, "with_format") and hasattr(sources, "iter"):
+        table.store.require_no_collision()
+        root = save_dataset(sources, table.store)
     elif hasattr(sources, "to_parquet") and hasattr(sources, "index"):
         table.store.require_no_collision()
         root = save_manifest(sources, table.store)
     else:
         way_out = 'For a list of files, give pandas.DataFrame({"path": files}).'
-        raise InputError("sources", f"is of type {type(sources).__name__}, not a path or a pandas DataFrame. {way_out}")
+        raise InputError("sources", f"is of type {type(sources).__name__}, not a path, DataFrame or Dataset. {way_out}")
     own = config.section_of(spec).model_copy(update={"sources": root})
     run = tokenizing.tokenize(spec, own, config.gpu, config.hub, table)
     run.require_few_rejects(own.max_rejected_share, table)

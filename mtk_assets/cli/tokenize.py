@@ -68,6 +68,9 @@ def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> N
     parser.add_argument("--limit", type=_count, metavar="N", help="read only the first N sources, for a trial")
     parser.add_argument("--media-column", metavar="NAME", help="the column, or the suffix in a tar, of the media")
     parser.add_argument("--text-column", metavar="NAME", help="the column, or the subtitles' language, of the text")
+    parser.add_argument(
+        "--allow-missing-text", action="store_true", default=None, help="go on where transcripts cannot be used"
+    )
     add_channel_flag(parser, spec, "auto|N|mix|each")
     parser.add_argument("--on-damage", choices=get_args(OnDamage), help="for a few bad packets (default: reject)")
 

@@ -49,6 +49,7 @@ class TokenizerSettings(Section):
     limit: int | None = Field(default=None, ge=1, description="Read only the first so many sources, for a trial.")
     media_column: str | None = Field(default=None, description="The column, or the suffix in a tar, of the media.")
     text_column: str | None = Field(default=None, description="The column, or the subtitles' language, of the text.")
+    allow_missing_text: bool = Field(default=False, description="Go on where the corpus's transcripts cannot be used.")
 
     @property
     def read_options(self) -> ReadOptions:

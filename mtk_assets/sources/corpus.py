@@ -1,30 +1,37 @@
 """List a corpus, whatever its layout, and divide it into partitions. No media file and no shard's member is read."""
 
 import logging
+import os
+import re
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from mtk_assets.core.files import File, absolute
+from mtk_assets.core.files import File, absolute, walk
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
+from mtk_assets.sources.discovery import find_manifests, head_of, manifests_by_shard, read_found, unused_transcripts
 from mtk_assets.sources.findings import Findings, rows_without_text, unclear_starts
 from mtk_assets.sources.inputs import find_inputs, name_under
+from mtk_assets.sources.join import Manifest, Media, join, merged_columns
 from mtk_assets.sources.layouts import parquet
 from mtk_assets.sources.layouts.manifest import read_manifest
 from mtk_assets.sources.listing import Folder, list_folder
-from mtk_assets.sources.metadata import with_metadata
-from mtk_assets.sources.names import IMAGES, MANIFESTS, SHARDS, SOURCES
+from mtk_assets.sources.names import COLUMNAR, IMAGES, MANIFESTS, SHARDS, SOURCES, TARS, whole_file
 from mtk_assets.sources.partitions import WHOLE, Partition, Share, groups
 from mtk_assets.sources.rows import sources_of_rows
-from mtk_assets.sources.sidecars import find_sidecars
+from mtk_assets.sources.sidecars import Sidecars
 from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
+from mtk_assets.sources.texts import without_suffix
 
 log = logging.getLogger(__name__)
 
 FEWEST_FRAMES = 8  # in a clip
+EXPORT_MARK = ".nv-meta/mtk.json"  # in a folder that mtk has exported, whose shards are no part of a corpus
 
 
 class Corpus:
@@ -36,16 +43,15 @@ class Corpus:
         inputs, self.findings = find_inputs(root), Findings()
         self.base = inputs.base  # the folder that sources' names start from
         self.folders: list[Folder] = []  # of loose media
-        self.manifests = [(file, file.folder) for file in inputs.files if file.has_suffix(MANIFESTS)]
-        shards = [file for file in inputs.files if file.has_suffix(SHARDS)]
+        self.manifests = [(file, file.folder) for file in inputs.files if not file.has_suffix(SHARDS)]
+        self._given = [file for file in inputs.files if file.has_suffix(TARS)]
+        self._parquet_manifests: set[File] = set()  # those among loose media
+        self._beside: dict[File, tuple[list[File], str]] = {}  # each tar's manifests, and unused transcripts
+        shards = [*self._given, *self._columnar([file for file in inputs.files if file.has_suffix(COLUMNAR)], None)]
         for location in inputs.folders:
             shards += self._add_folder(location)
-        tables = sorted(file for file in shards if file.has_suffix(".parquet") and file.version)
-        # Parquet files hold either media or paths, and the first says which.
-        if tables and (base := parquet.manifest_base(tables[0], modality, options.media_column)):
-            shards = sorted(set(shards) - set(tables))
-            self.manifests += [(tables[0], base), *((file, file.folder) for file in tables[1:])]
-            self.base = base if inputs.files == tables[:1] else self.base
+        if saved := [base for file, base in self.manifests if base != file.folder]:  # from a DataFrame or a Dataset
+            self.base = self.base if shards else saved[0]
         self.shards = {name_under(self.base, file.location): file for file in sorted(shards)}
 
     def partitions(self, share: Share = WHOLE) -> list[Partition]:
@@ -53,8 +59,15 @@ class Corpus:
         if not (self.shards or self.manifests or any(folder.sources for folder in self.folders)):
             raise InputError(self.root, self._nothing_found())
         new = partial(Partition, base=self.base, modality=self.modality, options=self.options)
-        loose = [new(name, listed=group, share=share) for name, group in groups(_without_repeats(self._loose()))]
-        return loose + [new(name, shard=file) for name, file in self.shards.items() if share.has(name)]
+        sources = _without_repeats(self._loose())
+        is_bare = 2 * sum(not (s.text or s.sidecars or s.error) for s in sources) > len(sources)
+        unused = self.findings.unused if is_bare else ""
+        partitions = [new(name, listed=group, share=share, unused=unused) for name, group in groups(sources)]
+        self._look_beside_given_tars()
+        for name, file in self.shards.items():
+            manifests, unused = self._beside.get(file, ([], ""))
+            partitions += [new(name, shard=file, manifests=tuple(manifests), unused=unused)] * share.has(name)
+        return partitions
 
     def chosen_partitions(self, store: Store | None = None, share: Share = WHOLE) -> list[Partition]:
         """Those of a run. For a trial with a limit, it scans as many as that takes. It logs what the listing found."""
@@ -74,28 +87,113 @@ class Corpus:
     def _loose(self) -> Iterator[Source]:
         for folder in self.folders:
             prefix = name_under(self.base, folder.location)
-            sources = with_metadata(folder, self.modality, self.options, self.findings)
-            find_sidecars(sources, folder)
+            sources = self._with_texts(folder)
             yield from sources if prefix == "." else (replace(s, name=_under(prefix, s.name)) for s in sources)
         for file, paths_from in self.manifests:
-            if file.has_suffix(SHARDS):
+            if file.has_suffix(COLUMNAR):
                 rows = parquet.index(file, self.modality, self.options.media_column)
             else:
-                rows = read_manifest(file, self.modality, self.options)
+                rows = read_manifest(file.location, self.modality, self.options)
             self.findings.warnings += rows_without_text(file.location, rows, self.options.text_column)
             self.findings.warnings += unclear_starts(file.location, rows)
-            yield from sources_of_rows(file, rows, self.base, self.modality, self.options.text_column, paths_from)
+            yield from sources_of_rows(file, rows, self.base, self.modality, self.options, paths_from)
+
+    def _with_texts(self, folder: Folder) -> list[Source]:
+        """Its loose media, joined to the manifests among them. It also finds the manifests of its tars."""
+        others, findings, names = folder.others, self.findings, [source.name for source in folder.sources]
+        sidecars = Sidecars(others, names)
+        unclaimed = sidecars.unclaimed()
+        found = find_manifests(unclaimed, set(map(without_suffix, names)), lambda n: head_of(others[n]), self.options)
+        found = [name for name in found if not others[name].has_suffix(COLUMNAR)]
+        found += [name for name in unclaimed if others[name] in self._parquet_manifests]
+        tars = [file for file in others.values() if file.has_suffix(TARS)]
+        read = (read_found(name, others[name], self.modality, self.options, findings) for name in found if names)
+        manifests = list(read)
+        media = Media(folder.location, (source.location for source in folder.sources))
+        sources = join(folder.sources, manifests, media, self.modality, self.options, findings)
+        for source in sources if others else ():
+            own = (
+                ()
+                if source.error
+                else sidecars.of(whole_file(source.name) if source.span or source.channel is not None else source.name)
+            )
+            source.sidecars = tuple((kind, others[name]) for kind, name in own)
+        unused = ""
+        if tars or 2 * sum(not (source.text or source.sidecars) for source in sources) > len(sources):
+            rest = sorted(set(unclaimed) - set(found))
+            unused = unused_transcripts(rest, names, lambda name: head_of(others[name]), folder.location)
+        spent = {each.location for each in manifests if findings.matched[each.location] == len(each.rows) > 0}
+        beside = [others[name] for name in found if others[name].location not in spent]
+        self._beside |= {tar: (own, unused) for tar, own in manifests_by_shard(tars, beside, folder.location).items()}
+        if not tars:
+            findings.unused = findings.unused or self._unmatched(manifests) or unused
+        return sources
+
+    def _unmatched(self, manifests: list[Manifest]) -> str:
+        """Says which manifest's texts have mostly found no media."""
+        for manifest in manifests:
+            rows = [row for row in manifest.rows if manifest.has_text(row, self.options.text_column)]
+            if (count := self.findings.matched[manifest.location]) < len(rows) / 2:
+                example = rows[0].fault or f"names {rows[0].written}."
+                cause = f"only {count:,} of its {len(rows):,} texts name a file that is there."
+                return f"{manifest.location}: {cause} Its {rows[0].name} {example}"
+        return ""
+
+    def _look_beside_given_tars(self) -> None:
+        """Only in their own folders, which a web server does not list."""
+        by_folder = defaultdict(list)
+        for tar in self._given:
+            by_folder[tar.folder].append(tar)
+        for folder, tars in by_folder.items():
+            with suppress(PermissionError):
+                listed = [] if folder.startswith("http") else next((own for name, own in walk(folder) if not name), [])
+                if isinstance(listed, OSError):
+                    raise listed
+                files = {file.name: file for file in sorted(listed)}
+                found = find_manifests(files, (), lambda name, files=files: head_of(files[name]), self.options)
+                beside = manifests_by_shard(tars, [files[name] for name in found], folder)
+                self._beside |= {tar: (own, "") for tar, own in beside.items()}
 
     def _add_folder(self, location: str) -> list[File]:
-        """Returns its shards, which are read only if it has no loose media."""
+        """Returns its shards."""
         self.folders.append(folder := list_folder(location, self.modality))
-        if not (shards := [file for file in folder.others.values() if file.has_suffix(SHARDS)]):
-            return []
-        if any(map(_is_media, folder.sources)):
-            advice = f"To read {min(shards).name} and any others, give a glob such as 'FOLDER/*.tar'."
-            self.findings.warnings.append(f"{location} has loose media, so its shards are not read. {advice}")
-            return []
-        folder.sources = [source for source in folder.sources if isinstance(source.error, OSError)]
+        holders = {file.folder for file in folder.others.values() if file.has_suffix(SHARDS)} - {location}
+        exports = {holder for holder in holders if os.path.exists(f"{holder}/{EXPORT_MARK}")}
+        folder.others = {name: file for name, file in folder.others.items() if file.folder not in exports}
+        has_media = any(map(_is_media, folder.sources))
+        # datasets keeps the results of `map` beside its own files.
+        columnar = [
+            f for f in folder.others.values() if f.has_suffix(COLUMNAR) and not re.match(r"cache-.*\.arrow", f.name)
+        ]
+        shards = [file for file in folder.others.values() if file.has_suffix(TARS)]
+        shards += self._columnar(columnar, self._parquet_manifests if has_media else None, has_media or bool(shards))
+        if shards and not has_media:
+            folder.sources = [source for source in folder.sources if isinstance(source.error, OSError)]
+        if not (shards or has_media):  # a Kaldi data folder, whose audio lies elsewhere
+            self.manifests += [(file, file.folder) for file in folder.others.values() if file.name == "wav.scp"]
+        return shards
+
+    def _columnar(self, files: list[File], joined: set[File] | None, may_be_other: bool = False) -> list[File]:
+        """Returns those that hold media. Those that hold paths are manifests, or are added to `joined`.
+
+        Of files that differ only in their numbers, the first says which they are.
+        """
+        series, shards = defaultdict(list), []
+        for file in sorted(files):
+            series[file.folder, re.sub("-[0-9a-f]{16}|[0-9]+", "", file.name)].append(file)
+        for own in series.values():
+            content = (
+                parquet.content_of(own[0], self.modality, self.options.media_column) if own[0].version else "media"
+            )
+            if isinstance(content, InputError):
+                if not may_be_other:
+                    raise content
+            elif content == "media":
+                shards += own
+            elif joined is None:
+                self.manifests += [(file, parquet.base_of(file)) for file in own]
+            else:
+                joined.update(own)
         return shards
 
     def _nothing_found(self) -> str:
@@ -125,6 +223,8 @@ def _without_repeats(sources: Iterable[Source]) -> list[Source]:
             cause = f"names {source.name} again, with another text, duration or content than {first.origin}. Keep one."
             name = source.entry or f"{source.name}#again"
             kept[name] = Source(name, source.location, error=InputError(name, cause), origin=source.origin)
+        elif first is not source:
+            first.columns = merged_columns(first.columns or {}, source.columns or {})
     return sorted(kept.values(), key=lambda source: source.name)
 
 

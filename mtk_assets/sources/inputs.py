@@ -1,6 +1,7 @@
 """What a SOURCE names: folders of loose media, manifests and shards."""
 
 import glob
+import math
 import os
 import re
 from dataclasses import dataclass, field
@@ -10,8 +11,9 @@ from braceexpand import braceexpand
 
 from mtk_assets.core.files import File, absolute, file_at, file_system, is_url, os_errors, parent, require_folder
 from mtk_assets.errors import InputError
-from mtk_assets.sources.names import MANIFESTS, SHARDS, spelled
+from mtk_assets.sources.names import LISTS, MANIFESTS, SHARDS, spelled
 
+MOST_NAMES = 1_000_000  # that the braces of a pattern may stand for
 _PATTERN = re.compile(r"[*?\[{]")
 
 
@@ -40,14 +42,16 @@ def find_inputs(root: str | Path) -> Inputs:
             raise InputError(root, "matches nothing.")
     else:
         raise InputError(root, "no such folder or file.")
+    # Among other matches, a .txt is some file's own text or a README.
+    wanted = SHARDS + MANIFESTS + (LISTS if all(file.has_suffix(LISTS + MANIFESTS) for file in matches) else ())
     for file in matches:
-        if file.has_suffix(SHARDS + MANIFESTS) and not os.path.isdir(file.location):
+        if file.has_suffix(wanted) and not os.path.isdir(file.location):
             inputs.files.append(file)
         elif file.version is None:
             require_folder(file.location)
             inputs.folders.append(file.location)
         elif found:
-            kinds = " ".join(SHARDS + MANIFESTS)
+            kinds = " ".join(SHARDS + MANIFESTS + LISTS)
             raise InputError(root, f"is a file. Give the folder that holds it, or a manifest or shard: {kinds}")
     if not (inputs.files or inputs.folders):
         raise InputError(root, "matches no folder, manifest or shard. To choose among loose files, use --where.")
@@ -68,6 +72,12 @@ def _existing_folder(location: str) -> str:
 
 def _matches(folder: str, pattern: str) -> list[File]:
     """`folder` ends in a slash. Braces, as in `shard-{000..099}.tar`, name files that must all be there."""
+    ranges = re.findall(r"\{-?([0-9]{1,99})\.\.-?([0-9]{1,99})(?:\.\.-?([0-9]{1,99}))?\}", pattern)
+    counts = [abs(int(last) - int(first)) // max(int(step or 1), 1) + 1 for first, last, step in ranges]
+    counts += [choices.count(",") + 1 for choices in re.findall(r"\{[^{}]*\}", pattern)]
+    counts += [26] * len(re.findall(r"\{[A-Za-z]\.\.", pattern))
+    if math.prod(counts) > MOST_NAMES:
+        raise InputError(folder + pattern, f"stands for over {MOST_NAMES:,} names, which is the limit. Use * instead.")
     try:
         patterns = list(braceexpand(pattern))
     except ValueError:  # a lone brace
@@ -79,9 +89,13 @@ def _matches(folder: str, pattern: str) -> list[File]:
         elif is_url(url := folder + each):
             (fs, path), base = file_system(url), parent(_PATTERN.split(url)[0])
             with os_errors(url):
-                locations |= {base + found.removeprefix(file_system(base)[1]) for found in fs.glob(path)}
+                locations |= {base + match.removeprefix(file_system(base)[1]) for match in fs.glob(path)}
         else:
-            locations |= {found.rstrip("/") for found in glob.glob(glob.escape(folder) + each, recursive=True)}
-    files = [_existing(location) or File(location) for location in sorted(locations)]
+            locations |= {match.rstrip("/") for match in glob.glob(glob.escape(folder) + each, recursive=True)}
+    found = {location: _existing(location) for location in sorted(locations)}
+    if missing := [location for location, file in found.items() if not file]:
+        cause = f"{len(missing):,} of the {len(found):,} files that it names are missing, such as {missing[0]}."
+        raise InputError(folder + pattern, f"{cause} To read those that are there, use * in place of the braces.")
+    files = filter(None, found.values())
     # A folder is searched whole, and `**` matches what is in it too.
     return [file for file in files if file.folder not in locations]

@@ -11,7 +11,7 @@ from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.names import AUDIO, IMAGES, MAYBE_ANIMATED, MEDIA, SOURCES, VIDEO, spelled, split
 from mtk_assets.sources.source import Modality, Source
 
-NOT_MEDIA = frozenset(".csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
+NOT_MEDIA = frozenset(".arrow .csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
 
 
 @dataclass

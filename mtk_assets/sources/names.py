@@ -26,14 +26,25 @@ SOURCES = {"video": VIDEO | ANIMATIONS, "audio": VIDEO | AUDIO}  # a video is re
 
 SIDECARS = frozenset([".json", ".srt", ".txt", ".vtt"])
 TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-SHARDS = (*TARS, ".parquet")
+COLUMNAR = (".parquet", ".arrow")
+SHARDS = (*TARS, *COLUMNAR)
 MANIFESTS = tuple(f".{kind}{packed}" for kind in ("csv", "tsv", "json", "jsonl") for packed in ("", ".gz"))
+LISTS = (".list", ".lst", ".psv", ".scp", ".txt", ".txt.gz")  # manifests too, where their content says so
+
+# A split's word in a name, as in `cuts_dev.jsonl`. Those that are held out come first.
+SPLITS = ("test", "testing", "eval", "evaluation", "dev", "val", "valid", "validation", "train", "training")
 
 
 def split(name: str) -> tuple[str, str]:
     """The stem, and the suffix in lower case."""
     stem, dot, suffix = name.rpartition(".")
     return (stem, dot + suffix.lower()) if dot and "/" not in suffix else (name, "")
+
+
+def split_in(name: str) -> str | None:
+    """The split that a path names. Of several, it is the one that is held out."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((word for word in SPLITS if word in words), None)
 
 
 def spelled(name: str) -> str:

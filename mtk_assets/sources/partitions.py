@@ -5,6 +5,7 @@ A partition is one shard, or a group of loose files or manifest rows. It can be 
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -18,12 +19,12 @@ from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.media.limits import Limits
 from mtk_assets.sources.expressions import choose
+from mtk_assets.sources.findings import require_texts
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.names import whole_file, with_channel
+from mtk_assets.sources.names import COLUMNAR, whole_file, with_channel, with_span
 from mtk_assets.sources.reader import Reader
-from mtk_assets.sources.rows import sources_of_rows
-from mtk_assets.sources.segments import channel_count
-from mtk_assets.sources.shards import INDEX_VERSION, index_shard, shard_rows
+from mtk_assets.sources.segments import SLACK, audio_seconds, channel_count
+from mtk_assets.sources.shards import INDEX_VERSION, index_shard, shard_sources
 from mtk_assets.sources.sidecars import read_sidecars
 from mtk_assets.sources.source import Modality, ReadOptions, Source
 
@@ -52,6 +53,7 @@ class Scanned:
     warnings: list[str] = field(default_factory=list)
     lacks: list[str] = field(default_factory=list)  # the columns that --where names and none of its sources has
     may_change: bool = False  # with no change of its stamp: it names other files, or a text could not be read now
+    unused: str = ""  # a file with transcripts that its sources did not get, and why
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Partition:
     options: ReadOptions
     shard: File | None = None
     listed: tuple[Source, ...] = ()  # a group's sources, with no digests and none of the texts beside them
+    manifests: tuple[File, ...] = ()  # beside its shard, which may name the members
+    unused: str = ""  # a file of the corpus with transcripts that cannot be used, and why
     share: Share = WHOLE  # of a group's sources
     piece: Share = WHOLE  # a range of its sources, where there are more workers than partitions
     limit: int | None = None
@@ -82,7 +86,7 @@ class Partition:
     @cached_property
     def files(self) -> list[File]:
         own = (file for source in self.listed for file in (*source.files, *(file for _, file in source.sidecars)))
-        return [self.shard] if self.shard else list(dict.fromkeys(own))
+        return [self.shard, *self.manifests] if self.shard else list(dict.fromkeys(own))
 
     @property
     def size(self) -> int:
@@ -97,7 +101,8 @@ class Partition:
         """Changes when one of its files or manifest rows does, but not when a row only moves to another line."""
         facts = [(s.name, s.files, s.sidecars, s.span, s.channel, s.text, s.cues, s.columns) for s in self.listed]
         faults = [(s.name, s.error, s.text_fault) for s in self.listed if s.error or s.text_fault]
-        return hashlib.sha256(ascii([self.name, self.shard, self.limit, facts, faults]).encode()).hexdigest()
+        own = [self.name, self.shard, self.manifests, self.unused, self.limit]
+        return hashlib.sha256(ascii([own, facts, faults]).encode()).hexdigest()
 
     @property
     def memo(self) -> str:
@@ -112,6 +117,8 @@ class Partition:
         files = [file for source in found.sources for file in source.files]
         if self.options.where:
             _apply_where(found, self.options.where, self.name or self.base)
+        place = self.shard.location if self.shard else self.base
+        require_texts(found.sources, found.unused or self.unused, place, self.modality, self.options)
         sources, (number, of) = found.sources[: self.limit], self.piece
         sources = sources[number * len(sources) // of : (number + 1) * len(sources) // of]
         for source in sources:
@@ -127,14 +134,42 @@ class Partition:
         """All its sources, with their texts. Only a shard's members have been hashed."""
         if not self.shard:
             sources = [copy(source) for source in self.listed if self.share.has(source.name)]
-            warnings, met_io_error = read_sidecars(sources, self.options.text_column)
-            return Scanned(sources, warnings, may_change=met_io_error)
+            self._take_cut_clips_whole(sources)
+            warnings, met_io_error = read_sidecars(sources, self.options)
+            return Scanned(sorted(sources, key=lambda s: s.name), warnings, may_change=met_io_error)
         index = memo.digests([self.shard], partial(index_shard, self.modality, self.options.media_column))[self.shard]
         if not isinstance(index, str):
             return Scanned([Source(self.name, self.shard.location, error=index)])
-        rows = list(shard_rows(index))
-        sources = list(sources_of_rows(self.shard, rows, self.base, self.modality, self.options.text_column))
-        return Scanned(sorted(sources, key=lambda s: s.name), may_change=any(row.paths for row in rows))
+        sources, found = shard_sources(self.shard, index, self.manifests, self.base, self.modality, self.options)
+        self._take_cut_clips_whole(sources)
+        names_files = self.shard.has_suffix(COLUMNAR) and any(source.entry for source in sources)
+        return Scanned(sorted(sources, key=lambda s: s.name), found.warnings, [], names_files, found.unused)
+
+    def _take_cut_clips_whole(self, sources: list[Source]) -> None:
+        """A file as long as its one segment is that segment, and its times are those of the recording it was cut from.
+
+        The first file that is longer shows that the times are meant for cutting, and no more are opened.
+        """
+        counts = Counter(source.location for source in sources)
+        alone = {s.name: s for s in sources if s.span and s.span.offset > SLACK and counts[s.location] == 1}
+        for source in Reader((s for s in alone.values() if not s.error and self.modality == "audio"), "audio"):
+            if not (span := source.span) or not span.duration:
+                return
+            try:
+                (seconds,) = decode(audio_seconds, source, Limits(max_seconds=math.inf), span.duration + 1)
+            except InputError:  # it will be rejected
+                continue
+            except OSError as error:
+                alone[source.name].error = error
+                continue
+            if abs(seconds - span.duration) <= SLACK and seconds < span.end - SLACK:
+                clip = alone[source.name]
+                clip.name, clip.span = (
+                    clip.name.replace(with_span("", span) + "&", "#").replace(with_span("", span), ""),
+                    None,
+                )
+            elif seconds >= min(span.duration + 1, span.end - SLACK):
+                return
 
 
 def groups(sources: Iterable[Source]) -> Iterator[tuple[str, tuple[Source, ...]]]:

@@ -1,28 +1,35 @@
 """Turn the rows of a manifest or a shard into sources, and find the files that they name."""
 
 import errno
+import os
 import unicodedata
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from mtk_assets.core.digests import READERS, Fault
-from mtk_assets.core.files import File, file_at, is_url
+from mtk_assets.core.files import File, file_at, is_url, parent
 from mtk_assets.errors import InputError
 from mtk_assets.sources.inputs import name_under
+from mtk_assets.sources.join import Manifest, Media
 from mtk_assets.sources.layouts.fields import locations
-from mtk_assets.sources.names import spelled, with_channel, with_span
-from mtk_assets.sources.source import Modality, Row, Source
-from mtk_assets.sources.texts import add_text
+from mtk_assets.sources.listing import list_folder
+from mtk_assets.sources.names import TARS, spelled, with_channel, with_span
+from mtk_assets.sources.source import Modality, ReadOptions, Row, Source
+from mtk_assets.sources.texts import add_text, doubt_text
+
+TRIED_ROWS = 20  # that show where a manifest's paths start
+
+Found = dict[str, tuple[str, File | Fault]]  # by the path as written: where the file is, or was first looked for
 
 
 def sources_of_rows(
-    file: File, rows: list[Row], base: str, modality: Modality, text_column: str | None, paths_from: str | None = None
+    file: File, rows: list[Row], base: str, modality: Modality, options: ReadOptions, paths_from: str | None = None
 ) -> Iterator[Source]:
     """Names start from `base`. A manifest's relative paths start from `paths_from`, which a shard does not have.
 
     A manifest's sources are named for their files. A shard's are named under the shard, so no two shards share one.
     """
-    name, found = name_under(base, file.location), _find_files(rows, paths_from or file.folder)
+    name, found = name_under(base, file.location), _find_files(file, rows, paths_from or file.folder, modality)
     for row in rows:
         if row.member:
             source = Source(f"{name}/{row.name}", f"{file.location}/{row.name}", (file,), member=row.member)
@@ -41,13 +48,41 @@ def sources_of_rows(
                     source.name = with_channel(own, row.channel)
         if row.line is not None:
             source.origin, source.entry = f"{name} {row.name}", f"{name}:{row.line}"
-        add_text(source, row, text_column, source.origin or source.location)
+        add_text(source, row, options.text_column, source.origin or source.location)
+        if row.doubt and not source.error:
+            doubt_text(source, row.doubt, options)
         yield source
 
 
-def _find_files(rows: list[Row], base: str) -> dict[str, tuple[str, File | Fault]]:
-    """By the path as written: where the file is, or where it was first looked for."""
+def _find_files(file: File, rows: list[Row], folder: str, modality: Modality) -> Found:
+    """All of a manifest's paths start from one folder: its own, the working folder, or one just above its own.
 
+    If they name no file from any of these, they are keys of the media under its folder.
+    """
+    wanted = list({row.paths[0]: row for row in rows if row.paths and not row.fault}.values())
+    if _has_any(found := _look(wanted, folder)) or not wanted or folder.startswith("http"):
+        return found
+    bases = [os.getcwd(), parent(folder), parent(parent(folder))] if not is_url(folder) else []  # Kaldi: data/dev
+    for base in bases:
+        if _has_any(_look(wanted[:: len(wanted) // TRIED_ROWS + 1], base)):
+            return _look(wanted, base)
+    listed = list_folder(folder, modality)
+    files = {source.location: source.files[0] for source in listed.sources if not source.is_folder}
+    matches = Media(folder, files).match(Manifest(file.name, f"{folder}/{file.name}", wanted))
+    if not matches and (tars := [name for name in listed.others if name.lower().endswith(TARS)]):
+        cause = f"names no file that is there, such as {wanted[0].written}."
+        raise InputError(file.location, f"{cause} If its media are in {min(tars)} and the like, give the folder.")
+    for row, (place, *others) in matches:
+        unclear = others and InputError(place, f"names {row.written}, which fits both {place} and {others[0]}.")
+        found[row.paths[0]] = place, unclear or files[place]
+    return found
+
+
+def _has_any(found: Found) -> bool:
+    return any(not isinstance(file, InputError) for _, file in found.values())
+
+
+def _look(rows: list[Row], base: str) -> Found:
     def find(row: Row) -> tuple[str, File | Fault]:
         places, refused = locations(row, base), None
         # A name's accents may be composed in the manifest and apart on the disk, or the reverse.
@@ -63,8 +98,8 @@ def _find_files(rows: list[Row], base: str) -> dict[str, tuple[str, File | Fault
                     return place, error
         return refused or (places[0], InputError(places[0], f"no such file: {spelled(places[0])}."))
 
-    wanted = {row.paths[0]: row for row in rows if row.paths and not row.fault}
-    if not is_url(base) and not any(map(is_url, wanted)):
-        return {path: find(row) for path, row in wanted.items()}
+    paths = [row.paths[0] for row in rows]
+    if not is_url(base) and not any(map(is_url, paths)):
+        return dict(zip(paths, map(find, rows), strict=True))
     with ThreadPoolExecutor(2 * READERS) as pool:  # a request is mostly waiting
-        return dict(zip(wanted, pool.map(find, wanted.values()), strict=True))
+        return dict(zip(paths, pool.map(find, rows), strict=True))

@@ -16,7 +16,7 @@ from mtk_assets.media.frame import Frame
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits
 from mtk_assets.sources.source import Source, Span
 
-SLACK = 0.1  # seconds by which a manifest's rounded times may pass the end, and a frame may outlast a segment's edge
+SLACK = 0.1  # seconds by which a rounded duration may miss the file's, and a frame may outlast a segment's edge
 ROUNDING = 1e-3  # of a frame's time, in containers that count milliseconds
 
 
@@ -144,7 +144,7 @@ def _pieces(
     except OSError:  # so the next segment opens the file again
         _open.clear()
         raise
-    if cursor.reached <= span.offset or (span.duration and cursor.reached < span.end - SLACK):
+    if cursor.reached <= span.offset or (span.duration and cursor.reached < span.end - span.overrun):
         wanted = f"{span.offset:g} to {span.end:g} s" if span.duration else f"{span.offset:g} s on"
         raise InputError(source.location, f"ends at {cursor.reached:.2f} s, so it has no segment from {wanted}.")
 
@@ -181,3 +181,12 @@ def source_measurements(source: Source, limits: Limits) -> Iterator[Measurements
 
 def channel_count(source: Source, limits: Limits) -> Iterator[int]:
     yield next(read_channels(source.paths[0], limits)).samples.shape[1]
+
+
+def audio_seconds(source: Source, limits: Limits, enough: float) -> Iterator[float]:
+    """The length of the whole file. It decodes no more than `enough` seconds."""
+    seconds = 0.0
+    for block in read_channels(source.paths[0], limits):
+        if (seconds := seconds + len(block.samples) / block.rate) >= enough:
+            break
+    yield seconds

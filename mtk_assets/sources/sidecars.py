@@ -14,15 +14,15 @@ from typing import Any
 from mtk_assets.core.digests import READERS, Fault
 from mtk_assets.core.files import File, decode_text, open_file
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.listing import Folder
 from mtk_assets.sources.names import MEDIA, SIDECARS, composed, split, whole_file
-from mtk_assets.sources.source import Row, Source
+from mtk_assets.sources.source import ReadOptions, Row, Source
 from mtk_assets.sources.subtitles import read_cues
 from mtk_assets.sources.texts import (
     MAX_LINE_BYTES,
     MAX_TEXT_BYTES,
     add_text,
     columns_of,
+    doubt_text,
     float_literals,
     is_txt,
     without_nul,
@@ -30,34 +30,86 @@ from mtk_assets.sources.texts import (
 )
 
 _LANGUAGE = re.compile(r"(.*)\.([A-Za-z]{2,3}(?:[-_][A-Za-z0-9]{2,8})*)")
+_TEXT_FOLDER = re.compile(
+    r"(?:.*[-_])?(?:txt|text|trans|transcript|transcription|sentence|subtitle|sub|caption)s?", re.I
+)
+_MICROPHONE = re.compile(r"_mic[0-9]$")  # VCTK has each utterance twice
+_SAMPLE_NUMBERS = re.compile(r"\s*[0-9]+ [0-9]+ ")  # before TIMIT's text
 
 
 class Sidecars:
     """The text files among some names, by the source that each belongs to."""
 
     def __init__(self, names: Iterable[str], sources: Iterable[str]) -> None:
+        self._names, sources = sorted(names, reverse=True), list(sources)  # so a.txt is before a.TXT, a.normalized.txt
         taken = {composed(without_suffix(source)) for source in sources}
         self._owned: dict[str, list[tuple[str, str]]] = defaultdict(list)  # each file's kind and name
         self._chapters: dict[str, list[str]] = defaultdict(list)  # LibriSpeech's transcripts, by folder
-        for name in sorted(names, reverse=True):  # so a.txt is before a.TXT and a.normalized.txt
+        timed = {stem for stem, suffix in map(split, self._names) if suffix in (".phn", ".wrd")}
+        for name in self._names:
             stem, suffix = split(composed(name))
+            if suffix not in SIDECARS:
+                continue
             owner, second = split(stem)
             if (second, suffix) == (".trans", ".txt"):
                 self._chapters[posixpath.dirname(stem)].append(name)
-            self._owned[stem].append((suffix, name))
+            self._owned[stem].append(("timit" if suffix == ".txt" and stem in timed else suffix, name))
             if stem in taken:  # a.old.srt belongs to a.old.mp4, and is no language of a.mp4
                 continue
             if (second, suffix) == (".normalized", ".txt"):
                 self._owned[owner].append((suffix, name))
             elif suffix in (".srt", ".vtt") and second not in MEDIA and (match := _LANGUAGE.fullmatch(stem)):
                 self._owned[match[1]].append((match[2], name))
+        self._part = _common_part(sources)
+        self._parallel = self._parallel_stems(taken)
+        self._sources = sources
 
-    def of(self, name: str, key: str = "") -> list[tuple[str, str]]:
-        """The kind (a suffix, a language or "chapter") and name of a source's files. `key` is a stem to try last."""
+    def of(self, name: str, part: str = "") -> list[tuple[str, str]]:
+        """The kind (a suffix, a language, "timit" or "chapter") and name of a source's files.
+
+        `part` is the end of its name that the user chose, as `.target.wav` is of a WebDataset's `KEY.target.wav`.
+        """
         name = composed(name)
-        stems = dict.fromkeys([without_suffix(name), name, composed(key)])
+        stem = without_suffix(name)
+        stems = dict.fromkeys([stem, name, name[: -len(part)] if part else stem.removesuffix(self._part)])
         chapters = [("chapter", file) for file in self._chapters.get(posixpath.dirname(name), ())]
-        return [file for stem in stems for file in self._owned.get(stem, ())] + chapters
+        beside = [file for stem in stems for file in self._owned.get(stem, ())] + chapters
+        others = self._parallel.get(stem, ())
+        if len(others) > 1:
+            return [*beside, ("shared", self._owned[others[0]][0][1])]
+        return beside + [file for other in others for file in self._owned[other]]
+
+    def unclaimed(self, part: str = "") -> list[str]:
+        claimed = {name for source in self._sources for _, name in self.of(source, part)}
+        return [name for name in reversed(self._names) if name not in claimed]
+
+    def _parallel_stems(self, taken: set[str]) -> dict[str, list[str]]:
+        """For a source such as `wav/p1/a` with no text beside it, the stem `txt/p1/a` in a tree of texts.
+
+        Where the key fits several texts, or the text sources in several trees, the list has more than one.
+        """
+        texts = defaultdict(list)  # by the folder that holds the tree, and the path in it
+        for stem, files in self._owned.items():
+            parts = stem.split("/")
+            if stem not in taken and any(kind != ".json" for kind, _ in files):
+                for at in (at for at, folder in enumerate(parts[:-1]) if _TEXT_FOLDER.fullmatch(folder)):
+                    texts[*parts[:at], "", *parts[at + 1 :]].append(stem)
+        found, trees = dict[str, list[str]](), defaultdict(set)
+        for stem in sorted(taken) if texts else ():
+            parts = _MICROPHONE.sub("", stem).split("/")
+            keys = [(*parts[:at], "", *parts[at + n :]) for n in (1, 0) for at in range(len(parts) - n)]
+            has_text = any(kind != ".json" for kind, _ in self._owned.get(stem, ()))
+            if not has_text and (own := [text for key in keys for text in texts.get(key, ())]):
+                found[stem] = own
+                trees[own[0]].add(posixpath.dirname(stem))
+        return {stem: own * len(trees[own[0]]) for stem, own in found.items()}
+
+
+def _common_part(sources: list[str]) -> str:
+    """`.audio`, if every source is named like `KEY.audio.flac`. Then KEY's files are its own."""
+    parts = {split(without_suffix(source))[1] for source in sources}
+    is_common = len(parts) == 1 and min(parts)[1:].isalpha() and (sources[1:] or parts <= {".audio", ".video"})
+    return min(parts) if is_common else ""
 
 
 def sidecar_row(
@@ -67,9 +119,15 @@ def sidecar_row(
     row = Row()
     for kind, file in files:
         try:
+            if kind == "shared":
+                row.doubt = f"its name fits {posixpath.basename(file)} in a parallel tree, but not it alone."
+                continue
             if not isinstance(content := contents[file], str):
                 raise content
-            if kind == ".txt":
+            if kind in (".txt", "timit"):
+                numbers = _SAMPLE_NUMBERS.match(content)
+                if numbers and (kind == "timit" or re.match("0 [0-9]{5,6} [A-Za-z]", content)):
+                    content = content[numbers.end() :]
                 row.text = row.text or content.strip()
             elif kind == ".json":
                 new = {key: value for key, value in _json_object(file, content).items() if key not in row.columns}
@@ -89,37 +147,36 @@ def sidecar_row(
     return row
 
 
-def find_sidecars(sources: list[Source], folder: Folder) -> None:
-    """Give each of a folder's sources the files beside it. None is opened."""
-    names = [name for name in folder.others if split(name)[1] in SIDECARS]
-    sidecars = Sidecars(names, (source.name for source in folder.sources))
-    for source in sources if names else ():
-        source.sidecars = tuple((kind, folder.others[name]) for kind, name in sidecars.of(_media_name(source)))
-
-
-def read_sidecars(sources: list[Source], text_column: str | None) -> tuple[list[str], bool]:
-    """A .txt wins over metadata, and that over JSON. A segment takes only columns and subtitles.
-
-    JSON and subtitles may lie there for another purpose, so their faults are only a warning.
-    Returns the warnings, and whether any file met an I/O error.
-    """
-    files, faults = {file.location: file for source in sources for _, file in source.sidecars}, []
+def read_sidecars(sources: list[Source], options: ReadOptions) -> tuple[list[str], bool]:
+    """Give loose sources what the files beside them say. Returns the warnings, and whether any met an I/O error."""
+    files = {file.location: file for source in sources for _, file in source.sidecars}
     with ThreadPoolExecutor(READERS) as pool:
         contents = dict(zip(files, pool.map(_read, files.values()), strict=True))
+    faults = []
     for media, run in groupby((source for source in sources if source.sidecars), _media_name):
         parts = list(run)
         row = sidecar_row(media, [(kind, file.location) for kind, file in parts[0].sidecars], contents)
         for source in parts:
-            columns = columns_of(row, text_column) | (source.columns or {})
-            own = Row(subtitles={} if source.text else row.subtitles) if source.span else row
-            add_text(source, replace(own, text=own.text or source.text), text_column, f"{without_suffix(media)}.json")
-            source.columns = columns
-            if source.text_fault and not is_txt(source.text_fault.subject):
-                faults.append(source.text_fault)
+            add_sidecar_row(source, row, options, f"{without_suffix(media)}.json")
+            # JSON may lie there for another purpose, so its fault is only a warning.
+            if (fault := source.text_fault) and fault.subject.lower().endswith(".json"):
+                faults.append(fault)
                 source.text_fault = None
     count = f"{len(faults)} of {len(sources)}"
-    warnings = [f"{count} sources get no text from their JSON or subtitles. {fault}" for fault in faults[:1]]
+    warnings = [f"{count} sources get no text from their JSON. {fault}" for fault in faults[:1]]
     return warnings, any(isinstance(content, OSError) for content in contents.values())
+
+
+def add_sidecar_row(source: Source, row: Row, options: ReadOptions, origin: str) -> None:
+    """A .txt wins over a manifest's text, and that over JSON. A segment takes only columns and subtitles."""
+    columns = columns_of(row, options.text_column) | (source.columns or {})
+    own = Row(subtitles={} if source.text else row.subtitles) if source.span else row
+    if own.text:
+        source.cues, source.text_fault = (), None
+    add_text(source, replace(own, text=own.text or source.text), options.text_column, origin)
+    source.columns = columns
+    if own.doubt and not source.text:
+        doubt_text(source, own.doubt, options)
 
 
 def _media_name(source: Source) -> str:

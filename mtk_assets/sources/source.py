@@ -23,6 +23,7 @@ class ReadOptions:
     limit: int | None = None
     media_column: str | None = None
     text_column: str | None = None
+    allow_missing_text: bool = False
 
 
 DEFAULT_OPTIONS = ReadOptions()
@@ -39,6 +40,7 @@ class Span(NamedTuple):
     offset: float
     duration: float | None = None  # None runs to the end
     rounded: bool = False  # the duration may be the whole file's, rounded
+    overrun: float = 0.1  # seconds by which it may pass the file's end, since manifests round their times
 
     @property
     def end(self) -> float:
@@ -86,7 +88,8 @@ class Row:
 
     name: str = ""  # a member's name in its shard, "line 12" or "row 12". Empty for the shard itself.
     line: int | None = None  # its number in a manifest
-    paths: tuple[str, ...] = ()  # where its media may be, as written
+    paths: tuple[str, ...] = ()  # where its media may be
+    key: str = ""  # the path or id as written, if that is not the first of those
     member: Member | None = None
     span: Span | None = None
     channel: int | Literal["mix"] | None = None
@@ -95,7 +98,12 @@ class Row:
     columns: dict[str, Any] = field(default_factory=dict)
     literals: dict[str, str] = field(default_factory=dict)  # by column: a float as it was written, such as 1.50
     fault: str = ""  # why its media cannot be used
+    doubt: str = ""  # why its text may not be what is said in its media
     text_fault: tuple[str, str] | None = None  # a file with its text that cannot be read, and why
+
+    @property
+    def written(self) -> str:
+        return self.key or "".join(self.paths[:1])
 
 
 @dataclass(slots=True)
@@ -140,7 +148,7 @@ class Source:
     def media(self) -> str:
         """The digest of its content and span, without its channel. Where there is no header, the codec counts too."""
         suffix = self.member.suffix if self.member else os.path.splitext(self.files[0].name if self.files else "")[1]
-        parts = [*(self.span or ()), *HEADERLESS.get(suffix.lower(), ())]
+        parts = [*(self.span or ())[:3], *HEADERLESS.get(suffix.lower(), ())]
         return digest_of([self.content, *parts]) if parts and self.content else self.content
 
     @property

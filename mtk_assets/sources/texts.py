@@ -8,13 +8,20 @@ from typing import Any
 
 from mtk_assets.errors import InputError
 from mtk_assets.sources.names import MEDIA, split
-from mtk_assets.sources.source import Cue, Row, Source, is_missing
+from mtk_assets.sources.source import Cue, ReadOptions, Row, Source, is_missing
 from mtk_assets.sources.subtitles import cues_within
 
 TEXT_COLUMNS = ("text", "transcription", "transcript", "caption", "sentence")
+SHORT_TEXT_COLUMNS = ("txt", "wrd")  # WeNet's and SpeechBrain's, used where there is none of the others
 MAX_TEXT_BYTES = 100_000
 MAX_LINE_BYTES = 16 << 20  # of a manifest. It also holds for a source's JSON or subtitles.
+SPARE_BYTES = 256 << 20  # that a manifest's or a tar's text may have, besides MAX_TEXT_BYTES for each record
 NO_TEXT = "To export without text, pass --no-text or set training.text = false."
+GO_ON = "To go on without those texts, pass --allow-missing-text or set allow_missing_text = true."
+
+UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"  # scripts with no spaces between words
+_WORD = r"[^\s\d\"|/_:=]{1,40}"
+PROSE = re.compile(rf"(?:{_WORD} ){{3}}{_WORD}|(?:{UNSPACED} ?){{4}}")
 
 
 def without_suffix(name: str) -> str:
@@ -39,6 +46,22 @@ def without_nul(text: str, file: str) -> str:
     if "\0" in text:
         raise InputError(file, "is not UTF-8 text: it holds NUL characters. Save it as UTF-8.")
     return text
+
+
+def require_little_text(file: str, size: int, records: int) -> None:
+    """Records are held in memory, and a small compressed file can unpack to many that are huge."""
+    if size > SPARE_BYTES + records * MAX_TEXT_BYTES:
+        limit = f"{SPARE_BYTES >> 20} MiB and {MAX_TEXT_BYTES:,} bytes a record"
+        raise InputError(file, f"has {size:,} bytes of text in {records:,} records, over the limit of {limit}.")
+
+
+def doubt_text(source: Source, cause: str, options: ReadOptions) -> None:
+    """A source whose text may be wrong is a reject, or else has no text."""
+    texts = text_columns(tuple(source.columns or ()), options.text_column)
+    source.columns = {name: value for name, value in (source.columns or {}).items() if name not in texts}
+    source.text, source.cues = "", ()
+    if not options.allow_missing_text:
+        source.error = InputError(source.location, f"{cause} {GO_ON}")
 
 
 def add_text(source: Source, row: Row, text_column: str | None, origin: str) -> None:
@@ -74,13 +97,15 @@ def text_in(columns: Mapping[str, Any], text_column: str | None, origin: str) ->
 
 @lru_cache(1024)
 def text_columns(columns: tuple[str, ...], text_column: str | None) -> list[str]:
-    wanted = [plain_name(text_column)] if text_column else TEXT_COLUMNS
-    return [column for column in columns if plain_name(column) in wanted]
+    for wanted in [[plain_name(text_column)]] if text_column else [TEXT_COLUMNS, SHORT_TEXT_COLUMNS]:
+        if found := [column for column in columns if plain_name(column) in wanted]:
+            return found
+    return []
 
 
 def may_be_text(column: str, text_column: str | None) -> bool:
     """Such a column is never read as numbers, since a transcript may be a bare 1.50."""
-    return plain_name(column) in (*TEXT_COLUMNS, text_column and plain_name(text_column))
+    return plain_name(column) in (*TEXT_COLUMNS, *SHORT_TEXT_COLUMNS, text_column and plain_name(text_column))
 
 
 def float_literals(content: str, values: Mapping[str, Any]) -> dict[str, str]:
@@ -97,7 +122,7 @@ def columns_of(row: Row, text_column: str | None) -> dict[str, Any]:
 
 
 def choose_text(columns: Iterable[str]) -> str:
-    return f"Choose one of {', '.join(columns)} with --text-column or training.text_column."
+    return f"Choose one of {', '.join(columns)} with --text-column or the setting text_column."
 
 
 def _chosen_cues(row: Row, language: str | None, source: Source) -> list[Cue]:

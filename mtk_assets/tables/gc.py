@@ -14,7 +14,7 @@ import numpy as np
 from mtk_assets.core.retention import Retention
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
-from mtk_assets.sources.dataframe import SAVED
+from mtk_assets.sources.dataframe import SAVED, SAVED_SHARDS
 from mtk_assets.tables import heartbeat
 from mtk_assets.tables.cache import PUBLISHED
 from mtk_assets.tables.format import Manifest
@@ -91,6 +91,7 @@ def _steps(table: Table, run: str, retention: Retention, pinned: set[int]) -> It
 def _cache_steps(table: Table, cached: dict[str, int], kept: list[Manifest], settled: float) -> Iterator[Step]:
     store, names = table.store, cached_shards(cached)
     whole = {f"{name}.{suffix}" for name in names for suffix in ("parquet", "keys")} | {SAVED}
+    whole |= {name for name in cached if _folder(name) == SAVED_SHARDS and name.endswith(".parquet")}
     for name in cached:
         if name.endswith((".parquet", ".keys", ".tmp")) and name not in whole:
             yield Step(f"remove {name}, which a killed job left", partial(store.remove, name))

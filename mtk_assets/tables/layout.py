@@ -19,7 +19,9 @@ _RUN = "[0-9]{20}-[0-9a-f]{8}"
 _VERSION = "versions/[0-9]{6}-[0-9a-f]{8}"
 _RECIPE = "cache/[0-9a-f]{16}"
 _MEMO = "cache/(digests|index/(texts|channels|[0-9a-f]{16}))"
-_OWN_FOLDERS = rf"manifests|running|cache|{_MEMO}|cache/index|{_RECIPE}|{_VERSION}|{_VERSION}/(rows|sources\.parquet)"
+_OWN_FOLDERS = (
+    rf"manifests|running|cache(/index|/dataset)?|{_MEMO}|{_RECIPE}|{_VERSION}|{_VERSION}/(rows|sources\.parquet)"
+)
 _OWN_FILES = [
     r"manifests/[0-9]{6}\.json",
     rf"{_VERSION}/(sources|rejects|records|(rows|sources\.parquet)/part-[0-9a-f]{{16}})\.parquet",
@@ -27,7 +29,7 @@ _OWN_FILES = [
     f"{_RECIPE}/(failed-check|{AWAITING}[0-9a-f]{{16}})",
     rf"{_MEMO}/[0-9a-f]{{32}}\.json",
     r"cache/(damaged|stamps|unchanged|reconstruction)\.json",
-    r"cache/dataframe\.parquet",
+    r"cache/(dataframe|dataset/part-[0-9]{6})\.parquet",
     f"running/{_RUN}",
     f"{_RECIPE}/published-shards",
     f"({_OWN_FOLDERS})/{DRAFT}",

@@ -106,7 +106,7 @@ def test_text_column_chooses_among_the_stored_columns():
 def test_several_columns_that_could_be_the_text_stop_an_export_until_one_is_chosen(stores_faults):
     put("media/a.wav", speech=4)
     Path("media/metadata.csv").write_text("file_name,sentence,caption\na.wav,hello,a greeting\n")
-    tokenize("media", ["speech"])
+    tokenize("media", ["speech"], allow_missing_text=True)
     if not stores_faults:  # as in a table of mtk 0.2
         manifest = Path("media-speech/manifests/000001.json")
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"text_faults": []}))

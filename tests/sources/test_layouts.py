@@ -114,8 +114,26 @@ def test_a_dataframe_is_a_manifest(run, loose):
     assert read_sources("out").source[0] == "long.flac#t=0.1,0.4"
     assert read_sources("out").corpus_source.tolist() == ["radio", "radio"]
     assert run(frame)["version"] == 1
-    with pytest.raises(InputError, match="not a path or a pandas DataFrame"):
+    with pytest.raises(InputError, match="not a path, DataFrame or Dataset"):
         run(["long.flac"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["bytes", "paths", "saved"])
+def test_a_hugging_face_dataset_is_a_corpus(run, loose, form):
+    import datasets
+
+    files = [GOLDEN / f"loose/{each.id}.flac" for each in UTTERANCES]
+    audio = [{"bytes": file.read_bytes() if form == "bytes" else None, "path": str(file)} for file in files]
+    rows = datasets.Dataset.from_dict({"audio": audio, "text": [each.text for each in UTTERANCES]}, split="test")
+    rows = rows.cast_column("audio", datasets.Audio(decode=False)).select([2, 0])
+    rows.save_to_disk("saved")
+
+    assert run("saved" if form == "saved" else rows)["encoded"] == 2
+
+    assert ids_by_text("out").items() < loose.items()
+    assert form == "saved" or set(read_sources("out").split) == {"test"}
+    assert run("saved" if form == "saved" else rows)["version"] == 1
 
 
 def test_cuts_that_are_not_plain_are_rejects_that_say_why(run):
@@ -187,7 +205,8 @@ def test_a_bad_row_is_a_reject_that_names_its_line(run):
     [
         ('{"audio": "a.wav", "path": "b.wav"}', "several columns that could be the media. Choose one of audio, path"),
         ('{"clip": "a.wav", "text": "b"}', "no column of audio files. Choose one of clip, text"),
-        ('[\n{\n"audio": "a.wav"\n}\n]', "line 1 is not JSON.*one object on each line"),
+        ("a.wav hello", "line 1 is not JSON.*one object on each line"),
+        ('{\n"audios": [{"path": "a.wav"}]\n}', "nested JSON.*lhotse prepare"),
         ("", "lists no audio sources"),
         pytest.param('{"path": "a.wav"}\n' + "x" * (17 << 20), "line 2 is over the limit", id="long"),
     ],
@@ -216,15 +235,12 @@ def test_the_command_takes_the_flags(mtk, whispervq_checkpoint):
     assert read_sources("out").text.tolist() == [UTTERANCES[2].text]
 
 
-def test_a_folder_says_what_it_leaves_unread(run, caplog):
+def test_a_folder_gives_its_loose_media_their_segments_and_its_shards_too():
     write_layout("NeMo segments")
     shutil.copy(GOLDEN / "webdataset/shard-000000.tar", "in")
 
-    run("in")
-
-    assert read_sources("out").source.tolist() == ["long.flac"]
-    assert "its shards are not read" in caplog.text
-    assert "manifest.jsonl lists segments, but whole files are read" in caplog.text
+    texts = [each.text for each in UTTERANCES]
+    assert [source.text for source in scanned()] == texts + texts[:2]
 
 
 def test_a_manifest_named_for_a_split_gives_that_column(run):

@@ -128,10 +128,9 @@ def test_a_sidecar_that_cannot_be_read_is_not_taken_for_none(tmp_path, make, cau
         ("a.json", '{"step": 1}\n{"step": 2}\n', "a.json: is not JSON"),
         ("a.json", '{"text": "x", "caption": "y"}', "a.json: has several columns"),
         ("a.json", '{"caption": {"font": 3}}', "a.json: has a caption that is not text"),
-        ("a.srt", "0:0:1 --> 0:0:2\né".encode("cp1252"), "a.srt: is not UTF-8"),
     ],
 )
-def test_bad_json_or_subtitles_beside_a_file_are_only_a_warning(name, content, cause):
+def test_bad_json_beside_a_file_is_only_a_warning(name, content, cause):
     put(name, content)
 
     (source,), (warning,) = listed("a.wav")
@@ -180,7 +179,6 @@ def test_the_column_can_be_named(tmp_path):
         ("csv", "file_name,text,Text\na.wav,x,y\n", "two columns named text"),
         ("csv", "file_name,text,\nb.wav,x\na.wav,well, no\n", "line 3 has more cells"),
         ("csv", 'file_name,text\na.wav,"open\nb.wav,x\nc.wav,"x, y"\n', "line 2 is not valid CSV"),
-        ("csv", "file_name,text\na.wav,x\na.wav,y\n", "line 3 gives a.wav a second"),
         ("csv", "file_name,text\n,x\n", "line 2 has no file_name"),
         ("csv", "file_name,text\na.wav,é\n".encode("cp1252"), "is not UTF-8"),
         ("jsonl", '{"file_name": "a.wav", "text": "x"}\n{"file', "line 2 is not JSON"),
@@ -260,8 +258,8 @@ def test_subtitles_go_by_language_and_to_the_segments_that_they_start_in():
     for language in ("en", "de"):
         put(f"a.{language}.srt", "".join(f"0:0:{n} --> 0:0:{n + 1}\n{language}{n}\n\n" for n in (1, 5)))
 
-    assert text_of() == ""
-    assert "Choose one of de, en" in listed()[1][0]
+    with pytest.raises(InputError, match="Choose one of de, en"):
+        text_of()
     assert text_of("de") == "de1 de5"
     put("metadata.csv", "file_name,start,end\na.wav,0,4\na.wav,4,9\n")
     sources = scanned(".", text_column="en")

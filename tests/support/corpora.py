@@ -3,6 +3,7 @@
 import io
 import json
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from mtk_assets.dataset.export import TableRef
 from mtk_assets.dataset.format import Window
 from mtk_assets.media.limits import DEFAULT_LIMITS
+from mtk_assets.sources.source import ReadOptions
 from mtk_assets.tables.build import RowProducer, in_this_process
 from mtk_assets.tables.cache import ShardWriter
 from mtk_assets.tables.format import IDS, TIME_COLUMNS, Outcome, Recipe
@@ -86,14 +88,14 @@ class PlannedFrames(Planned):
         return [{"start": start, "duration": len(row) / 12.5, "ids": row.ravel()} for start, row in rows.items()]
 
 
-def tokenize(root, streams=("video", "speech"), sizes=(500, 300), grid=(2, 2, 2), mimi=None):
+def tokenize(root, streams=("video", "speech"), sizes=(500, 300), grid=(2, 2, 2), mimi=None, **options):
     """Tables beside `root`, by stream."""
     root = Path(root).absolute()
     plans = {"video": Planned("video", sizes[0], grid), "speech": Planned("audio", sizes[1])}
     plans["mimi"] = mimi or PlannedFrames(50)
     tables = {stream: Table(f"{root}-{stream}") for stream in streams}
     for stream, table in tables.items():
-        update_table(table, root, plans[stream].producer)
+        update_table(table, root, replace(plans[stream].producer, options=ReadOptions(**options)))
     return tables
 
 

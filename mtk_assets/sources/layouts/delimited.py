@@ -1,18 +1,21 @@
-"""Read a CSV or TSV file, however a spreadsheet, an editor or a script saved it."""
+"""Read a CSV or TSV file, however a spreadsheet, an editor or a script saved it, or a list with no header."""
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from typing import Any
 
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.layouts.fields import END_COLUMNS, PATH_COLUMNS, START_COLUMNS
+from mtk_assets.sources.layouts.fields import END_COLUMNS, KEY_COLUMNS, PATH_COLUMNS, START_COLUMNS
 from mtk_assets.sources.names import MEDIA, split
 from mtk_assets.sources.source import ReadOptions
-from mtk_assets.sources.texts import MAX_LINE_BYTES, may_be_text, plain_name
+from mtk_assets.sources.texts import MAX_LINE_BYTES, UNSPACED, may_be_text, plain_name, text_columns
 
 HEADER_WITHIN = 20  # rows, since a spreadsheet may have a title above it
-LJSPEECH = ["id", "text", "normalized"]
+SAMPLE_ROWS = 200  # that show which cell of a list with no header is the text
+_LABEL = re.compile(r"(.*_)?(label|class|category|id|code|version|speaker|chapter|section|verse|name|tag)s?")
 # It has no leading zero and at most 18 digits, so that an id such as 007 stays text.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
@@ -20,63 +23,148 @@ _QUOTED_QUOTE = re.compile(r'"[^"]*(?:""[^"]*)+"')  # a cell as a CSV writer giv
 _MISSING = ("na", "n/a", "nan", "null")  # as R, NumPy and databases write a number that is not there
 
 Cells = Iterator[tuple[int, list[str]]]  # each row with its line number
+Entry = tuple[int, dict[str, Any], dict[str, str]]  # a row's line number, its cells, and its numbers as written
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
-def read_delimited(file: str, lines: list[str], options: ReadOptions) -> list[tuple[int, dict[str, Any]]]:
-    """Each row with its line number. A column that holds only numbers gives numbers."""
+def read_delimited(file: str, lines: list[str], options: ReadOptions) -> list[Entry]:
+    """A column that holds only numbers gives numbers."""
     if not any(map(str.strip, lines)):
         return []
-    separator, above, header, media = _find_header(file, lines, options.media_column)
+    if found := find_header(lines, options):
+        separator, above, header, media = found
+        all_cells = _cells(file, lines, above, separator, header, media)
+    else:
+        separator, header, listed = _without_header(file, lines, options)
+        all_cells, media = iter(listed), header.index("id")
     names = [plain_name(name) for name in header]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise InputError(file, f"has two columns named {twice[0]}.")
-    width, rows = max(place for place, name in enumerate(header, 1) if name), list[tuple[int, dict[str, Any]]]()
-    for line, cells in _cells(file, lines, above, separator, header, media):
+    width, rows = max(place for place, name in enumerate(header, 1) if name), list[Entry]()
+    for line, cells in all_cells:
         if "".join(cells[width:]).strip():
+            if not found:
+                raise InputError(
+                    file, f"line {line} has more cells than the others. Take {separator!r} out of its text."
+                )
             raise InputError(file, f"line {line} has more cells than the header. Quote text that has {separator!r}.")
         is_header = plain_name(cells[0] if cells else "") == names[0] and list(map(plain_name, cells)) == names
         if "".join(cells).strip() and not is_header:
             row = dict.fromkeys(header) | {
                 name: cell.strip() or None for name, cell in zip(header, cells, strict=False)
             }
-            rows.append((line, {name: cell for name, cell in row.items() if name}))
+            rows.append((line, {name: cell for name, cell in row.items() if name}, {}))
     for name in filter(None, header):
         if name != header[media] and not may_be_text(name, options.text_column):
-            _make_numbers([row for _, row in rows if row[name]], name, decimal_comma=separator == ";")
+            _make_numbers([row for row in rows if row[1][name]], name, decimal_comma=separator == ";")
     return rows
 
 
-def _make_numbers(rows: list[dict[str, Any]], name: str, decimal_comma: bool) -> None:
-    """A missing time stays as it is, and rejects its row: as an empty cell it would mean the file's start or end."""
-    missing = () if plain_name(name) in START_COLUMNS + END_COLUMNS else _MISSING
-    numbers = {row[name]: row[name] for row in rows if row[name].lower() not in missing}  # by cell
-    # 1,250 could be either kind of number, so another cell must show that the comma is a decimal one.
-    if decimal_comma and any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in numbers):
-        numbers = {cell: cell.translate(str.maketrans(",.", ".,")) for cell in numbers}
-    if numbers and all(map(_NUMBER.fullmatch, numbers.values())):
-        parsed = {cell: int(text) if text.lstrip("-").isdecimal() else float(text) for cell, text in numbers.items()}
-        for row in rows:
-            row[name] = parsed.get(row[name])
-
-
-def _find_header(file: str, lines: list[str], media_column: str | None) -> tuple[str, int, list[str], int]:
+def find_header(lines: list[str], options: ReadOptions) -> tuple[str, int, list[str], int] | None:
     """The separator is the one that sets the media's column apart.
 
     Returns it, the number of lines before the first row, the columns' names, and the place of the media's.
     """
-    for wanted in [[plain_name(media_column)]] if media_column else [PATH_COLUMNS[:1], PATH_COLUMNS]:
+    chosen = options.media_column
+    for wanted in [(plain_name(chosen),)] if chosen else [PATH_COLUMNS[:1], PATH_COLUMNS, KEY_COLUMNS]:
         for number, line in enumerate(lines[:HEADER_WITHIN], 1):
             for separator in ",;\t|":
                 header = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-                if places := [place for place, name in enumerate(header) if plain_name(name) in wanted]:
+                places = [place for place, name in enumerate(header) if plain_name(name) in wanted]
+                if any(split(name)[1] in MEDIA for name in header):  # a row, whose text is a word such as "file"
+                    continue
+                if places and (wanted is not KEY_COLUMNS or text_columns(tuple(header), options.text_column)):
                     return separator, number, header, places[0]
-    first = next(filter(str.strip, lines))
-    if re.match(r"[^,;\t|]+\|", first) and not media_column:
-        return "|", 0, LJSPEECH, 0
-    way_out = f"Name the column of the media's paths with --media-column. The first line is {first.strip()!r:.200}."
-    raise InputError(file, f"has no header row with a {media_column or 'file_name'} column. {way_out}")
+    return None
+
+
+def _make_numbers(rows: list[Entry], name: str, decimal_comma: bool) -> None:
+    """A missing time stays as it is, and rejects its row: as an empty cell it would mean the file's start or end."""
+    is_time = plain_name(name) in START_COLUMNS + END_COLUMNS
+    numbers = {row[name]: row[name] for _, row, _ in rows if is_time or row[name].lower() not in _MISSING}  # by cell
+    # 1,250 could be either kind of number, so another cell must show that the comma is a decimal one.
+    decimal_comma = decimal_comma and any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in numbers)
+    if decimal_comma:
+        numbers = {cell: cell.translate(str.maketrans(",.", ".,")) for cell in numbers}
+    if not numbers or not all(map(_NUMBER.fullmatch, numbers.values())):
+        return
+    parsed = {cell: int(text) if text.lstrip("-").isdecimal() else float(text) for cell, text in numbers.items()}
+    if is_time or decimal_comma or not _are_labels(name, parsed):
+        for _, row, literals in rows:
+            cell, row[name] = row[name], parsed.get(row[name])
+            if row[name] is not None and str(row[name]) != cell:
+                literals[name] = cell
+
+
+def _are_labels(name: str, parsed: dict[str, int | float]) -> bool:
+    """Such as 1.10 and 2, which as numbers would be 1.1 and 2.0.
+
+    A program writes measurements either in their shortest form, or all with the same number of decimals.
+    """
+    if _LABEL.fullmatch(plain_name(name)):
+        return any(isinstance(number, float) for number in parsed.values())
+    decimals = [cell.partition(".")[2] for cell in parsed if "e" not in cell.lower()]
+    return len(set(map(len, decimals))) > 1 and any(digits[1:].endswith("0") for digits in decimals)
+
+
+def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[str, list[str], list[Any]]:
+    """A list such as `ID|TEXT`, `PATH|SPEAKER|TEXT` or `ID TEXT`. Returns its separator, columns and cells."""
+    filled = [(number, line.rstrip("\n")) for number, line in enumerate(lines, 1) if line.strip()]
+    first, is_sheet = filled[0][1].strip(), file.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+    marked = re.match(r"[^,;\t|]+([|\t])", first)
+    if options.media_column or (is_sheet and not marked):
+        way_out = f"Name the column of the media's paths with --media-column. The first line is {first!r:.200}."
+        raise InputError(file, f"has no header row with a {options.media_column or 'file_name'} column. {way_out}")
+    if not marked:
+        by_space = r"(.*?\.(?i:{})|\S+)(?:\s+(.*))?".format("|".join(suffix[1:] for suffix in MEDIA))
+        matches = ((number, re.fullmatch(by_space, line.strip(), re.DOTALL)) for number, line in filled)
+        rows = [(number, list(match.groups(""))) for number, match in matches if match]
+        return " ", ["id", "text" if any(_has_letters(cells[1]) for _, cells in rows) else "column2"], rows
+    rows = [(number, line.split(marked[1])) for number, line in filled]
+    width = max(Counter(len(cells) for _, cells in rows if cells[1:]).items(), key=lambda item: item[::-1])[0]
+    sample = [cells for _, cells in rows if len(cells) == width]
+    sample = sample[:: len(sample) // SAMPLE_ROWS + 1]
+    columns = {place: [cell.strip() for cell in cells] for place, cells in enumerate(zip(*sample, strict=True))}
+    header = [f"column{place + 1}" for place in columns]
+    key = next((place for place, cells in columns.items() if split(cells[0])[1] in MEDIA), 0)
+    header[key] = "id"
+    del columns[key]
+    if options.text_column not in header and (text := _text_place(columns, marked[1])) is not None:
+        header[text] = "text"
+        if (key, width) == (0, 3):
+            is_spelled_out = text == 1 and any(map(_has_words, columns[2]))
+            header[3 - text] = "normalized" if is_spelled_out else "speaker"
+    return marked[1], header, rows
+
+
+def _has_letters(cell: str) -> bool:
+    return any(map(str.isalpha, cell)) and "://" not in cell
+
+
+def _has_words(cell: str) -> bool:
+    return _has_letters(cell) and bool(re.search(rf"\s|{UNSPACED}", cell))
+
+
+def _text_place(columns: dict[int, list[str]], separator: str) -> int | None:
+    """Which column is the text, and no speaker, language or length. None if that is not clear."""
+    if len(columns) == 1 and separator == "|":
+        return min(columns)
+    columns = {place: cells for place, cells in columns.items() if any(map(_has_letters, cells))}
+    if worded := {place: cells for place, cells in columns.items() if any(map(_has_words, cells))}:
+        sizes = {place: len("".join(cells).encode()) for place, cells in worded.items()}
+        longest = max(sizes.values())
+        is_name = {place: 2 * len(set(cells)) <= len(cells) for place, cells in worded.items()}
+        columns = {
+            place: cells
+            for place, cells in worded.items()
+            if sizes[place] == longest or not (is_name[place] or 3 * sizes[place] < longest)
+        }
+    texts = [" ".join(cells[:10]).casefold()[:1000] for cells in columns.values()]
+    # LJSpeech has each text twice, the second time with its numbers spelled out.
+    if texts and all(SequenceMatcher(None, texts[0], other, autojunk=False).ratio() > 0.6 for other in texts[1:]):
+        return min(columns)
+    return None
 
 
 def _cells(file: str, lines: list[str], above: int, separator: str, header: list[str], media: int) -> Cells:
@@ -87,8 +175,7 @@ def _cells(file: str, lines: list[str], above: int, separator: str, header: list
         return len(cells) == len(header) and split(cells[media].strip())[1] in MEDIA
 
     unquoted = ((number, line.rstrip("\n").split(separator)) for number, line in enumerate(lines[above:], above + 1))
-    is_common_voice = separator == "\t" and "client_id" in header
-    if header is LJSPEECH or (is_common_voice and not _is_quoted(lines[above - 1 :])):
+    if separator == "\t" and "client_id" in header and not _is_quoted(lines[above - 1 :]):  # Common Voice
         return unquoted
     reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
     rows, line = [], above + 1

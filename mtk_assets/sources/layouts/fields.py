@@ -9,15 +9,18 @@ from mtk_assets.core.files import is_url, joined
 from mtk_assets.errors import InputError
 from mtk_assets.sources.names import AUDIO, MEDIA, split
 from mtk_assets.sources.source import Modality, Row, Span
-from mtk_assets.sources.texts import plain_name
+from mtk_assets.sources.texts import plain_name, text_columns
 
 SURE_COLUMNS = ("file_name", "audio_filepath")  # Hugging Face's and NeMo's
 PATH_COLUMNS = (
     *SURE_COLUMNS,
     *"audio audio_file audio_path file file_path filepath path video video_file video_filepath video_path wav".split(),
+    *"wav_file wav_filename wav_path".split(),
 )
+KEY_COLUMNS = ("id", "key", "utt", "utt_id", "utterance_id", "audio_id", "clip_id", "file_id", "video_id", "name")
 START_COLUMNS = ("offset", "start", "start_time", "begin_time")
-END_COLUMNS = ("duration", "end", "end_time")
+END_COLUMNS = ("duration", "end", "end_time", "stop")
+RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
 LONGEST = 1e9  # seconds
 MAX_MEMBER_BYTES = 2 << 30
 
@@ -41,14 +44,22 @@ def media_column(
     raise InputError(file, f"has {cause}. Choose one of {', '.join(found or columns)} with --media-column.")
 
 
+def likely_media(columns: Collection[str], text_column: str | None) -> list[str]:
+    """The columns of paths. A table of texts that has none may name its media by an id."""
+    names = {plain_name(name): name for name in columns}
+    ids = [names[name] for name in KEY_COLUMNS if name in names] if text_columns(tuple(columns), text_column) else []
+    return [name for name in columns if plain_name(name) in PATH_COLUMNS] or ids[:1]
+
+
 def path_row(name: str, line: int, values: Mapping[str, Any], column: str) -> Row:
     """A row that names its media's file."""
     row = Row(name, line, columns={key: value for key, value in values.items() if key != column})
-    if not isinstance(path := values.get(column), str) or not (path := path.strip().replace("\\", "/")):
+    path = str(values[column]) if type(values.get(column)) is int else values.get(column)
+    if not isinstance(path, str) or not (path := path.strip().replace("\\", "/")):
         row.fault = f"has no {column}."
         return row
     try:
-        row.paths = paths_of(path, plain_name(column))
+        row.key, row.paths = path, paths_of(path, plain_name(column))
         row.span = _span({plain_name(key): value for key, value in values.items()}, plain_name(column))
         if row.span and not row.span.rounded:
             row.channel = _channel(values.get("channel"))
@@ -102,8 +113,11 @@ def parse_time(text: str) -> float | None:
 
 def _span(values: Mapping[str, Any], column: str) -> Span | None:
     """A duration alone only describes a file, except to NeMo, which reads no further."""
-    if {"end", "end_time"} & values.keys() and not {"offset", "duration"} <= values.keys():
-        values = {"start": values.get("start_time", values.get("begin_time")), "end": values.get("end_time"), **values}
+    if {"start", "stop", "duration"} <= values.keys():
+        return _speechbrain_span(values)
+    if {"end", "end_time", "stop"} & values.keys() and not {"offset", "duration"} <= values.keys():
+        start, end = values.get("start_time", values.get("begin_time")), values.get("end_time", values.get("stop"))
+        values = {"start": start, "end": end, **values}
     if is_date(values.get("start")):  # when it was recorded
         return None
     has_end = "end" in values or "duration" in values
@@ -122,6 +136,17 @@ def _channel(value: Any) -> int | Literal["mix"] | None:
     if match := re.fullmatch(r"([0-9]{1,2})(\.0)?", str(value)):  # pandas makes floats of a column with gaps
         return int(match[1])
     return "mix" if value == "mix" else None
+
+
+def _speechbrain_span(values: Mapping[str, Any]) -> Span | None:
+    """Its start and stop count samples. Its duration is in seconds, and so shows their rate."""
+    start, stop, duration = (seconds(name, values[name]) or 0.0 for name in ("start", "stop", "duration"))
+    if not stop:
+        return None
+    rates = [rate for rate in (1, *RATES) if abs((stop - start) / rate - duration) <= 0.011]
+    if len(rates) != 1:
+        raise BadRow(f"has a start and a stop that fit its duration of {duration:g} s at no one sample rate.")
+    return span_of(start / rates[0], (stop - start) / rates[0])
 
 
 def is_date(value: Any) -> bool:

@@ -3,28 +3,44 @@
 import bz2
 import gzip
 import hashlib
+import io
 import lzma
 import posixpath
 import tarfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from tempfile import SpooledTemporaryFile
+from typing import Any, BinaryIO
 
 from mtk_assets.core.digests import Fault
 from mtk_assets.core.files import File, open_file
 from mtk_assets.errors import InputError, brief
+from mtk_assets.sources.discovery import HEAD_BYTES, find_manifests, may_hold_text, read_found, unused_transcripts
+from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.layouts.fields import MAX_MEMBER_BYTES, too_large
 from mtk_assets.sources.listing import is_animated
-from mtk_assets.sources.names import MAYBE_ANIMATED, SIDECARS, SOURCES, spelled, split
+from mtk_assets.sources.names import IMAGES, MAYBE_ANIMATED, MEDIA, SIDECARS, SOURCES, spelled, split
 from mtk_assets.sources.sidecars import Sidecars, require_small, sidecar_row, text_of
-from mtk_assets.sources.source import Member, Modality, Row
-from mtk_assets.sources.texts import MAX_LINE_BYTES
+from mtk_assets.sources.source import Member, Modality, ReadOptions, Row
+from mtk_assets.sources.texts import MAX_LINE_BYTES, require_little_text, without_suffix
 
 CHUNK = 1 << 20
+MOST_TEXT_BYTES = 4 << 30  # in one tar, with its manifests
+_ANY_OPTIONS = ReadOptions(channel="auto")  # an index serves every run
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 _BAD_TAR = (tarfile.TarError, EOFError, RecursionError, ValueError)
+
+
+@dataclass
+class Index:
+    """What one reading of a shard gives."""
+
+    rows: list[Row]  # its media, with what the members beside each say
+    manifests: dict[str, list[Row]] = field(default_factory=dict)  # those inside it, by name
+    unused: str = ""  # a member that holds transcripts, and why they were not used
 
 
 class _Stream:
@@ -56,25 +72,83 @@ class _Stream:
         return found
 
 
-def index(file: File, modality: Modality, chosen: str | None) -> list[Row]:
-    """Reads it once, in order. `chosen` is the suffix of the media, where a sample has several."""
-    with _opened(file) as stream:
+class _Texts:
+    """The members that may hold text. They wait in a temporary file until the media's names are known."""
+
+    def __init__(self, where: str) -> None:
+        self.where, self.spool = where, SpooledTemporaryFile(32 << 20)  # noqa: SIM115
+        self.places: dict[str, tuple[int, int] | InputError] = {}  # each one's offset and size
+        self.small_bytes = 0
+
+    def add(self, stream: _Stream, entry: tarfile.TarInfo, name: str) -> None:
+        if not entry.isreg():
+            self.places[name] = InputError(name, "is not a regular file.")
+            return
+        if split(name)[1] in SIDECARS and entry.size <= MAX_LINE_BYTES:
+            self.small_bytes += entry.size
+            require_little_text(self.where, self.small_bytes, len(self.places))
+        if (offset := self.spool.tell()) + entry.size > MOST_TEXT_BYTES:
+            self.places[name] = InputError(name, f"is past the limit of {MOST_TEXT_BYTES:,} bytes of text in a tar.")
+            return
+        for chunk in stream.chunks(entry.offset_data, entry.size):
+            self.spool.write(chunk)
+        self.places[name] = offset, entry.size
+
+    def read(self, name: str, count: int = MOST_TEXT_BYTES) -> bytes:
+        if isinstance(place := self.places[name], InputError):
+            raise InputError(f"{self.where}/{name}", place.cause)
+        self.spool.seek(place[0])
+        return self.spool.read(min(count, place[1]))
+
+    def head(self, name: str) -> bytes:
+        return self.read(name, HEAD_BYTES) if isinstance(self.places.get(name), tuple) else b""
+
+    def open(self, location: str) -> BinaryIO:
+        if (name := location.removeprefix(f"{self.where}/")) not in self.places:
+            raise FileNotFoundError(location)
+        return io.BytesIO(self.read(name))
+
+    def text(self, name: str) -> str | Fault:
         try:
-            rows, texts, fault = _read_members(stream, modality, chosen)
+            if isinstance(place := self.places[name], tuple):
+                require_small(name, place[1])
+            return text_of(self.read(name), name)
+        except InputError as error:
+            return error
+
+
+def index(file: File, modality: Modality, chosen: str | None) -> Index:
+    """Reads it once, in order. `chosen` is the suffix of the media, where a sample has several."""
+    part, texts = f".{chosen.lower().lstrip('.')}" if chosen else "", _Texts(file.location)
+    with _opened(file) as stream, texts.spool:
+        try:
+            rows, others, fault = _read_members(stream, texts, modality, part)
         except (OSError, zlib.error, lzma.LZMAError) as error:
             if not _is_bad_compression(error):
                 raise
-            return [Row(fault=f"is damaged ({brief(error)}). Any of its members could be wrong, so none is kept.")]
-    sidecars, newest = Sidecars(texts, (row.name for row in rows)), {row.name: row for row in rows}
-    for number, row in enumerate(rows):
-        if newest[row.name] is not row:  # as in unpacking
-            rows[number] = Row(f"{row.name}#{number}", fault="is replaced by a later member of its name.")
-            continue
-        folder, slash, base = row.name.rpartition("/")
-        key = folder + slash + base.partition(".")[0]  # WebDataset's name for the sample
-        beside = sidecar_row(row.name, sidecars.of(row.name, key), texts, f"{file.location}/")
-        rows[number] = replace(beside, name=row.name, member=row.member, fault=row.fault)
-    return [*rows, Row(fault=fault)] if fault else rows
+            cause = f"is damaged ({brief(error)}). Any of its members could be wrong, so none is kept."
+            return Index([Row(fault=cause)])
+        newest, text = {row.name: row for row in rows}, lru_cache(8)(texts.text)
+        sidecars = Sidecars(others, newest)
+        for number, row in enumerate(rows):
+            if newest[row.name] is not row:  # as in unpacking
+                rows[number] = Row(f"{row.name}#{number}", fault="is replaced by a later member of its name.")
+                continue
+            own = sidecars.of(row.name, part)
+            beside = sidecar_row(row.name, own, {name: text(name) for _, name in own}, f"{file.location}/")
+            rows[number] = replace(beside, name=row.name, member=row.member, fault=row.fault)
+        found, findings, unclaimed = (
+            Index([*rows, Row(fault=fault)] if fault else rows),
+            Findings(),
+            sidecars.unclaimed(part),
+        )
+        readable = (name for name in unclaimed if name in texts.places)
+        for name in find_manifests(readable, set(map(without_suffix, newest)), texts.head, _ANY_OPTIONS):
+            member = File(f"{file.location}/{name}")
+            found.manifests[name] = read_found(name, member, modality, _ANY_OPTIONS, findings, texts.open).rows
+        rest = (name for name in unclaimed if name not in found.manifests)
+        found.unused = findings.unused or unused_transcripts(rest, newest, texts.head, file.location)
+    return found
 
 
 def extract(file: File, members: Sequence[Member]) -> Iterator[Iterator[bytes]]:
@@ -99,34 +173,35 @@ def _opened(file: File) -> Iterator[_Stream]:
         yield _Stream(unpack(stored) if unpack else stored)
 
 
-def _read_members(
-    stream: _Stream, modality: Modality, chosen: str | None
-) -> tuple[list[Row], dict[str, str | Fault], str]:
-    """The media, the text files by name, and what is wrong with the tar, if anything."""
-    wanted = (f".{chosen.lower().lstrip('.')}",) if chosen else tuple(SOURCES[modality])
-    rows, texts, last = list[Row](), dict[str, str | Fault](), ""
+def _read_members(stream: _Stream, texts: _Texts, modality: Modality, part: str) -> tuple[list[Row], set[str], str]:
+    """The media, the names of the members that are no kind of media, and what is wrong with the tar, if anything."""
+    wanted = (part,) if part else tuple(SOURCES[modality])
+    rows, others, last = list[Row](), set[str](), ""
     try:
         for entry in _entries(stream):
             name = posixpath.normpath(f"/{spelled(entry.name)}").lstrip("/")
             if entry.isdir() or posixpath.basename(name).startswith("."):
                 continue
             suffix, is_wanted = split(name)[1], name.lower().endswith(wanted)
-            if suffix in SIDECARS:
-                texts[name] = _text(stream, entry, name)
-            elif is_wanted or (modality == "video" and not chosen and suffix in MAYBE_ANIMATED):
+            if suffix in SIDECARS or (not is_wanted and may_hold_text(name)):
+                texts.add(stream, entry, name)
+                others.add(name)
+            elif is_wanted or (modality == "video" and not part and suffix in MAYBE_ANIMATED):
                 rows += _media(stream, entry, name, suffix, only_animated=not is_wanted)
+            elif suffix not in MEDIA and suffix not in IMAGES:
+                others.add(name)
             last = name
         if not stream.at_end_mark:
             raise tarfile.ReadError("it has no end mark")
         if stream.has_more_headers():
-            return rows, texts, "has more members after its end mark, which are not read. Join tars with tar -A."
+            return rows, others, "has more members after its end mark, which are not read. Join tars with tar -A."
     except _BAD_TAR as error:
         if not last:
-            return [], {}, f"is cut off, damaged or not a tar file ({brief(error)})."
+            return [], set(), f"is cut off, damaged or not a tar file ({brief(error)})."
         with suppress(EOFError):
             stream.has_more_headers()  # a wrong checksum would show that the damage may lie anywhere
-        return rows, texts, f"is cut off or damaged after {last} ({brief(error)}). The members up to there are kept."
-    return rows, texts, ""
+        return rows, others, f"is cut off or damaged after {last} ({brief(error)}). The members up to there are kept."
+    return rows, others, ""
 
 
 def _is_bad_compression(error: Exception) -> bool:
@@ -155,13 +230,3 @@ def _media(stream: _Stream, entry: tarfile.TarInfo, name: str, suffix: str, only
         only_animated = False
         digest.update(chunk)
     return [Row(name, member=Member(entry.offset_data, entry.size, suffix, digest.hexdigest()))]
-
-
-def _text(stream: _Stream, entry: tarfile.TarInfo, name: str) -> str | InputError:
-    try:
-        if not entry.isreg():
-            raise InputError(name, "is not a regular file.")
-        require_small(name, entry.size)
-        return text_of(b"".join(stream.chunks(entry.offset_data, entry.size)), name)
-    except InputError as error:
-        return error

@@ -1,0 +1,333 @@
+"""A text reaches the media that it names, wherever its table lies, and no other."""
+
+import gzip
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from mtk_assets.errors import InputError
+from mtk_assets.sources import texts
+from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.layouts import manifest
+from mtk_assets.sources.shards import extract
+from tests.support.clips import write_wav
+from tests.support.layouts import jsonl, put, scanned, tar
+
+ONE, TWO = "the kettle is on again", "wait for me by the gate"
+
+
+def lines(*rows):
+    return "".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows)
+
+
+def write(files):
+    for name, content in files.items():
+        put(f"in/{name}", content)
+
+
+def media(*names):
+    return {name: name for name in names}
+
+
+def texts_by_name(root="in", **options):
+    return {source.name: source.text for source in scanned(root, **options)}
+
+
+def recording(source="a.wav", kind="file", channels=(0,), **more):
+    sources = [{"type": kind, "channels": list(channels), "source": source}]
+    return {"id": "r", "sources": sources, "sampling_rate": 8000, "duration": 9} | more
+
+
+def said(text, start, duration, **more):
+    return {"id": text, "recording_id": "r", "start": start, "duration": duration, "text": text} | more
+
+
+def cut(*supervisions, **more):
+    own = {"id": "c", "type": "MonoCut", "start": 1, "duration": 4, "channel": 0, "recording": recording()}
+    return own | {"supervisions": supervisions} | more
+
+
+# Each has two sources, whose texts are ONE and TWO.
+FOLDERS = {
+    "pipes above": media("x/y/a.flac", "x/y/b.flac") | {"list.txt": f"a|{ONE}\nb|{TWO}\n"},
+    "pipes in a parallel tree": media("wavs/a.wav", "wavs/b.wav")
+    | {"lists/l.txt": f"wavs/a.wav|3|{ONE}\nwavs/b.wav|7|{TWO}"},
+    "a speaker last": media("a.wav", "b.wav") | {"l.list": f"a.wav|{ONE}|0\nb.wav|{TWO}|1\n"},
+    "a speaker of two words": media("a.wav", "b.wav") | {"metadata.csv": f"a|Mary Ann Lee|{ONE}\nb|Mary Ann Lee|{TWO}"},
+    "a speaker and a language": media("a.wav", "b.wav") | {"l.txt": f"/old/a.wav|ann|EN|{ONE}\n/old/b.wav|bo|EN|{TWO}"},
+    "UTF-16": media("a.wav", "b.wav") | {"l.txt": f"a|{ONE}\r\nb|{TWO}\r\n".encode("utf-16")},
+    "ids in a CSV": media("w/007.wav", "w/8.wav") | {"t/all.csv": f"ID,sentence\n007,{ONE}\n8,{TWO}\n"},
+    "JSON by id": media("a.wav", "b.wav")
+    | {"l.json": json.dumps({"u": {"wav": "a.wav", "wrd": ONE}, "v": {"wav": "b.wav", "wrd": TWO}}, indent=1)},
+    "AISHELL": media("wav/s1/a1.wav", "wav/s2/b1.wav")
+    | {"transcript/aishell_transcript_v0.8.txt": f"a1 {ONE}\nb1   {TWO}\n", "utt2spk.txt": "a1 s1\nb1 s2\n"},
+    "VCTK": media("wav48/p1/a.wav", "wav48/p2/a.wav") | {"txt/p1/a.txt": ONE, "txt/p2/a.txt": TWO},
+    "TIMIT": media("sa1.wav", "sa2.wav")
+    | {"sa1.txt": f"0 46797 {ONE}", "sa2.txt": f"9 800 {TWO}", "sa2.phn": "0 9 h#"},
+    "splits that number alike": media("audio/dev/0.wav", "audio/train/0.wav")
+    | {"t/dev.tsv": f"path\tsentence\n0.wav\t{ONE}\n", "t/train.tsv": f"path\tsentence\n0.wav\t{TWO}\n"},
+    "Kaldi": media("a.wav", "b.wav") | {"data/x/wav.scp": "u a.wav\nv b.wav\n", "data/x/text": f"v {TWO}\nu\t{ONE}\n"},
+    "Kaldi segments": media("a.wav")
+    | {"wav.scp": "r a.wav\n", "segments": "u r 0 1.5\nv r 2 -1\n", "text": f"u {ONE}\nv {TWO}\n"},
+    "Lhotse pair": media("a.wav")
+    | {"m/recordings.jsonl": lines(recording()), "m/supervisions.jsonl": lines(said(ONE, 0, 1), said(TWO, 2, 1))},
+}
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["folder", "tar"])
+@pytest.mark.parametrize("layout", FOLDERS)
+def test_a_folder_and_its_tar_give_each_text_to_its_own_media(layout, packed):
+    tar("in/all.tar", FOLDERS[layout]) if packed else write(FOLDERS[layout])
+
+    assert [(source.text, source.error) for source in scanned()] == [(ONE, None), (TWO, None)]
+
+
+@pytest.mark.parametrize(
+    ("layout", "source"),
+    [
+        ("pipes above", "list.txt"),
+        ("pipes in a parallel tree", "lists/l.txt"),
+        ("Kaldi", "data/x"),
+        ("Lhotse pair", "m/recordings.jsonl"),
+    ],
+)
+def test_a_manifest_as_the_source_finds_its_media(layout, source):
+    write(FOLDERS[layout])
+
+    assert [(source.text, source.error) for source in scanned(f"in/{source}")] == [(ONE, None), (TWO, None)]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(
+    st.lists(
+        st.lists(st.sampled_from("abc"), min_size=1, max_size=3).map("/".join), min_size=1, max_size=6, unique=True
+    )
+)
+def test_a_key_gives_its_text_only_to_a_file_that_it_alone_fits(keys):
+    tar(
+        "in/0.tar",
+        media(*(f"w/{key}.flac" for key in keys)) | {"l.txt": lines(*(f"{key}|{ONE} {key}" for key in keys))},
+    )
+
+    for source in scanned():
+        key = source.name.removeprefix("0.tar/w/").removesuffix(".flac")
+        assert source.text == ("" if source.error else f"{ONE} {key}")
+        assert not source.error or any(f"/{a}".endswith(f"/{b}") for a in keys for b in keys if a != b)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (media("x/a.wav", "y/a.wav") | {"l.txt": f"a|{ONE}"}, "which fits both"),
+        (media("x/a.wav", "y/a.wav") | {"txt/a.txt": ONE}, "in a parallel tree"),
+        (media("a.wav") | {"metadata.csv": "file_name,text\na.wav,x\na.wav,y\n"}, "line 3 gives it a second text"),
+        (media("a.wav") | {"l.txt": f"a|{ONE}", "m.txt": f"a|{TWO}"}, "gives it a second text"),
+        (media("a.wav") | {"cuts.jsonl": lines(cut(said(ONE, 1, 1), said(TWO, 3, 3)))}, "slices through"),
+    ],
+)
+def test_a_text_in_doubt_is_a_reject_or_is_left_out(files, cause):
+    write(files)
+
+    assert all(cause in source.error.cause for source in scanned())
+    assert {(s.text, s.error, s.record.columns.get("corpus_text")) for s in scanned(allow_missing_text=True)} == {
+        ("", None, None)
+    }
+
+
+def test_a_missing_file_is_not_taken_for_its_namesake():
+    write(media("a.wav", "old/b.wav") | {"metadata.csv": f"file_name,text\na.wav,{ONE}\nb.wav,{TWO}\n"})
+
+    assert texts_by_name() == {"a.wav": ONE, "old/b.wav": ""}
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"l.txt": f"other|{ONE}\n"}, "l.txt: only 0 of its 1 texts"),
+        ({"l.txt": f"utt1|{ONE}|DH AH0 K EH1 T AH0 L IH1 Z\n"}, "Choose one of column2, column3"),
+        ({"metadata.csv": f"file_name,said\nutt1.wav,{ONE}\n"}, "Choose one of said with --text-column"),
+        ({"metadata.csv": "file_name,text\nutt1.wav,é\n".encode("cp1252")}, "metadata.csv: is not UTF-8"),
+        ({"utt1.srt": "0:0:1 --> 0:0:2\né".encode("cp1252")}, "utt1.srt: is not UTF-8"),
+        ({"stm/utt1.stm": f"utt1 1 s 0 1 {ONE}"}, "utt1.stm: seems to hold transcripts.*lhotse prepare"),
+        ({"etc/txt.done.data": f'( utt1 "{ONE}" )\n'}, "txt.done.data: seems to hold transcripts"),
+        ({"labels/utt1.txt": ONE}, "utt1.txt: is named like some media"),
+    ],
+)
+def test_transcripts_that_would_be_lost_stop_the_run(files, cause):
+    write(media("utt1.wav") | files)
+
+    with pytest.raises(InputError, match=f"{cause}.*--allow-missing-text"):
+        scanned()
+    assert texts_by_name(allow_missing_text=True) == {"utt1.wav": ""}
+
+
+def test_a_corpus_with_no_transcripts_gets_none_and_goes_on():
+    about = {
+        "README.txt": f"utt1.wav: {ONE}",
+        "speakers.txt": "utt1 Ann Lee\n",
+        "metadata.csv": "file_name,label\nutt1.wav,dog",
+    }
+    write(media("utt1.wav") | about)
+
+    assert texts_by_name() == {"utt1.wav": ""}
+
+
+def test_the_stop_comes_before_anything_is_encoded(mtk, whispervq_checkpoint):
+    write_wav("in/a.wav", 0.1), put("in/a.stm", ONE)
+
+    found = mtk("whispervq", "tokenize", "in", "--out", "out", "--checkpoint", whispervq_checkpoint)
+
+    assert (found.code, list(Path("out").rglob("*.parquet"))) == (2, [])
+
+
+def test_a_part_of_a_sample_does_not_take_the_samples_text():
+    tar("in/0.tar", media("talk.wav", "talk.part2.wav") | {"talk.txt": ONE})
+    tar("pairs.tar", media("1.source.wav", "1.target.wav") | {"1.txt": ONE})
+
+    assert texts_by_name() == {"0.tar/talk.part2.wav": "", "0.tar/talk.wav": ONE}
+    with pytest.raises(InputError, match="--media-column"):
+        scanned("pairs.tar")
+
+
+@pytest.mark.parametrize(
+    ("item", "channel", "expected"),
+    [
+        (cut(said("own", 0, 4), said("before", -2, 3), said("after", 3.95, 2)), "auto", ["own"]),
+        (cut(said("own", 1, 1), said("after", 3.95, 2), said("outside", 5, 1)), "auto", ["own"]),
+        (cut(said("left", 0, 1, channel=0), said("right", 1, 9, channel=1)), "auto", ["left"]),
+        (cut(said("own", 0, 4), recording=recording(transforms=[{"name": "Resample"}])), "auto", ["own"]),
+        *(
+            (
+                cut(
+                    said("l", 0, 1, channel=0),
+                    said("r", 1, 1, channel=1),
+                    channel=[0, 1],
+                    recording=recording(channels=(0, 1)),
+                ),
+                *case,
+            )
+            for case in [("auto", ["l r"]), (1, ["r"]), ("each", ["l", "r"])]
+        ),
+    ],
+)
+def test_a_cut_has_the_words_that_are_in_it(item, channel, expected):
+    write(media("a.wav") | {"cuts.json": json.dumps([item], indent=2)})
+
+    assert [source.text for source in scanned("in/cuts.json", channel=channel)] == expected
+
+
+@pytest.mark.parametrize("root", ["in", "in/audio_{0..1}.tar"])
+def test_nemos_tarred_set_has_its_offsets(root):
+    for number in (0, 1):
+        tar(f"in/audio_{number}.tar", media("_a.flac"))
+    rows = [("_a.flac", 0, 0, ONE), ("_a-sub1.flac", 0, 2, TWO), ("_a.flac", 1, 0, "other")]
+    jsonl(
+        "in/m.json",
+        [{"audio_filepath": p, "shard_id": s, "offset": o, "duration": 1, "text": t} for p, s, o, t in rows],
+    )
+
+    assert texts_by_name(root) == {
+        "audio_0.tar/_a.flac#t=0,1": ONE,
+        "audio_0.tar/_a.flac#t=2,3": TWO,
+        "audio_1.tar/_a.flac#t=0,1": "other",
+    }
+
+
+def test_a_shar_shards_stamp_follows_its_own_cuts_alone():
+    def add(number, text):
+        jsonl(
+            f"in/cuts.{number:06d}.jsonl.gz",
+            [cut(said(text, 0, 9), start=0, duration=9, recording=recording("", "shar"))],
+        )
+        if not Path(name := f"in/recording.{number:06d}.tar").exists():
+            tar(name, media("c.flac"))
+        return [partition.stamp for partition in Corpus("in", "audio").partitions()]
+
+    add(0, ONE)
+    before, added, edited = add(1, "old"), add(2, "new"), add(1, TWO)
+
+    assert added[:2] == before
+    assert [old == new for old, new in zip(added, edited, strict=True)] == [True, False, True]
+    assert [source.text for source in scanned()] == [ONE, TWO, "new"]
+
+
+def test_a_clip_that_is_already_cut_is_taken_whole():
+    write_wav("in/a.wav", 0.5), write_wav("in/b.wav", 2)
+    put("in/metadata.csv", "file_name,start,end,text\na.wav,0.3,0.8,x\nb.wav,0.3,0.8,y\n")
+
+    assert texts_by_name() == {"a.wav": "x", "b.wav#t=0.3,0.8": "y"}
+
+
+def test_a_file_in_two_splits_is_held_out():
+    write(media("a.wav", "b.wav") | {"all_train.txt": f"a|{ONE}\nb|{TWO}", "some_dev.txt": f"b|{TWO}"})
+
+    for root in ("in", "in/*.txt"):
+        assert [source.columns["split"] for source in scanned(root)] == ["train", "dev"]
+
+
+def test_samples_in_an_arrow_file_become_audio_with_the_same_values():
+    samples = np.random.default_rng(0).uniform(-1, 1, (2, 50)).astype("float32")
+    rows = pa.Table.from_pylist([{"audio": {"array": samples.tolist(), "sampling_rate": 8000}, "text": ONE}])
+    with pa.ipc.new_stream("0.arrow", rows.schema) as file:
+        file.write(rows)
+
+    (source,) = scanned("0.arrow")
+
+    (data,) = map(b"".join, extract(source.files[0], [source.member]))
+    found, rate = soundfile.read(io.BytesIO(data), dtype="float32")
+    assert (source.text, rate, found.T.tolist()) == (ONE, 8000, samples.tolist())
+
+
+@pytest.mark.parametrize("column", [{"file_name": ["w/a.wav"]}, {"audio": [{"bytes": None, "path": "w/a.wav"}]}])
+def test_parquet_with_paths_gives_loose_media_their_texts(column):
+    write(media("w/a.wav"))
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()}) if "audio" in column else pa.string()
+    pq.write_table(
+        pa.table({name: pa.array(cells, kind) for name, cells in column.items()} | {"text": [ONE]}),
+        "in/metadata.parquet",
+    )
+
+    assert texts_by_name() == texts_by_name("in/metadata.parquet") == {"w/a.wav": ONE}
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "values"),
+    [
+        ("label", "2 2.5", ["2", "2.5"]),
+        ("x", "1.10 2", ["1.10", "2"]),
+        ("x", "1.10 2.25", [1.1, 2.25]),
+        ("label", "1 2", [1, 2]),
+    ],
+)
+def test_a_label_keeps_its_spelling(column, cells, values):
+    write(media("a.wav", "b.wav") | {"m.csv": "path,{}\na.wav,{}\nb.wav,{}\n".format(column, *cells.split())})
+
+    assert [source.columns[column] for source in scanned("in/m.csv")] == values
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{0..9}.tar", "9 of the 10 files that it names are missing"),
+        ("{0..9999}{0..9999}.tar", "over 1,000,000 names"),
+        ("blank.csv.gz", "over 99 blank lines"),
+        ("big.jsonl.gz", "over the limit of"),
+        ("0.tar", "over the limit of"),
+    ],
+)
+def test_missing_shards_and_inputs_past_a_limit_are_refused(source, cause, monkeypatch):
+    monkeypatch.setattr(manifest, "MOST_BLANK_LINES", 99), monkeypatch.setattr(texts, "SPARE_BYTES", 1000)
+    record = json.dumps({"path": "a.wav", "x": "x" * 200_000})
+    tar("0.tar", {"a.wav": "audio", "a.json": record}), jsonl("big.jsonl.gz", [record])
+    put("blank.csv.gz", gzip.compress(b"\n" * 100))
+
+    with pytest.raises(InputError, match=cause):
+        scanned(source)
