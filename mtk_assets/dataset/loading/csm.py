@@ -124,7 +124,8 @@ def _require_csms_codec(path: str | Path, info: Info, config: transformers.CsmCo
     if "mimi" not in info.spelling.streams:
         raise InputError(path, f"has no Mimi ids, which are what CSM reads. {again}`, and export that table.")
     if (codebooks := _codebooks(info)) < config.num_codebooks:
-        raise InputError(path, f"has {codebooks} codebooks, but the model needs {config.num_codebooks}. {again}`.")
+        fault = f"has {codebooks} codebooks, but the model needs {config.num_codebooks}"
+        raise InputError(path, f"{fault}. {again}`, and export them all.")
     recipe = info.recipes["mimi"]
     if recipe.checkpoint != MIMI_DIGEST and not (recipe.stand_in or custom_codec):
         way_out = f"{again} --checkpoint kyutai/mimi --revision {MIMI_REVISION}`, or pass custom_codec=True"
