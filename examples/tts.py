@@ -44,10 +44,11 @@ def main() -> None:
     args = parser.parse_args()
 
     mtk_assets.tokenize(args.recordings, args.out / "tokens", codebooks=CODEBOOKS)
-    mtk_assets.export(args.out / "tokens", args.out / "data", template="{text}{audio}", val_share=0)
+    exported = mtk_assets.export(args.out / "tokens", args.out / "data", template="{text}{audio}", val_share=0)
     data = TokenDataset(args.out / "data", loss_on="media")
     set_seed(0)
-    model = train(data, args.out / "model", args.steps)
+    run = f"model-{exported['digest'][:8]}-{args.steps}"  # other data or another schedule starts afresh
+    model = train(data, args.out / run, args.steps)
 
     mimi = mtk_assets.Mimi(codebooks=CODEBOOKS)
     sampling = {"do_sample": True, "temperature": 0.7, "num_return_sequences": args.takes}
