@@ -88,8 +88,10 @@ def test_a_server_with_no_etag_is_read_and_its_changes_are_seen(hidden, server, 
 
 @pytest.mark.parametrize("source", ["list.jsonl", "a.tar"])
 def test_a_full_temporary_folder_ends_the_run_and_rejects_nothing(source, server, run, monkeypatch):
-    list_urls(f"http://{server.host}/in/{{}}.wav")
-    tar("a.tar", {"a.wav": Path("in/a.wav").read_bytes()})
+    if source == "a.tar":
+        tar(source, {"a.wav": Path("in/a.wav").read_bytes()})
+    else:
+        list_urls(f"http://{server.host}/in/{{}}.wav")
     monkeypatch.setattr("mtk_assets.sources.isolated.Session._path", lambda *_: "/dev/full")
 
     with pytest.raises(MtkError, match=f"has no room.*{os.strerror(errno.ENOSPC)}.*set TMPDIR"):
