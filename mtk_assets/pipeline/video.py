@@ -10,7 +10,7 @@ import numpy as np
 from mtk_assets.errors import InputError, Unsuitable
 from mtk_assets.media.file import Media
 from mtk_assets.media.frame import UNLIKE_FRAMES, Frame, at_rate
-from mtk_assets.media.images import look_unrelated, read_animation, read_frames
+from mtk_assets.media.images import is_noise, look_unrelated, read_animation, read_frames
 from mtk_assets.media.limits import Limits
 from mtk_assets.media.video import read_video
 from mtk_assets.sources.listing import GAPS
@@ -63,10 +63,8 @@ def _read_folder(source: Source, notes: dict[str, None], _: Media, limits: Limit
     frames = read_frames(paths, FRAME_RATE, limits)
     first = [replace(frame, image=cache(frame.image)) for frame in islice(frames, FEWEST_IMAGES)]
     if look_unrelated(first):
-        if source.note == GAPS:
-            way_out = "If they are one, number them without gaps and pass --retry-rejects."
-            raise InputError(
-                source.location, f"is no clip: its numbers have gaps, and its images look unrelated. {way_out}"
-            )
+        if source.note == GAPS or not is_noise(first[0]):
+            way_out = "If they are frames of one, save them as a video file."
+            raise InputError(source.location, f"is no clip: its images look unrelated, as photos do. {way_out}")
         notes[UNLIKE_FRAMES] = None
     return chain(first, frames)

@@ -7,6 +7,7 @@ import json
 import logging
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from mtk_assets.media.blocks import SILENT_CHANNEL
 from mtk_assets.media.frame import UNLIKE_FRAMES
 from mtk_assets.media.limits import CONCEALED, decoder_version
 from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.names import SHARDS
 from mtk_assets.sources.partitions import Partition, Share
 from mtk_assets.sources.source import DEFAULT_OPTIONS, MEASURED, Modality, ReadOptions, Source
 from mtk_assets.tables.build import EXAMPLES, Builder, Built, Plan, RowProducer
@@ -36,7 +38,7 @@ from mtk_assets.tables.layout import AWAITING, STAMPS
 from mtk_assets.tables.measuring import add_measurements
 from mtk_assets.tables.publish import commit, complete, intact_files, point_at_newest
 from mtk_assets.tables.shards import known_damage, remove_shard
-from mtk_assets.tables.table import Table
+from mtk_assets.tables.table import Table, database
 from mtk_assets.tables.withdrawal import last_failure, require_no_new_failure, settle_suspects, withdrawing
 
 log = logging.getLogger(__name__)
@@ -55,8 +57,14 @@ class Update:
 
     @property
     def rejected_share(self) -> float:
-        """Skipped sources count for nothing, so that silent films cannot hide broken recordings."""
-        return self.manifest.rejected / max(self.manifest.sources - self.manifest.skipped, 1)
+        """Skipped sources count for nothing, so that silent films cannot hide broken recordings.
+
+        A shard of which nothing could be read is one reject, but counts as many as the other partitions have each.
+        """
+        manifest = self.manifest
+        lost = sum(each.rejected == each.sources == 1 and each.name.endswith(SHARDS) for each in manifest.partitions)
+        hidden = lost * max((manifest.sources - lost) / max(len(manifest.partitions) - lost, 1) - 1, 0)
+        return (manifest.rejected + hidden) / max(manifest.sources - manifest.skipped + hidden, 1)
 
     def summary(self, table: Table) -> dict[str, Any]:
         manifest = self.manifest
@@ -171,6 +179,7 @@ class _Attempt:
                 manifest = previous
             else:
                 manifest = complete(self.table, manifest, previous)
+                self._refuse_shared_keys(manifest)
                 changes = compare(self.table, previous, manifest) if previous else Changes()
                 if not allow_shrink:
                     self._refuse_to_shrink(changes)
@@ -280,6 +289,27 @@ class _Attempt:
             for shard in {shard for _, shard, is_new in sources(ordered[: len(changed)]) if is_new}:
                 remove_shard(self.store, shard)  # other jobs may have made them
             raise
+
+    def _refuse_shared_keys(self, manifest: Manifest) -> None:
+        """A worker sees one tar, so it cannot tell that a row of a manifest for several also fits another's member."""
+        uses = Counter(file for partition in self.partitions for file in partition.manifests)
+        sharing = {p.name: file for p in self.partitions for file in p.manifests if uses[file] > 1}
+        if not sharing:
+            return
+        with database() as connection:
+            version = manifest.only(lambda each: each.name in sharing)
+            self.table.scan_sources(connection, version, ["source", "text", "content"]).create_view("members")
+            twice = connection.sql(
+                r"SELECT min(source), max(source) FROM members WHERE text <> '' "
+                r"GROUP BY regexp_replace(source, '^.*?\.(tar|tgz)(\.\w+)?/', ''), text "
+                r"HAVING count(DISTINCT content) > 1 ORDER BY 1 LIMIT 1"
+            ).fetchall()
+        if twice:
+            file = next(file for name, file in sharing.items() if twice[0][0].startswith(f"{name}/"))
+            cause = f"has a row that fits both {twice[0][0]} and {twice[0][1]}, so nothing was published."
+            raise InputError(
+                file.location, f"{cause} Give each tar a manifest with its own name, as a.jsonl for a.tar."
+            )
 
     def _refuse_to_shrink(self, changes: Changes) -> None:
         had = self.previous.with_rows if self.previous else 0

@@ -184,6 +184,8 @@ def test_unrelated_photos_are_no_clip():
 
     with pytest.raises(InputError, match="is no clip"):
         chunks(folder("photos", noise(9), 37))
+    with pytest.raises(InputError, match="is no clip"):
+        chunks(folder("photos in a row", [frame.repeat(8, 0).repeat(8, 1) for frame in noise(9, 8, 6)], 1))
     assert chunks(folder("every tenth frame", numbered(9), 10))[2] == set()
     assert chunks(folder("in a row", noise(9), 1))[2] == {UNLIKE_FRAMES}
 

@@ -13,7 +13,7 @@ import soundfile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mtk_assets.errors import InputError
+from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.sources import texts
 from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.layouts import manifest
@@ -331,3 +331,20 @@ def test_missing_shards_and_inputs_past_a_limit_are_refused(source, cause, monke
 
     with pytest.raises(InputError, match=cause):
         scanned(source)
+
+
+def test_a_row_that_fits_members_of_two_tars_is_not_published(run):
+    for seed, name in enumerate("ab"):
+        tar(f"in/{name}.tar", {"0.wav": write_wav("one.wav", 0.1, seed=seed).read_bytes()})
+    jsonl("in/all.jsonl", [{"audio_filepath": "0.wav", "text": ONE}])
+
+    with pytest.raises(InputError, match=r"fits both a\.tar/0\.wav and b\.tar/0\.wav"):
+        run("in")
+
+
+def test_an_unreadable_shard_weighs_as_much_as_the_others(run):
+    tar("in/a.tar", dict.fromkeys((f"{n}.wav" for n in range(20)), write_wav("one.wav", 0.1).read_bytes()))
+    put("in/b.tar", "not downloaded")
+
+    with pytest.raises(CheckFailed, match="50% of the sources"):
+        run("in", max_rejected_share=0.1)

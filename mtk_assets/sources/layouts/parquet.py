@@ -137,6 +137,8 @@ def _opened(file: File) -> Iterator[_Parquet | _Arrow]:
             fault = _Damaged(brief(error))
         else:
             return
+        finally:
+            pa.default_memory_pool().release_unused()
     raise fault  # out here, since open_file would turn it into an OSError
 
 
