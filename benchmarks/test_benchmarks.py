@@ -8,7 +8,7 @@ import torch
 from benchmarks import decoding, measure
 from benchmarks.engine_search import original
 from mtk_assets.core.devices import exact_inference
-from mtk_assets.kernels.plain import Conv3x3, Linear
+from mtk_assets.kernels.plain import Linear, conv3x3
 from tests.support.engine_systems import SYSTEMS
 from tests.support.engine_trials import Trial
 
@@ -30,7 +30,7 @@ def test_the_models_benchmark_runs_with_only_the_models_packages(cosmos_checkpoi
 
     assert done.returncode == 0, done.stderr
     rows = [line.strip("| ").split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")][1:]
-    names = ["reference", "ONNX Runtime", "fast"] * 2 + ["reference", "fast"]
+    names = ["reference", "ONNX Runtime", "fast"] * 3
     assert [row[1].split(",")[0] for row in rows] == names
     assert [row[4].split(" of ")[1] for row in rows[:3]] == ["400"] * 3
     assert all(float(miss) < 1e-4 and float(error) < 1e-4 for *_, miss, error in rows)
@@ -51,7 +51,7 @@ def test_flops_are_those_that_run():
         return counter.get_total_flops()
 
     conv, image, heads = (
-        Conv3x3(torch.ones(5, 3, 3, 3), torch.ones(5)),
+        conv3x3(torch.ones(5, 3, 3, 3), torch.ones(5)),
         torch.ones(1, 1, 8, 8, 3),
         torch.ones(1, 2, 7, 8),
     )

@@ -1,8 +1,8 @@
-"""For a CPU: ONNX Runtime's matrix products, which are the fastest on some AMD cores. Convolutions are oneDNN's."""
+"""For a CPU: ONNX Runtime's matrix products, which are the fastest on some AMD cores. oneDNN does the rest."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import onnxruntime
@@ -10,8 +10,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from mtk_assets.kernels.packed import Conv1d
-from mtk_assets.kernels.plain import ConvInTime, Kernel
+from mtk_assets.kernels.packed import kernel_with
 
 
 @cache
@@ -47,4 +46,4 @@ class Linear:
         self.session.run_with_iobinding(binding)
 
 
-KERNEL = Kernel(Linear, Conv1d, conv_in_time=partial(ConvInTime, linear=Linear))
+KERNEL = kernel_with(Linear)

@@ -3,14 +3,17 @@
 These operators of torch's are private. The probe drops a kernel if a release changes them.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from mtk_assets.kernels.plain import ConvInTime, Kernel
+from mtk_assets.kernels.plain import Conv1d, ConvInTime, Kernel, Layer, conv3x3
+from mtk_assets.kernels.winograd import WinogradOverPhases
 
 TYPICAL_ROWS = 1024
+SMALL_WEIGHT = 100_000
 
 
 class OneDnnLinear:
@@ -21,19 +24,35 @@ class OneDnnLinear:
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self.weight, self.bias, "none", [], "")
 
 
-class Conv1d:
-    """Time is one row of pixels, with the channels last."""
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, groups: int = 1) -> Tensor:
+    """(time, channels), in and out. To oneDNN, time is one row of pixels."""
+    image, geometry = x[None, None].permute(0, 3, 1, 2), ([0, 0], [1, stride], [1, 1], groups)
+    return torch.ops.mkldnn._convolution_pointwise(image, weight, bias, *geometry, "none", [], "")[0, :, 0].T
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int) -> None:
-        self.bias, self.geometry = bias, ([0, 0], [1, stride], [1, 1], 1)  # padding, stride, dilation and groups
-        image = weight[:, :, None].contiguous(memory_format=torch.channels_last)
-        typical = [1, weight.shape[1], 1, TYPICAL_ROWS * stride]
-        self.weight = torch.ops.mkldnn._reorder_convolution_weight(image, *self.geometry, typical)
+
+def conv1d(weight: Tensor, bias: Tensor | None, stride: int, linear: Callable[..., Layer]) -> Layer:
+    """oneDNN lays out a convolution's weight anew for each length, so all but the small run as matrix products."""
+    if weight.shape[2] == 2 * stride:
+        return WinogradOverPhases(weight, bias, stride, linear)
+    if weight.shape[2] == 1 or weight.numel() > SMALL_WEIGHT:
+        return Conv1d(weight, bias, stride, linear)
+    image = weight[:, :, None].contiguous(memory_format=torch.channels_last)
+    return partial(_convolve, weight=image, bias=bias, stride=stride)
+
+
+class Products:
+    """As one grouped convolution of width 1. torch's bmm would go to MKL, which is slow on some AMD cores."""
+
+    def __init__(self, weights: Tensor, biases: Tensor) -> None:
+        self.weight, self.bias, self.rows = weights.flatten(0, 1)[..., None, None], biases.flatten(), 0
 
     def __call__(self, x: Tensor) -> Tensor:
-        image = x[None, None].permute(0, 3, 1, 2)
-        y = torch.ops.mkldnn._convolution_pointwise(image, self.weight, self.bias, *self.geometry, "none", [], "")
-        return y[0, :, 0].T
+        rows, groups, channels = x.shape
+        if rows != self.rows:  # the layout depends on it, and oneDNN is very slow to go from one layout to another
+            geometry = [0, 0], [1, 1], [1, 1], groups, [1, groups * channels, 1, rows]
+            self.weight = torch.ops.mkldnn._reorder_convolution_weight(self.weight.to_dense(), *geometry)
+            self.rows = rows
+        return _convolve(x.flatten(1), self.weight, self.bias, groups=groups).unflatten(1, (groups, -1))
 
 
 class MklLinear:
@@ -46,5 +65,11 @@ class MklLinear:
         return torch.ops.mkl._mkl_linear(x.contiguous(), self.packed, self.shaped, self.bias, x.shape[:-1].numel())
 
 
-ONEDNN = Kernel(OneDnnLinear, Conv1d, conv_in_time=partial(ConvInTime, linear=OneDnnLinear))
-MKL = Kernel(MklLinear, Conv1d, conv_in_time=partial(ConvInTime, linear=MklLinear))  # its convolutions are oneDNN's
+def kernel_with(linear: Callable[..., Layer]) -> Kernel:
+    """These matrix products, and oneDNN's convolutions."""
+    return Kernel(
+        linear, partial(conv1d, linear=linear), partial(conv3x3, products=Products), partial(ConvInTime, linear=linear)
+    )
+
+
+ONEDNN, MKL = kernel_with(OneDnnLinear), kernel_with(MklLinear)

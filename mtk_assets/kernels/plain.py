@@ -35,29 +35,40 @@ class Conv1d:
     It is a matrix product over the input's windows, which needs no new plan for each new length, as cuDNN does.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int) -> None:
-        self.linear, self.width, self.stride = Linear(weight.transpose(1, 2).flatten(1), bias), weight.shape[2], stride
+    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int, linear: Callable[..., Layer] = Linear) -> None:
+        self.linear, self.width, self.stride = linear(weight.transpose(1, 2).flatten(1), bias), weight.shape[2], stride
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.linear(x.unfold(0, self.width, self.stride).transpose(1, 2).flatten(1))
 
 
-class Conv3x3:
+class Products:
+    """A linear layer for each group: (rows, groups, in) by weights (groups, out, in), to (rows, groups, out)."""
+
+    def __init__(self, weights: Tensor, biases: Tensor) -> None:
+        self.weights, self.biases = weights.mT.contiguous(), biases
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = x.new_empty(len(x), *self.biases.shape)
+        torch.baddbmm(self.biases[:, None], x.transpose(0, 1), self.weights, out=y.transpose(0, 1))
+        return y
+
+
+def conv3x3(weight: Tensor, bias: Tensor, stride: int = 1, products: Callable[..., Layer] = Products) -> Layer:
     """A convolution of each frame of (batch, time, height, width, channels).
 
     Zeros surround the frame. With a stride of 2, they lie only below it and at its right.
     """
+    if stride == 1 and _on_cpu_in_fp32(weight):
+        return Winograd(weight, bias, products)
+    weight = weight.contiguous(memory_format=torch.channels_last)
 
-    def __init__(self, weight: Tensor, bias: Tensor, stride: int = 1) -> None:
-        self.weight, self.bias, self.stride = weight.contiguous(memory_format=torch.channels_last), bias, stride
-        self.winograd = Winograd(self.weight, bias) if stride == 1 and _on_cpu_in_fp32(weight) else None
+    def convolve(x: Tensor) -> Tensor:
+        frames, padding = (x.flatten(0, 1), 1) if stride == 1 else (F.pad(x.flatten(0, 1), (0, 0, 0, 1, 0, 1)), 0)
+        y = F.conv2d(frames.permute(0, 3, 1, 2), weight, bias, stride, padding)
+        return y.permute(0, 2, 3, 1).unflatten(0, x.shape[:2])
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return (self.winograd or self._direct)(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-
-    def _direct(self, frames: Tensor) -> Tensor:
-        frames, padding = (frames, 1) if self.stride == 1 else (F.pad(frames, (0, 0, 0, 1, 0, 1)), 0)
-        return F.conv2d(frames.permute(0, 3, 1, 2), self.weight, self.bias, self.stride, padding).permute(0, 2, 3, 1)
+    return convolve
 
 
 class ConvInTime:
@@ -140,7 +151,7 @@ class Kernel(NamedTuple):
 
     linear: Callable[..., Layer] = Linear
     conv1d: Callable[..., Layer] = Conv1d
-    conv3x3: Callable[..., Layer] = Conv3x3
+    conv3x3: Callable[..., Layer] = conv3x3
     conv_in_time: Callable[..., Layer] = ConvInTime
     frame_norm: Callable[..., Tensor] = frame_norm
     attention: Callable[..., Callable[[Tensor, Tensor], Tensor]] = Attention

@@ -1,6 +1,7 @@
-"""A 3x3 convolution with a quarter of the multiplications, for a CPU in fp32. It loses too many bits for 16."""
+"""Convolutions with fewer multiplications, for a CPU in fp32. They lose too many bits for 16."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -41,11 +42,11 @@ class _TileTransform:
 
 @functools.lru_cache(maxsize=32)
 def _tile_transforms(frames: int, height: int, width: int) -> tuple[_TileTransform, _TileTransform]:
-    """From pixels to (point, tile), and back. Tiles of 6x6 give 4x4, and the last may hang over the edge."""
+    """From pixels to (tile, point), and back. Tiles of 6x6 give 4x4, and the last may hang over the edge."""
     pixels = torch.arange(frames * height * width).view(frames, height, width)
     pixels = F.pad(pixels, (1, 1 + -width % _TILE, 1, 1 + -height % _TILE), value=-1)
     tiles = pixels.unfold(1, _TILE + 2, _TILE).unfold(2, _TILE + 2, _TILE).flatten(0, 2)
-    points = torch.arange(tiles.numel()).view(_POINTS, -1).T
+    points = torch.arange(tiles.numel()).view(-1, _POINTS)
     return (
         _TileTransform(_INPUT, tiles.flatten(1), points),
         _TileTransform(_OUTPUT, points, tiles[:, 1:-1, 1:-1].flatten(1)),
@@ -53,26 +54,50 @@ def _tile_transforms(frames: int, height: int, width: int) -> tuple[_TileTransfo
 
 
 class Winograd:
-    """A 3x3 convolution with zero padding, on (frames, height, width, channels)."""
+    """A 3x3 convolution with zero padding, on (batch, time, height, width, channels), with a kernel's `products`."""
 
-    # Whole frames, of about this many pixels. malloc reuses small buffers, and takes fresh pages for large ones.
-    PIXELS_AT_ONCE = 4096
+    # malloc reuses small buffers, and takes fresh pages for large ones.
+    PIXELS_AT_ONCE = 5000
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.weight, self.bias = weight, bias
+    def __init__(self, weight: Tensor, bias: Tensor, products: Callable[..., Callable[[Tensor], Tensor]]) -> None:
+        biases = bias.new_zeros(_POINTS, len(bias))
+        biases[_BIAS_POINT] = bias
+        self.products = products(torch.tensordot(_FILTER.float(), weight.permute(2, 3, 0, 1).flatten(0, 1), 1), biases)
 
     def __call__(self, x: Tensor) -> Tensor:
-        at_once = max(1, self.PIXELS_AT_ONCE // (x.shape[1] * x.shape[2]))
-        parts = [self._convolve(frames) for frames in x.split(at_once)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        """Takes a clip at a time, or else a frame, so the products keep their shape whatever the batch."""
+        pieces = x if x.shape[1:4].numel() <= self.PIXELS_AT_ONCE else x.flatten(0, 1)[:, None]
+        parts = [self._convolve(frames) for frames in pieces]
+        return (parts[0] if len(parts) == 1 else torch.cat(parts)).unflatten(0, x.shape[:2])
 
     def _convolve(self, x: Tensor) -> Tensor:
         into, out_of = _tile_transforms(*x.shape[:3])
-        products = torch.bmm(into(x.flatten(0, 2)).unflatten(0, (_POINTS, -1)), self._filters)
-        products[_BIAS_POINT] += self.bias
+        products = self.products(into(x.flatten(0, 2)).unflatten(0, (-1, _POINTS)))
         return out_of(products.flatten(0, 1)).unflatten(0, x.shape[:3])
 
-    @functools.cached_property
-    def _filters(self) -> Tensor:  # (points, in channels, out channels)
-        taps = self.weight.permute(2, 3, 1, 0).flatten(0, 1)
-        return torch.tensordot(_FILTER.float(), taps, dims=1)
+
+class WinogradOverPhases:
+    """A convolution of (time, channels) whose width is twice its stride.
+
+    With a stride's steps side by side as channels, its width is 2. F(3, 2) then gives three outputs from four
+    products, in place of six.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int, linear: Callable[..., Callable]) -> None:
+        first, second = weight.mT.reshape(len(weight), 2, -1).unbind(1)
+        filters = first, (first + second) / 2, (first - second) / 2, second
+        self.stride, self.linears = stride, [linear(taps, bias if i == 1 else None) for i, taps in enumerate(filters)]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        outputs = len(x) // self.stride - 1
+        x = x[: (outputs + 1) * self.stride].reshape(outputs + 1, -1)
+        if outputs % 3:
+            x = F.pad(x, (0, 0, 0, -outputs % 3))
+        x0, x1, x2, x3 = x[:-1:3], x[1::3], x[2::3], x[3::3]
+        m0, m1 = self.linears[0](x0 - x2), self.linears[1](x1 + x2)
+        m2, m3 = self.linears[2](x2 - x1), self.linears[3](x3 - x1)
+        y = m0.new_empty(len(m0), 3, m0.shape[1])
+        torch.sub(m1, m2, out=y[:, 1])
+        torch.add(m0, m1.add_(m2), out=y[:, 0])
+        torch.add(m1, m3, out=y[:, 2])
+        return y.flatten(0, 1)[:outputs]

@@ -68,6 +68,7 @@ CASES = {
     "long": Case("WhisperVQ, clips of 10 and 14 s", "whispervq", clips=(10, 14)),
     "whole": Case("WhisperVQ, whole 30 s windows", "whispervq", clips=(30,)),
     "mimi-short": Case("Mimi, clips under 3 s", "mimi", clips=SHORT_CLIPS),
+    **{f"mimi-{seconds}": Case(f"Mimi, one clip of {seconds} s", "mimi", clips=(seconds,)) for seconds in (2, 8, 24)},
     "mimi-whole": Case("Mimi, whole 30 s rows", "mimi", clips=(30,)),
 }
 USUAL_CASES = ["square", "aspect", "short", "long", "mimi-short", "mimi-whole"]
@@ -190,10 +191,11 @@ class Race:
         yield Contender("reference", reference)
         if self.device.type == "cuda" and case.model == "cosmos":
             yield Contender("reference in bf16", plain(torch.bfloat16))
-        if self.device.type == "cpu" and case.model != "mimi":
-            from mtk_assets.models.onnx_peers import OnnxCosmos, OnnxWhisperVQ
+        if self.device.type == "cpu":
+            from mtk_assets.models.onnx_peers import OnnxCosmos, OnnxMimi, OnnxWhisperVQ
 
-            peer = OnnxCosmos(folder / "encoder.jit", example) if case.frame else OnnxWhisperVQ(reference)
+            for_speech = OnnxMimi if case.model == "mimi" else OnnxWhisperVQ
+            peer = OnnxCosmos(folder / "encoder.jit", example) if case.frame else for_speech(reference)
             yield Contender("ONNX Runtime", peer)
         for precision in self.precisions:
             for name in kernels if precision == "fp32" else [precision]:

@@ -20,6 +20,13 @@ log = logging.getLogger(__name__)
 SHARES_A_BATCH = "shares a batch"
 
 
+def remembered_pass(model: Model, *what: str) -> Remembered:
+    """The record that `what` has matched the reference on this device, with these releases of mtk and torch."""
+    from mtk_assets.core.devices import describe_device  # imports torch
+
+    return Remembered("passes", [*what, describe_device(model.device), version("mtk"), version("torch")])
+
+
 class Passed(BaseModel):
     """What the checks so far have covered. A short clip does not vouch for the code that only a long one reaches."""
 
@@ -114,15 +121,7 @@ class CheckedEncoder:
             self.remembered.write(passed.model_dump_json())
 
     def _use(self, encoder: LoadedEncoder) -> None:
-        import torch
-
-        from mtk_assets.core.devices import describe_device
-
-        self.encoder, model = encoder, self.model
-        releases = version("mtk"), str(torch.__version__)
-        self.remembered = Remembered(
-            "passes", [model.recipe.digest, encoder.kernel, describe_device(model.device), releases]
-        )
+        self.encoder, self.remembered = encoder, remembered_pass(self.model, self.model.recipe.digest, encoder.kernel)
         self.verifier.start_over()
         try:
             self.passed = Passed.model_validate_json(self.remembered.read())

@@ -74,6 +74,30 @@ def test_conv1d(name, device, ins, outs, width, stride, extra):
     assert_fp32(actual, F.conv1d(x.double().T, weight.double(), bias.double(), stride).T)
 
 
+@pytest.mark.parametrize(("name", "device"), NATIVE)
+@a_few
+@given(st.sampled_from([(2, 1), (8, 4), (10, 5), (3, 1)]), st.integers(0, 40))
+def test_conv1d_with_a_large_weight_or_over_phases(name, device, shape, extra):
+    width, stride = shape
+    x, weight, bias = drawn(device, (width + extra, 200), (180, 200, width), (180,))
+
+    with exact_inference():
+        actual = load_kernel(name).conv1d(weight, bias, stride)(x)
+
+    assert_fp32(actual, F.conv1d(x.double().T, weight.double(), bias.double(), stride).T)
+
+
+@pytest.mark.parametrize(("name", "device"), NATIVE)
+def test_one_conv3x3_takes_frames_of_changing_size(name, device):
+    x, weight, bias = drawn(device, (1, 2, 40, 40, 72), (72, 72, 3, 3), (72,))
+    conv = load_kernel(name).conv3x3(weight, bias)
+
+    for side in (4, 40, 9):
+        with exact_inference():
+            actual = conv(frames := x[:, :, :side, :side])
+        assert_fp32(actual, conv3d(frames, weight[:, :, None], bias, (1, 1, 1, 1)), limit=2e-5)
+
+
 @each_kernel
 def test_near_silence_keeps_its_bits(name, device):
     samples, weight = drawn(device, (50, 1), (16, 1, 7))
@@ -172,7 +196,7 @@ def test_winograd_takes_frames_in_blocks_of_any_size(height, width, pixels_at_on
     x, weight, bias = drawn(CPU, (3, height, width, 4), (5, 4, 3, 3), (5,))
 
     with mock.patch.object(Winograd, "PIXELS_AT_ONCE", pixels_at_once):
-        actual = Winograd(weight, bias)(x)
+        actual = Winograd(weight, bias, plain.Products)(x[None])[0]
 
     assert_fp32(actual, conv3d(x[None], weight[:, :, None], bias, (1, 1, 1, 1))[0], limit=2e-5)
 
@@ -182,7 +206,7 @@ def test_conv3x3_in_16_bits_loses_only_the_last_rounding():
 
     exact = conv3d(x, weight[:, :, None], bias, (1, 1, 1, 1))
 
-    torch.testing.assert_close(plain.Conv3x3(weight, bias)(x).double(), exact, atol=0.02, rtol=2**-7)
+    torch.testing.assert_close(plain.conv3x3(weight, bias)(x).double(), exact, atol=0.02, rtol=2**-7)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -20,6 +20,7 @@ from mtk_assets.models.cosmos.decoder import Decoder as CosmosDecoder
 from mtk_assets.models.cosmos.model import FastDecoder
 from mtk_assets.models.cosmos.spec import COSMOS
 from mtk_assets.models.mimi.config import Row
+from mtk_assets.models.mimi.model import FastDecoder as FastMimiDecoder
 from mtk_assets.models.mimi.reference import Decoder as MimiDecoder
 from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.qwen3.config import CodecConfig
@@ -219,9 +220,10 @@ def test_a_cosmos_decoder_keeps_every_tensor_on_its_gpu(cosmos_checkpoint, decod
     assert frames.shape == (9, 32, 48, 3)
 
 
-def test_the_mimi_decoder_keeps_every_tensor_on_its_gpu(mimi_checkpoint):
+@pytest.mark.parametrize("decoder", [MimiDecoder, FastMimiDecoder])
+def test_a_mimi_decoder_keeps_every_tensor_on_its_gpu(mimi_checkpoint, decoder):
     with fake_gpu():
-        blocks = list(MimiDecoder(mimi_checkpoint, SECOND_GPU).decode(np.zeros((60, 2), int)))
+        blocks = list(decoder(mimi_checkpoint, SECOND_GPU).decode(np.zeros((60, 2), int)))
 
     assert [len(block) for block in blocks] == [50 * 1920, 10 * 1920]
 

@@ -34,7 +34,7 @@ def mels_of_a_padded_batch(batch, filters, step):
 
 def test_one_corrupt_cosmos_weight_stops_the_table(update, video):
     model = video()
-    network(model).stack.layers[1].conv1.spatial.conv.weight[0, 0, 1, 1] += 0.1
+    network(model).stack.layers[1].norm1.scale[0] += 0.1
 
     with pytest.raises(CheckFailed, match=r'clip: the fast path in fp32 does not match.*path = "reference"'):
         update(model)

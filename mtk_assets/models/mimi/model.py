@@ -26,16 +26,18 @@ from mtk_assets.models.mimi.config import (
     STRIDES,
     MimiConfig,
     Row,
+    all_shapes,
     branches,
     encoder_shapes,
     read_config,
 )
 from mtk_assets.pipeline.encoded import Encoded, Pending, split_rows
 
-# Frames at once, for the first three stages and for all the rest. On a CPU the early activations (6 MB for a second of
-# audio) must stay in the cache, while the late weights are large and need many frames to pay for reading them.
-# On a GPU the sizes only bound the memory.
-BLOCK_FRAMES = {"cpu": (12, 400), "cuda": (750, 6000)}
+# Frames at once, for the two stages at the highest rates and for all the rest. On a CPU the activations of those (6 MB
+# for a second of audio) must stay in the cache, while the other weights are large and need many frames to pay for
+# reading them. The stage between takes four of the small blocks. On a GPU the sizes only bound the memory.
+BLOCK_FRAMES = {"cpu": (6, 400), "cuda": (750, 6000)}
+DECODED_FRAMES = 50  # in each block of samples
 
 
 class Weights(NamedTuple):
@@ -94,17 +96,39 @@ class CausalConv:
         return y.index_copy_(0, wrong, y.index_select(0, right))[: len(x) // self.stride]
 
 
+class Residual:
+    def __init__(self, weights: Weights, name: str, dtype: torch.dtype) -> None:
+        self.narrow, self.widen = (CausalConv(weights, f"{name}.block.{i}", dtype) for i in (1, 3))
+
+    def __call__(self, x: Tensor, pack: list[Stretch]) -> Tensor:
+        return self.widen(self.narrow(x, pack), pack).add_(x)
+
+
 class Stage:
     """A residual block, then a convolution that lowers the rate and doubles the channels."""
 
     def __init__(self, weights: Weights, number: int, stride: int, dtype: torch.dtype) -> None:
-        self.narrow, self.widen = (
-            CausalConv(weights, f"encoder.layers.{3 * number + 1}.block.{i}", dtype) for i in (1, 3)
-        )
+        self.residual = Residual(weights, f"encoder.layers.{3 * number + 1}", dtype)
         self.down = CausalConv(weights, f"encoder.layers.{3 * number + 3}", dtype, stride)
 
     def __call__(self, x: Tensor, pack: list[Stretch]) -> Tensor:
-        return self.down(self.widen(self.narrow(x, pack), pack).add_(x), pack)
+        return self.down(self.residual(x, pack), pack)
+
+
+class DecoderStage:
+    """A transposed convolution that raises the rate and halves the channels, then a residual block."""
+
+    def __init__(self, weights: Weights, number: int, stride: int) -> None:
+        # It is a convolution of width 2, whose output channels are a stride's steps side by side.
+        tensors, name = weights.tensors, f"decoder.layers.{3 * number + 2}"
+        taps = tensors[f"{name}.conv.weight"].unflatten(2, (2, stride)).flip(2)  # (in, out, tap, step)
+        tensors[f"{name}.conv.weight"] = taps.permute(3, 1, 0, 2).flatten(0, 1)
+        tensors[f"{name}.conv.bias"] = tensors[f"{name}.conv.bias"].repeat(stride)
+        self.up, self.stride = CausalConv(weights, name, torch.float32), stride
+        self.residual = Residual(weights, f"decoder.layers.{3 * number + 3}", torch.float32)
+
+    def __call__(self, x: Tensor, pack: list[Stretch]) -> Tensor:
+        return self.residual(self.up(x, pack).reshape(len(x) * self.stride, -1), pack)
 
 
 class WindowedAttention:
@@ -172,6 +196,11 @@ class TransformerLayer:
         return h.addcmul_(self.fc2(torch.ops.aten.gelu_(wide)), self.mlp_scale)
 
 
+def _codebook(tensors: dict[str, Tensor], name: str) -> Tensor:
+    total, uses = (tensors.pop(f"{name}.codebook.{part}") for part in ("embed_sum", "cluster_usage"))
+    return total / uses.clamp(min=1e-5)[:, None]
+
+
 class ResidualQuantizer:
     """One branch, always in float32. Each codebook quantizes what those before it left over."""
 
@@ -180,8 +209,7 @@ class ResidualQuantizer:
         self.project = linear(tensors.pop(f"{name}.input_proj.weight")[..., 0], None)
         self.codebooks = []
         for i in range(count):
-            total, uses = (tensors.pop(f"{name}.layers.{i}.codebook.{part}") for part in ("embed_sum", "cluster_usage"))
-            codes = total / uses.clamp(min=1e-5)[:, None]
+            codes = _codebook(tensors, f"{name}.layers.{i}")
             # r·c - |c|²/2 is greatest for the nearest code
             self.codebooks.append((codes, linear(codes, codes.square().sum(1) / -2)))
 
@@ -256,8 +284,8 @@ class FastEncoder:
         self.quantizers = [ResidualQuantizer(weights, name, count) for name, count in branches(codebooks).items()]
 
         early_frames, self.block_frames = BLOCK_FRAMES[device.type]
-        early = in_blocks(_chain(first, *stages[:3]), early_frames)
-        self.convolutions = _chain(early, stages[3], last)
+        early = in_blocks(_chain(first, *stages[:2]), early_frames)
+        self.convolutions = _chain(in_blocks(_chain(early, stages[2]), 4 * early_frames), stages[3], last)
 
     def encode(self, batch: list[Row]) -> Sequence[Encoded]:
         """Each row's ids (frames, codebooks) and latents (frames, width), as one pass over its source gives them.
@@ -317,3 +345,56 @@ def _spans(batch: list[Row]) -> list[list[Row]]:
         span.append(row)
         awaited[id(row.carried), row.start + row.frames] = span
     return spans
+
+
+class FastDecoder:
+    """The encoder's layers in the other order, always in float32."""
+
+    def __init__(self, folder: Path, device: torch.device, kernel: Kernel = PLAIN) -> None:
+        self.config = config = read_config(folder)
+        self.device, self.kernel = device, kernel
+        shapes = {name: shape for name, shape in all_shapes(config).items() if not name.startswith("encoder")}
+        weights = Weights(tensors := read_tensors(folder, shapes, device), kernel)
+        self.branches = [
+            (
+                [_codebook(tensors, f"{name}.layers.{i}") for i in range(count)],
+                kernel.linear(tensors[f"{name}.output_proj.weight"][..., 0], None),
+            )
+            for name, count in branches(config.num_quantizers).items()
+        ]
+        self.upsample = tensors["upsample.conv.weight"]
+        self.layers = [
+            TransformerLayer(weights, f"decoder_transformer.layers.{i}", config.num_attention_heads, torch.float32)
+            for i in range(config.num_hidden_layers)
+        ]
+        first = CausalConv(weights, "decoder.layers.0", torch.float32, elu=False)
+        stages = [DecoderStage(weights, i, stride) for i, stride in enumerate(reversed(STRIDES))]
+        late = _chain(*stages[2:], CausalConv(weights, "decoder.layers.14", torch.float32))
+        self.convolutions = _chain(first, *stages[:2], in_blocks(late, BLOCK_FRAMES[device.type][0]))
+
+    def decode(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """From ids (frames, any number of codebooks), blocks of float32 samples. Joined, they are one pass."""
+        past: dict[object, Tensor] = {}
+        for start in range(0, len(ids), DECODED_FRAMES):
+            overlap = min(start, 1)  # the upsampling looks back one frame
+            block = ids[start - overlap : start + DECODED_FRAMES]
+            pack = [Stretch(past, start, len(block) - overlap)]
+            with exact_inference():
+                latents = self._latents(upload(block.T.astype(np.int64), self.device))
+                steps = F.conv_transpose1d(
+                    latents.T, self.upsample, None, STEPS_PER_FRAME, groups=self.config.upsample_groups
+                )
+                h = steps.T[overlap * STEPS_PER_FRAME : len(block) * STEPS_PER_FRAME].contiguous()
+                attend = WindowedAttention(pack, self.config, self.device, self.kernel)
+                for layer in self.layers:
+                    h = layer(h, attend)
+                samples = self.convolutions(h, pack)[:, 0]
+            yield samples.cpu().numpy()
+
+    def _latents(self, ids: Tensor) -> Tensor:
+        """(codebooks, frames) to (frames, width). The first codebook is a branch of its own."""
+        parts = []
+        for (codebooks, project), own in zip(self.branches, (ids[:1], ids[1:]), strict=True):
+            if codes := [F.embedding(row, codebook) for row, codebook in zip(own, codebooks, strict=False)]:
+                parts.append(project(torch.stack(codes).sum(0)))
+        return torch.stack(parts).sum(0)

@@ -1,4 +1,4 @@
-"""The reference path and the decoder, on transformers' MimiModel.
+"""The reference encoder and decoder, on transformers' MimiModel.
 
 Both run a few seconds at a time on transformers' own caches, since one pass would need 20 MB for each second.
 Releases of transformers name arguments and nest modules differently, so arguments go by position, and modules are
@@ -63,7 +63,7 @@ def load_model(folder: Path, device: torch.device, codebooks: int | None = None,
     return model.to(device).eval()
 
 
-def _part(model: nn.Module, name: str) -> nn.Module:
+def part_of(model: nn.Module, name: str) -> nn.Module:
     return next(module for path, module in model.named_modules() if path.rpartition(".")[2] == name)
 
 
@@ -85,7 +85,7 @@ class ReferenceEncoder:
         with (
             exact_inference(),
             torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32),
-            _part(self.model, "downsample").register_forward_hook(lambda _, __, output: latents.append(output)),
+            part_of(self.model, "downsample").register_forward_hook(lambda _, __, output: latents.append(output)),
         ):
             for block in samples.split(BLOCK_FRAMES * FRAME_SAMPLES, dim=2):
                 codes, *caches = self.model.encode(block, None, self.codebooks, *caches, True, return_dict=False)
@@ -126,7 +126,7 @@ def _as_float64(tensor: Tensor) -> np.ndarray:
 class Decoder:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.device, self.model = device, load_model(folder, device)
-        self.upsample, self.transformer = _part(self.model, "upsample"), _part(self.model, "decoder_transformer")
+        self.upsample, self.transformer = part_of(self.model, "upsample"), part_of(self.model, "decoder_transformer")
         self.convolutions = next(module for module in self.model.modules() if isinstance(module, MimiDecoder))
 
     def decode(self, ids: np.ndarray) -> Iterator[np.ndarray]:

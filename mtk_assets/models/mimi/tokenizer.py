@@ -1,9 +1,12 @@
 """Mimi as a tokenizer for tables."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from mtk_assets.core.settings import CodePath
 from mtk_assets.media.blocks import AudioBlock
@@ -18,11 +21,16 @@ from mtk_assets.models.mimi.config import (
 )
 from mtk_assets.models.mimi.spec import MimiSettings
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
+from mtk_assets.pipeline.checked import remembered_pass
 from mtk_assets.pipeline.model import Encoder, Item
 from mtk_assets.tables.agreement import Gate
 
 if TYPE_CHECKING:
     import torch
+
+log = logging.getLogger(__name__)
+
+DECODER_ERROR = 1e-4  # as a share of the samples' RMS: 80 dB below them
 
 
 class MimiModel(AudioModel):
@@ -75,6 +83,29 @@ class MimiModel(AudioModel):
         return ReferenceEncoder(self.checkpoint.folder, self.device, dtype, self.codebooks, self.part)
 
     def load_decoder(self) -> AudioDecoder:
+        """The fast one, once it has matched transformers' on random ids. A pass is remembered."""
+        if self.settings.path == "reference":
+            return self._reference_decoder()
+        from mtk_assets.kernels.probe import load_kernel
+        from mtk_assets.models.mimi.model import FastDecoder
+
+        kernel = self.kernel_name if self.device.type == "cpu" else "plain"  # a GPU's may overflow on later ids
+        fast = FastDecoder(self.checkpoint.folder, self.device, load_kernel(kernel))
+        passed = remembered_pass(self, "decoder", self.checkpoint.digest, kernel)
+        if not passed.read():
+            frames = self.config.sliding_window // STEPS_PER_FRAME + 10  # outlasts the attention window
+            ids = np.random.default_rng(0).integers(CODEBOOK_SIZE, size=(frames, self.most_codebooks))
+            reference = self._reference_decoder()
+            expected, actual = (np.concatenate(list(decoder.decode(ids))) for decoder in (reference, fast))
+            if not np.linalg.norm(actual - expected) <= DECODER_ERROR * np.linalg.norm(expected):
+                log.warning(
+                    "%s: the fast decoder does not match the reference, which runs instead.", self.checkpoint.label
+                )
+                return reference
+            passed.write("passed")
+        return fast
+
+    def _reference_decoder(self) -> AudioDecoder:
         from mtk_assets.models.mimi.reference import Decoder
 
         return Decoder(self.checkpoint.folder, self.device)

@@ -126,7 +126,7 @@ def test_the_context_is_just_the_receptive_field(mimi):
     samples = torch.tensor(SPEECH[None, None, : context + 3 * FRAME_SAMPLES], requires_grad=True)
     latents = []
 
-    with reference._part(model, "downsample").register_forward_hook(lambda _, __, output: latents.append(output)):
+    with reference.part_of(model, "downsample").register_forward_hook(lambda _, __, output: latents.append(output)):
         model.encode(samples, None, 1)
     (gradient,) = torch.autograd.grad(latents[0][..., -1].sum(), samples)
 
