@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mtk_assets.media.blocks import Measurements
 from mtk_assets.pipeline.audio import AudioModel
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Item
@@ -35,6 +36,7 @@ class Instant(AudioModel):
     def items(self, source: Source) -> Iterator[Item]:
         drawn = np.frombuffer(hashlib.shake_128(source.digest.encode()).digest(2 * FRAMES * CODEBOOKS), np.uint16)
         ids = (drawn % CODES).astype(np.int32).reshape(FRAMES, CODEBOOKS)
+        source.measured = Measurements(FRAMES / 12.5, int(drawn[0]) / -9000, -20 - int(drawn[1]) / 9000, 0.0)
         yield Item(ids, {"start": 0.0, "duration": FRAMES / 12.5}, load=1 / 6)
 
     def load(self, path: str, dtype: object) -> Echo:
