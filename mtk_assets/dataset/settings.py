@@ -65,7 +65,7 @@ class TrainingSettings(Section):
 
     def for_format(self, format: Format) -> Self:
         """Without the settings that only another format takes."""
-        own = {
+        own: dict[str, object] = {
             "media": self.media and format == "energon",
             "index": self.index and format == "energon",
             "tokenizer": self.tokenizer if format == "megatron" else None,
