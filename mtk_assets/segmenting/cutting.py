@@ -71,11 +71,11 @@ def choose_clips(activity: Activity, min_seconds: float, max_seconds: float) -> 
     Of all the ways to cut only in pauses, this finds the one that keeps the most speech, and then uses the longest
     pauses. A cut costs more the shorter its pause is, and less than nothing in a pause between sentences.
     """
-    if not (runs := _speech_runs(activity.scores)):
+    shortest, longest = round(1000 * min_seconds), round(1000 * max_seconds)
+    if not (runs := _speech_runs(activity.scores, (longest - 2 * MARGIN_MS) // FRAME_MS)):
         return []
     starts, ends = _edges(runs, activity)
     pauses = [math.inf, *((after[0] - before[1]) * FRAME_MS for before, after in pairwise(runs))]  # before each run
-    shortest, longest = round(1000 * min_seconds), round(1000 * max_seconds)
 
     # best[n] is the cheapest way to deal with the first n runs: its cost, its last clip's first run, and that clip.
     best = [(0.0, 0, Clip(0, 0))]
@@ -104,10 +104,23 @@ def _cut_cost(pause_ms: float) -> float:
     return SENTENCE_PAUSE_MS / pause_ms - 1
 
 
-def _speech_runs(scores: np.ndarray) -> list[tuple[int, int]]:
-    """The first frame of each run of speech, and the frame after its last."""
-    changes = np.flatnonzero(np.diff(scores > STAYS_OVER, prepend=False, append=False)).reshape(-1, 2)
-    return [(start, stop) for start, stop in changes.tolist() if scores[start:stop].max() > REACHES]
+def _speech_runs(scores: np.ndarray, most_frames: int) -> list[tuple[int, int]]:
+    """The first frame of each run of speech, and the frame after its last.
+
+    Edited speech has only brief pauses. So in a run that is too long for a clip, any frame under REACHES is a pause.
+    """
+    runs = []
+    for start, stop in _true_runs(scores > STAYS_OVER):
+        if not (parts := _true_runs(scores[start:stop] > REACHES)):
+            continue
+        inner = [start + edge for part in parts for edge in part][1:-1] if stop - start > most_frames else []
+        edges = [start, *inner, stop]
+        runs += list(zip(edges[::2], edges[1::2], strict=True))
+    return runs
+
+
+def _true_runs(mask: np.ndarray) -> list[list[int]]:
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def _edges(runs: list[tuple[int, int]], activity: Activity) -> tuple[list[int], list[int]]:

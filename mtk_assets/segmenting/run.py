@@ -214,7 +214,7 @@ class _Run:
 
     def _transcribed(self, source: Source, rows: list[Row]) -> Iterator[list[Row]]:
         """All the rows in batches, with a transcript for each that is not left out already."""
-        batch, clips, language = [], dict[int, np.ndarray](), None
+        batch, clips, language = list[Row](), dict[int, np.ndarray](), None
         for number, row in enumerate(rows, 1):
             if "left_out" not in row:
                 # As `tokenize` will read it. The decoder keeps the file open for the next clip.

@@ -60,14 +60,14 @@ class Whisper:
         self.device = resolve_device(gpu.device)
         self.batch_size = gpu.batch_size or BATCH_SIZES[self.device.type]
         folder, self.name = _find(settings.asr, settings.revision, hub)
-        self.model: Any
         try:
             self.processor = WhisperProcessor.from_pretrained(folder)
-            self.model, loaded = WhisperForConditionalGeneration.from_pretrained(
+            found: Any = WhisperForConditionalGeneration.from_pretrained(
                 folder, dtype=DTYPES[gpu.precision], use_safetensors=True, output_loading_info=True
             )
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise InputError(self.name, f"cannot be loaded: {brief(error)}. {WAY_OUT}") from None
+        self.model, loaded = found
         if missing := loaded["missing_keys"]:  # transformers would fill them with random numbers
             raise InputError(self.name, f"lacks {len(missing)} of its tensors, such as {min(missing)}. {WAY_OUT}")
         with self._explained():

@@ -15,7 +15,7 @@ from tests.support.talks import RATE, talk
 def activity(*frames):
     """From the lengths of a pause, speech, a pause and so on."""
     scores = np.repeat(np.arange(len(frames)) % 2, frames).astype(np.float32)
-    return Activity(scores, scores, len(scores) * FRAME_MS)
+    return Activity(scores, scores.copy(), len(scores) * FRAME_MS)
 
 
 @pytest.mark.parametrize(("snr_db", "max_seconds", "gain"), [(30, 30, 1), (20, 8, 0.03), (10, 15, 1)])
@@ -56,6 +56,14 @@ def test_a_short_word_joins_a_near_neighbour_and_is_otherwise_left_out():
 
 def test_speech_with_no_pause_is_left_out_and_not_cut():
     assert [clip.left_out for clip in choose_clips(activity(0, 400, 10, 100), 1, 10)] == ["no_pause", ""]
+
+
+def test_a_brief_dip_is_a_pause_only_in_speech_that_is_too_long_for_a_clip():
+    heard = activity(0, 200, 2, 200)
+    heard.scores[200:202] = 0.4
+
+    assert choose_clips(heard, 1, 30) == [(0, 12864, "")]
+    assert choose_clips(heard, 1, 10) == [(0, 6416, ""), (6416, 12864, "")]
 
 
 @given(st.lists(st.integers(1, 150), min_size=2, max_size=30), st.floats(0, 3), st.floats(3.1, 30))
