@@ -17,8 +17,9 @@ from mtk_assets.core.files import is_url, parent
 from mtk_assets.errors import InputError
 from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.layouts.fields import locations
-from mtk_assets.sources.names import SPLITS, TARS, normalized, split_in, with_channel, with_span
+from mtk_assets.sources.names import TARS, normalized, split_in, with_channel, with_span
 from mtk_assets.sources.source import Modality, ReadOptions, Row, Source
+from mtk_assets.sources.splits import more_held_out
 from mtk_assets.sources.texts import add_text, doubt_text, text_columns, without_suffix
 
 _METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)|wav\.scp", re.IGNORECASE)
@@ -202,8 +203,7 @@ def _parts(
 
 def merged_columns(first: dict[str, object], second: dict[str, object]) -> dict[str, object]:
     """Of a source that two rows name. The first's values win, but one that is in two splits is held out."""
-    splits = [own["split"] for own in (first, second) if own.get("split") in SPLITS]
-    return second | first | ({"split": min(splits, key=SPLITS.index)} if splits[1:] else {})
+    return second | first | more_held_out(first, second)
 
 
 def _unmatched(manifest: Manifest, matched: set[int], findings: Findings) -> Iterator[Source]:

@@ -9,6 +9,7 @@ import re
 import unicodedata
 
 from mtk_assets.sources.source import Span
+from mtk_assets.sources.splits import SPLIT_WORDS
 
 VIDEO = frozenset(
     ".3g2 .3gp .asf .avi .flv .m2ts .m2v .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m".split()
@@ -32,7 +33,7 @@ MANIFESTS = tuple(f".{kind}{packed}" for kind in ("csv", "tsv", "json", "jsonl")
 LISTS = (".list", ".lst", ".psv", ".scp", ".txt", ".txt.gz")  # manifests too, where their content says so
 
 # A split's word in a name, as in `cuts_dev.jsonl`. Those that are held out come first.
-SPLITS = ("test", "testing", "eval", "evaluation", "dev", "val", "valid", "validation", "train", "training")
+SPLITS = tuple(word for words in reversed(SPLIT_WORDS.values()) for word in words)
 
 
 def split(name: str) -> tuple[str, str]:

@@ -1,15 +1,15 @@
 """The splits that a corpus gives its sources, in a column or in the names of its files and folders."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 SPLIT_COLUMN = "split"
 # The words that Hugging Face datasets looks for. A later split is more held out.
 SPLIT_WORDS = {
-    "train": {"train", "training"},
-    "val": {"val", "valid", "validation", "dev"},
-    "test": {"test", "testing", "eval", "evaluation"},
+    "train": ("train", "training"),
+    "val": ("dev", "val", "valid", "validation"),
+    "test": ("test", "testing", "eval", "evaluation"),
 }
 
 
@@ -37,5 +37,16 @@ def split_in_path(path: str) -> str | None:
     return None
 
 
+def more_held_out(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """Of two rows for one source, the second's values that name a more held-out split, in whichever column."""
+    found = {}
+    for name in first.keys() & second.keys():
+        if first[name] != second[name]:
+            one, other = split_in_value(first[name]), split_in_value(second[name])
+            if one != other == most_held_out([one, other]) and (one or name.lower() == SPLIT_COLUMN):
+                found[name] = second[name]
+    return found
+
+
 def _splits_among(words: list[str]) -> list[str]:
-    return [split for split, own in SPLIT_WORDS.items() if not own.isdisjoint(words)]
+    return [split for split, own in SPLIT_WORDS.items() if not set(own).isdisjoint(words)]

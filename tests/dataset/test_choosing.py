@@ -128,12 +128,12 @@ def test_a_chosen_column_does_not_excuse_metadata_that_could_not_be_read():
 
 def test_a_chosen_column_does_not_excuse_a_second_text():
     put("media/1.wav", speech=4)
-    put("media/2.wav", speech=4)
-    rows = "1.wav,x,one\n1.wav,y,two\n2.wav,z,three\n"
-    Path("media/metadata.csv").write_text(f"file_name,text,other\n{rows}")
+    Path("media/metadata.csv").write_text("file_name,text,other\n1.wav,x,one\n")
     tokenize("media", ["speech"])
+    manifest, fault = Path("media-speech/manifests/000001.json"), "line 3 gives 1.wav a second, different text."
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"text_faults": [fault]}))
 
-    with pytest.raises(InputError, match="second"):
+    with pytest.raises(InputError, match="a second, different text"):
         by_split("text", val_share=0, text_column="other")
 
 

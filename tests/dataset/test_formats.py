@@ -28,7 +28,7 @@ def streams():
 
 def spelled(streams):
     """The samples of the Energon export, which stock Energon's tests cover."""
-    mtk_assets.export(streams, "energon", val_share=0.4, max_tokens=60)
+    mtk_assets.export(streams, "energon", val_share=0.4, max_tokens=62)
     return sorted(gzip.decompress(parts["txt.gz"]).decode() for parts in stored("energon").values())
 
 
@@ -42,7 +42,7 @@ def test_megatron_reads_every_sample_as_a_document_and_makes_batches(streams):
     from transformers import AutoTokenizer
 
     byte_tokenizer(["text"]).save_pretrained("text")
-    mtk_assets.export(streams, "out", format="megatron", tokenizer="text", val_share=0.4, max_tokens=60)
+    mtk_assets.export(streams, "out", format="megatron", tokenizer="text", val_share=0.4, max_tokens=62)
 
     saved, splits = (
         AutoTokenizer.from_pretrained("out/tokenizer"),
@@ -86,7 +86,7 @@ def test_megatron_with_no_tokenizer_lists_its_vocabulary_and_takes_ids_past_16_b
 def test_datasets_loads_parquet_with_its_splits(streams):
     import datasets
 
-    mtk_assets.export(streams, "out", format="parquet", val_share=0.4, max_tokens=60)
+    mtk_assets.export(streams, "out", format="parquet", val_share=0.4, max_tokens=62)
 
     loaded = datasets.load_dataset("out", cache_dir="cache")
     rows = sorted((row for split in loaded.values() for row in split), key=lambda row: row["key"])

@@ -145,6 +145,18 @@ def test_a_corpus_keeps_its_splits_and_a_copy_in_two_is_held_out(caplog):
     assert "val" in splits(val_share=0.5, where="source LIKE 'train/%'").values()
 
 
+def test_a_source_that_two_manifests_list_is_held_out():
+    recordings("a.wav", "b.wav", "c.wav", "d.wav")
+    write_lines("media/a-train.jsonl", [{"audio_filepath": f"{name}.wav", "text": name} for name in "abc"])
+    write_lines("media/b-test.jsonl", [{"audio_filepath": f"{name}.wav", "text": name} for name in "cd"])
+    expected = {"a.wav": "train", "b.wav": "train", "c.wav": "test", "d.wav": "test"}
+
+    assert splits(tokenize("media", ["speech"])["speech"].store.location) == expected
+    Path("media/b-test.jsonl").rename("media/b.jsonl")
+    write_lines("media/b.jsonl", [{"audio_filepath": f"{n}.wav", "text": n, "split": "test-clean"} for n in "cd"])
+    assert splits(tokenize("media/*.jsonl", ["speech"])["speech"].store.location) == expected
+
+
 def test_tables_of_two_splits_keep_them():
     for root in ("train-clean", "dev-clean"):
         put(f"{root}/{root[0]}.wav", speech=4)

@@ -21,7 +21,7 @@ def ids_by_text(table):
 
 
 def exported(table):
-    export(table, f"{table}.dataset", format="parquet", val_share=0)
+    export(table, f"{table}.dataset", format="parquet", val_share=0, corpus_splits=False)
     rows = pd.concat(map(pd.read_parquet, Path(f"{table}.dataset").glob("*.parquet")))
     return sorted(zip(rows.text, rows.speech_ids.map(list), strict=True))
 
