@@ -21,7 +21,7 @@ from mtk_assets.sources.join import Manifest, Media, join, merged_columns
 from mtk_assets.sources.layouts import parquet
 from mtk_assets.sources.layouts.manifest import read_manifest
 from mtk_assets.sources.listing import Folder, list_folder
-from mtk_assets.sources.names import COLUMNAR, IMAGES, MANIFESTS, SHARDS, SOURCES, TARS, whole_file
+from mtk_assets.sources.names import COLUMNAR, IMAGES, LISTS, MANIFESTS, SHARDS, SOURCES, TARS, whole_file
 from mtk_assets.sources.partitions import WHOLE, Partition, Share, groups
 from mtk_assets.sources.rows import sources_of_rows
 from mtk_assets.sources.sidecars import Sidecars
@@ -109,7 +109,7 @@ class Corpus:
         tars = [file for file in others.values() if file.has_suffix(TARS)]
         read = (read_found(name, others[name], self.modality, self.options, findings) for name in found if names)
         manifests = list(read)
-        media = Media(folder.location, (source.location for source in folder.sources))
+        media = Media(folder.location, (source.location for source in folder.sources) if manifests else ())
         sources = join(folder.sources, manifests, media, self.modality, self.options, findings)
         for source in sources if others else ():
             own = (
@@ -133,9 +133,10 @@ class Corpus:
         """Says which manifest's texts have mostly found no media."""
         for manifest in manifests:
             rows = [row for row in manifest.rows if manifest.has_text(row, self.options.text_column)]
+            rows = rows or (manifest.rows if manifest.location.endswith(LISTS) else [])  # whose text is unclear
             if (count := self.findings.matched[manifest.location]) < len(rows) / 2:
                 example = rows[0].fault or f"names {rows[0].written}."
-                cause = f"only {count:,} of its {len(rows):,} texts name a file that is there."
+                cause = f"only {count:,} of its {len(rows):,} rows name a file that is there."
                 return f"{manifest.location}: {cause} Its {rows[0].name} {example}"
         return ""
 
@@ -166,14 +167,14 @@ class Corpus:
             f for f in folder.others.values() if f.has_suffix(COLUMNAR) and not re.match(r"cache-.*\.arrow", f.name)
         ]
         shards = [file for file in folder.others.values() if file.has_suffix(TARS)]
-        shards += self._columnar(columnar, self._parquet_manifests if has_media else None, has_media or bool(shards))
+        shards += self._columnar(columnar, self._parquet_manifests if has_media or shards else None)
         if shards and not has_media:
             folder.sources = [source for source in folder.sources if isinstance(source.error, OSError)]
         if not (shards or has_media):  # a Kaldi data folder, whose audio lies elsewhere
             self.manifests += [(file, file.folder) for file in folder.others.values() if file.name == "wav.scp"]
         return shards
 
-    def _columnar(self, files: list[File], joined: set[File] | None, may_be_other: bool = False) -> list[File]:
+    def _columnar(self, files: list[File], joined: set[File] | None) -> list[File]:
         """Returns those that hold media. Those that hold paths are manifests, or are added to `joined`.
 
         Of files that differ only in their numbers, the first says which they are.
@@ -186,7 +187,7 @@ class Corpus:
                 parquet.content_of(own[0], self.modality, self.options.media_column) if own[0].version else "media"
             )
             if isinstance(content, InputError):
-                if not may_be_other:
+                if joined is None:  # among other media, it may be there for another purpose
                     raise content
             elif content == "media":
                 shards += own

@@ -15,7 +15,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.sources.findings import Findings, check_rows
 from mtk_assets.sources.join import Manifest, is_metadata, shard_number
 from mtk_assets.sources.layouts import parquet
-from mtk_assets.sources.layouts.delimited import find_header
+from mtk_assets.sources.layouts.delimited import find_header, list_separator
 from mtk_assets.sources.layouts.fields import KEY_COLUMNS, PATH_COLUMNS
 from mtk_assets.sources.layouts.manifest import BY_RECIPE, Opener, open_regular, read_manifest, split_of
 from mtk_assets.sources.names import AUDIO, COLUMNAR, LISTS, MANIFESTS, VIDEO, split
@@ -174,8 +174,7 @@ def _is_manifest(name: str, text: str, options: ReadOptions) -> bool:
         return bool(text_columns(tuple(found[2]), options.text_column))
     if not lines or name.endswith(".scp") or not any(map(PROSE.search, lines)):
         return bool(lines) and "transcri" in posixpath.basename(name).lower()
-    is_piped = all(re.match(r"[^|\t;]+\|", line) for line in lines)
-    return is_piped or bool(_NAMED_FOR_TEXT.search(posixpath.basename(name)))
+    return list_separator(lines) == "|" or bool(_NAMED_FOR_TEXT.search(posixpath.basename(name)))
 
 
 def _text_of(name: str, head: Head) -> str:

@@ -56,6 +56,8 @@ def _unused_column(bare: list[Source], place: str, modality: Modality, options: 
 def check_rows(file: str, rows: list[Row], is_metadata: bool, text_column: str | None, findings: Findings) -> None:
     """Of a manifest that lies among the media. Metadata is there to give them text."""
     findings.warnings += rows_without_text(file, rows, text_column)
+    if not is_metadata and (bad := [row for row in rows if row.fault]):
+        findings.warnings.append(f"{file}: {len(bad)} of {len(rows)} rows are not used. {bad[0].name} {bad[0].fault}")
     if not is_metadata or file.endswith(".scp"):
         return
     findings.warnings += unclear_starts(file, rows)

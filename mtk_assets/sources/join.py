@@ -159,7 +159,9 @@ def join(
                     claims[place].append((manifest, row, places))
         if is_meant and not manifest.is_shared:
             rejects += _unmatched(manifest, {id(row) for row, _ in matches}, findings)
-    return [part for source in sources for part in _parts(source, claims[source.location], modality, options)] + rejects
+    return [
+        part for source in sources for part in _parts(source, claims.get(source.location, []), modality, options)
+    ] + rejects
 
 
 def _parts(

@@ -63,6 +63,8 @@ FOLDERS = {
     "a speaker last": media("a.wav", "b.wav") | {"l.list": f"a.wav|{ONE}|0\nb.wav|{TWO}|1\n"},
     "a speaker of two words": media("a.wav", "b.wav") | {"metadata.csv": f"a|Mary Ann Lee|{ONE}\nb|Mary Ann Lee|{TWO}"},
     "a speaker and a language": media("a.wav", "b.wav") | {"l.txt": f"/old/a.wav|ann|EN|{ONE}\n/old/b.wav|bo|EN|{TWO}"},
+    "a title": media("a.wav", "b.wav") | {"l.txt": f"My corpus\n\na|{ONE}\nb|{TWO}\n"},
+    "all quoted": media("a.wav", "b.wav") | {"l.txt": f'"a"|"{ONE}"\n"b"|"{TWO}"\n'},
     "UTF-16": media("a.wav", "b.wav") | {"l.txt": f"a|{ONE}\r\nb|{TWO}\r\n".encode("utf-16")},
     "ids in a CSV": media("w/007.wav", "w/8.wav") | {"t/all.csv": f"ID,sentence\n007,{ONE}\n8,{TWO}\n"},
     "JSON by id": media("a.wav", "b.wav")
@@ -151,7 +153,7 @@ def test_a_missing_file_is_not_taken_for_its_namesake():
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"l.txt": f"other|{ONE}\n"}, "l.txt: only 0 of its 1 texts"),
+        ({"l.txt": f"other|{ONE}\n"}, "l.txt: only 0 of its 1 rows"),
         ({"l.txt": f"utt1|{ONE}|DH AH0 K EH1 T AH0 L IH1 Z\n"}, "Choose one of column2, column3"),
         ({"metadata.csv": f"file_name,said\nutt1.wav,{ONE}\n"}, "Choose one of said with --text-column"),
         ({"metadata.csv": "file_name,text\nutt1.wav,é\n".encode("cp1252")}, "metadata.csv: is not UTF-8"),

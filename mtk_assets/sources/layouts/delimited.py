@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from itertools import dropwhile
 from typing import Any
 
 from mtk_assets.errors import InputError, brief
@@ -112,17 +113,24 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
     """A list such as `ID|TEXT`, `PATH|SPEAKER|TEXT` or `ID TEXT`. Returns its separator, columns and cells."""
     filled = [(number, line.rstrip("\n")) for number, line in enumerate(lines, 1) if line.strip()]
     first, is_sheet = filled[0][1].strip(), file.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
-    marked = re.match(r"[^,;\t|]+([|\t])", first)
-    if options.media_column or (is_sheet and not marked):
+    separator = list_separator([line for _, line in filled[:SAMPLE_ROWS]])
+    if options.media_column or (is_sheet and not separator):
         way_out = f"Name the column of the media's paths with --media-column. The first line is {first!r:.200}."
         raise InputError(file, f"has no header row with a {options.media_column or 'file_name'} column. {way_out}")
-    if not marked:
+    if not separator:
         by_space = r"(.*?\.(?i:{})|\S+)(?:\s+(.*))?".format("|".join(suffix[1:] for suffix in MEDIA))
         matches = ((number, re.fullmatch(by_space, line.strip(), re.DOTALL)) for number, line in filled)
         rows = [(number, list(match.groups(""))) for number, match in matches if match]
         return " ", ["id", "text" if any(_has_letters(cells[1]) for _, cells in rows) else "column2"], rows
-    rows = [(number, line.split(marked[1])) for number, line in filled]
-    width = max(Counter(len(cells) for _, cells in rows if cells[1:]).items(), key=lambda item: item[::-1])[0]
+    filled = list(dropwhile(lambda each: separator not in each[1] or each[1].startswith("sep="), filled))  # a title
+    if odd := next((number for number, line in filled if separator not in line), None):
+        raise InputError(file, f"line {odd} has no {separator!r}, as the others do. Keep each text on one line.")
+    texts = [line for _, line in filled]
+    all_cells = (line.split(separator) for line in texts)
+    if texts[0].startswith('"') or (separator == "\t" and _is_quoted(texts)):  # as a spreadsheet saves it
+        all_cells = (next(csv.reader([line], delimiter=separator)) for line in texts)
+    rows = [(number, cells) for (number, _), cells in zip(filled, all_cells, strict=True)]
+    width = max(Counter(len(cells) for _, cells in rows).items(), key=lambda item: item[::-1])[0]
     sample = [cells for _, cells in rows if len(cells) == width]
     sample = sample[:: len(sample) // SAMPLE_ROWS + 1]
     columns = {place: [cell.strip() for cell in cells] for place, cells in enumerate(zip(*sample, strict=True))}
@@ -130,12 +138,18 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
     key = next((place for place, cells in columns.items() if split(cells[0])[1] in MEDIA), 0)
     header[key] = "id"
     del columns[key]
-    if options.text_column not in header and (text := _text_place(columns, marked[1])) is not None:
+    if options.text_column not in header and (text := _text_place(columns, separator)) is not None:
         header[text] = "text"
         if (key, width) == (0, 3):
             is_spelled_out = text == 1 and any(map(_has_words, columns[2]))
             header[3 - text] = "normalized" if is_spelled_out else "speaker"
-    return marked[1], header, rows
+    return separator, header, rows
+
+
+def list_separator(lines: list[str]) -> str | None:
+    """The pipe or tab that follows the key in at least half of some lines."""
+    marks = Counter(match[1] for line in lines if (match := re.match(r"(?!sep=)[^;\t|]+([|\t])", line)))
+    return next((mark for mark, count in marks.most_common(1) if 2 * count >= len(lines)), None)
 
 
 def _has_letters(cell: str) -> bool:
