@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CHUNKS, CONTEXTS = [8, 25, 300], [0, 25, 72, 144]
+MAX_SAMPLES = 15_000_000  # 10 minutes at 24 kHz, which are compared in 2 GB
 
 
 def register(commands: Any) -> None:
@@ -42,6 +43,13 @@ def register(commands: Any) -> None:
     audio.add_argument("--delay", type=int, default=0, metavar="SAMPLES", help="allow TEST to be so many samples late")
     audio.add_argument("--resample", action="store_true", help="allow TEST to be resampled to another rate")
     audio.add_argument("--hop", type=_at_least(64), metavar="SAMPLES", help="in a frame of the codec (default: 80 ms)")
+    audio.add_argument(
+        "--max-samples",
+        type=_at_least(1),
+        default=MAX_SAMPLES,
+        metavar="N",
+        help=f"refuse a file with more samples in all its channels (default: {MAX_SAMPLES})",
+    )
     audio.add_argument("--out", metavar="DIR", help="also write the report there, as JSON and HTML")
     decode.add_argument("codes", type=Path, metavar="CODES", help="a .npy file of integers, [frames, 16]")
     decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="it gets float32 samples")
@@ -94,7 +102,9 @@ def _audio(args: argparse.Namespace) -> None:
     from mtk_assets.core.store import Store
     from mtk_assets.parity.audio.pair import report_audio
 
-    report, clips = report_audio(args.reference, args.test, _config(args).parity, args.delay, args.resample, args.hop)
+    report, clips = report_audio(
+        args.reference, args.test, _config(args).parity, args.delay, args.resample, args.hop, args.max_samples
+    )
     _print(report.row())
     for name, side in report.sides.items():
         for found in side.faults:

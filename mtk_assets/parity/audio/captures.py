@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # float64 at 24 kHz, int64 codes, and a log with a long entry for each frame.
 AUDIO_BYTES, CODES_BYTES, LOG_BYTES = 400_000, 2_000, 4_000  # a second
 SPARE_BYTES = 1 << 20
+BYTES_A_SAMPLE = 130  # of memory, at the peak of a diagnosis
 STOP_TOKEN = 2150  # the talker's, in the first codebook
 
 
@@ -148,11 +149,13 @@ def read_codes(
     return np.array(codes, np.int64)
 
 
-def read_wav(file: Path, max_seconds: float, rate: int, hop: int) -> Wav:
+def read_wav(file: Path, max_seconds: float, rate: int, hop: int, max_samples: int | None = None) -> Wav:
     """`max_seconds` is counted at `rate`, not the header's. `hop` gives the frame of a NaN, for the message."""
     _require(file, AUDIO_BYTES, max_seconds)
     try:
         with file.open("rb") as stream, soundfile.SoundFile(stream) as audio:
+            if max_samples:
+                require_samples(file, audio.frames * audio.channels, max_samples)
             if audio.frames * max(audio.channels / 2, 1) / rate > max_seconds:  # channels past the second count too
                 each = f" in each of {audio.channels} channels" if audio.channels > 1 else ""
                 raise _over_limit(file, f"{audio.frames:,} samples{each}", max_seconds)
@@ -167,6 +170,13 @@ def read_wav(file: Path, max_seconds: float, rate: int, hop: int) -> Wav:
         cause = f"sample {broken[0]} is NaN or infinite ({len(broken)} in all)."
         raise BadFile(file, "non_finite", cause, frame=int(broken[0]) // hop)
     return Wav(samples, rate)
+
+
+def require_samples(file: Path, samples: int, max_samples: int, when: str = "") -> None:
+    if samples > max_samples:
+        memory = f"{samples * BYTES_A_SAMPLE / 1e9:.1f} GB of memory"
+        advice = f"Compare a shorter part, or raise --max-samples if you have {memory}."
+        raise BadFile(file, "over_limit", f"has {samples:,} samples{when}, and the limit is {max_samples:,}. {advice}")
 
 
 def read_seams(file: Path, frames: int, max_seconds: float) -> list[int]:

@@ -8,7 +8,7 @@ import numpy as np
 from mtk_assets.core.wording import counted
 from mtk_assets.errors import InputError
 from mtk_assets.parity.audio.align import MOST_STRETCH, PASSBAND, overlap, read_at
-from mtk_assets.parity.audio.captures import BadFile, Wav, read_wav
+from mtk_assets.parity.audio.captures import BadFile, Wav, read_wav, require_samples
 from mtk_assets.parity.audio.diagnose import diagnose
 from mtk_assets.parity.audio.faults import Clips, Judge, Side, by_severity, clips_of, fault_frames
 from mtk_assets.parity.reports import Report
@@ -52,17 +52,17 @@ class AudioReport(Report, frozen=True):
 
 
 def report_audio(
-    reference: Path, test: Path, settings: ParitySettings, delay: int, resample: bool, hop: int | None
+    reference: Path, test: Path, settings: ParitySettings, delay: int, resample: bool, hop: int | None, max_samples: int
 ) -> tuple[AudioReport, Clips]:
     """`delay` is in the test's samples, and `hop` in the reference's."""
-    ref = read_wav(reference, settings.max_capture_seconds, LIMIT_RATE, 1)
+    ref = read_wav(reference, settings.max_capture_seconds, LIMIT_RATE, 1, max_samples)
     if ref.rate not in RATES:
         raise InputError(reference, f"has a rate of {ref.rate:,} Hz, outside {RATES[0]:,} to {RATES[-1]:,}.")
     hop = min(hop or round(ref.rate * FRAME_SECONDS), len(ref.channels) + ref.rate)
     judge = Judge(ref.rate, hop, settings.min_snr_db, settings.min_frame_snr_db)
     signals = {"reference": (ref.mono, ref.rate)}
     try:
-        wav = read_wav(test, settings.max_capture_seconds, LIMIT_RATE, hop)
+        wav = read_wav(test, settings.max_capture_seconds, LIMIT_RATE, hop, max_samples)
     except BadFile as error:
         if error.diagnosis.fault not in ("empty", "non_finite"):  # those two are a codec's faults, and get a verdict
             raise
@@ -70,6 +70,8 @@ def report_audio(
     else:
         if resample and not 1 / MOST_STRETCH <= wav.rate / ref.rate <= MOST_STRETCH:
             raise InputError(test, f"has a rate of {wav.rate:,} Hz, too far from {ref.rate:,} Hz to resample.")
+        if resample:
+            require_samples(test, len(wav.channels) * ref.rate // wav.rate, max_samples, f" at {ref.rate:,} Hz")
         if not -len(ref.channels) * wav.rate / ref.rate < delay < len(wav.channels):
             raise InputError(test, f"has nothing left to compare after a delay of {counted(delay, 'sample', ',')}.")
         signals["test"] = wav.mono, wav.rate

@@ -86,12 +86,25 @@ def test_what_a_broken_codec_writes_gets_a_verdict(compare, audio, fault):
     assert names(compare(audio, "--out", ".")) == [fault]
 
 
+def test_an_hour_is_refused_by_its_header(mtk, monkeypatch):
+    soundfile.write("hour.wav", [], 24000, "PCM_U8")
+    with open("hour.wav", "r+b") as file:  # sparse, with the data size that a streaming writer leaves
+        file.seek(-4, 2)
+        file.write(b"\xff" * 4)
+        file.truncate(file.tell() + 3600 * 24000)
+    monkeypatch.delattr(soundfile.SoundFile, "read")
+    result = mtk("parity", "audio", "hour.wav", "hour.wav")
+    assert (result.code, "has 86,400,000 samples, and the limit is 15,000,000" in result.err) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("args", "words"),
     [
         (["absent.wav", "a.wav"], "absent.wav: no such file"),
         (["a.wav", "text.wav"], "text.wav: cannot be read as audio"),
         (["a.wav", "a.wav", "--max-capture-seconds", 0.5], "too many for a capture of 0.5 s"),
+        (["a.wav", "a.wav", "--max-samples", 1000], "has 47,840 samples, and the limit is 1,000"),
+        (["a.wav", "low.wav", "--resample", "--max-samples", 50_000], "has 95,680 samples at 16,000 Hz"),
         (["a.wav", "a.wav", "--delay", 50_000], "nothing left to compare"),
         (["slow.wav", "a.wav"], "has a rate of 7 Hz"),
         (["a.wav", "slow.wav", "--resample"], "too far from 16,000 Hz"),
@@ -100,6 +113,7 @@ def test_what_a_broken_codec_writes_gets_a_verdict(compare, audio, fault):
 def test_input_that_cannot_be_compared(mtk, args, words):
     soundfile.write("a.wav", SPEECH, 16000)
     soundfile.write("slow.wav", SPEECH, 7)
+    soundfile.write("low.wav", SPEECH, 8000)
     Path("text.wav").write_text("502 Bad Gateway")
     result = mtk("parity", "audio", *args)
     assert (result.code, result.out) == (2, "")
