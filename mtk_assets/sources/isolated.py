@@ -5,9 +5,9 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from mtk_assets.core.child import Child, NotStarted, Raised
 from mtk_assets.core.files import File, is_url, open_file, os_errors, using_tmpdir
@@ -52,7 +52,7 @@ class Session:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.fault: OSError | None = None  # met while it was copied
-        self._folder: str | None = None
+        self._copies: list[str] = []
         self._files = None if source.member or is_url(source.location) else source.files
         self._child: Child | None = None
 
@@ -76,9 +76,9 @@ class Session:
             members = extract(source.files[0], [source.member])  # the shard is open while this lives
             self.take(next(members, iter(())))
         elif self._files is None:
-            self._files = tuple(self._download(file, number) for number, file in enumerate(source.files))
+            self._files = tuple(map(self._download, source.files))
         assert self._files is not None
-        location = (self._folder or source.location) if source.is_folder else self._files[0].location
+        location = source.location if source.is_folder else self._files[0].location
         local = Source(source.name, location, self._files, source.note, span=source.span, channel=source.channel)
         local.next_offset = source.next_offset
         return local
@@ -87,30 +87,33 @@ class Session:
         """The member's bytes, from a shard that is open."""
         member, digest = self.source.member, hashlib.sha256()
         assert member
-        with using_tmpdir(), os_errors(self.source.location), open(path := self._path(0, member.suffix), "wb") as copy:
+        with using_tmpdir(), os_errors(self.source.location), self._new_copy(member.suffix) as copy:
             for chunk in chunks:
                 digest.update(chunk)
                 copy.write(chunk)
         if digest.hexdigest() != member.digest:
             raise OSError("changed while it was read")
-        self._files = (File(path),)
+        self._files = (File(copy.name),)
 
     def close(self) -> None:
         if self._child:
             _idle.put(self._child)
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        self._child = self._folder = None
+        for path in self._copies:
+            with suppress(OSError):
+                os.remove(path)
+        self._child, self._copies = None, []
 
-    def _download(self, file: File, number: int) -> File:
+    def _download(self, file: File) -> File:
         suffix = os.path.splitext(file.name)[1]
-        with using_tmpdir(), open_file(file.location) as remote, open(path := self._path(number, suffix), "wb") as copy:
+        with using_tmpdir(), open_file(file.location) as remote, self._new_copy(suffix) as copy:
             shutil.copyfileobj(remote, copy, 1 << 20)
-        return File(path)
+        return File(copy.name)
 
-    def _path(self, number: int, suffix: str) -> str:
-        self._folder = self._folder or tempfile.mkdtemp(prefix="mtk-")
-        return f"{self._folder}/{number}{suffix}"
+    def _new_copy(self, suffix: str) -> IO[bytes]:
+        """A bare file, since removing a folder for each member can take longer than all the rest of its reading."""
+        copy = tempfile.NamedTemporaryFile(prefix="mtk-", suffix=suffix, delete=False)  # noqa: SIM115
+        self._copies.append(copy.name)
+        return copy
 
 
 def _explained(source: Source, error: ChildProcessError) -> Exception:
