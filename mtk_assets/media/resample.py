@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, groupby
 
 import numpy as np
 import soxr
 import torch
-import torchaudio.functional
+import torchaudio.transforms
 
 from mtk_assets.media.blocks import AudioBlock, joined
 
@@ -56,7 +57,13 @@ def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     if rate * new_rate // math.gcd(rate, new_rate) ** 2 > LARGEST_FILTER:
         return resample_sparsely(samples, rate, new_rate)
     with torch.autocast("cpu", enabled=False):  # a caller's would reach its convolution
-        return torchaudio.functional.resample(torch.from_numpy(samples), rate, new_rate).numpy()
+        return _resampler(rate, new_rate)(torch.from_numpy(samples)).numpy()
+
+
+@lru_cache(maxsize=4)
+def _resampler(rate: int, new_rate: int) -> torchaudio.transforms.Resample:
+    """With this dtype its filter is that of `torchaudio.functional.resample`, which builds it again for each clip."""
+    return torchaudio.transforms.Resample(rate, new_rate, dtype=torch.float32)
 
 
 def resample_like_librosa(blocks: Iterable[AudioBlock], new_rate: int) -> Iterator[AudioBlock]:

@@ -21,6 +21,7 @@ from mtk_assets.tables.cache import Rows
 from mtk_assets.tables.format import Outcome
 
 LEAST_SECONDS, LEAST_SHARE = 10, 0.25  # a shorter wait is not worth a word
+CORES_FOR_A_DECODER = 8  # where the model runs on them too. A decoder that is ahead waits, and costs no time.
 
 
 class Waiting:
@@ -57,8 +58,8 @@ log = logging.getLogger(__name__)
 
 
 def decoders_for(gpu: GpuSettings, device: str, cpus: int) -> int:
-    """A CPU needs its cores for the model, and a GPU needs them for decoding."""
-    return gpu.decoders or (1 if device == "cpu" else max(1, cpus))
+    """A CPU needs most of its cores for the model, and a GPU needs them for decoding."""
+    return gpu.decoders or max(1, cpus // CORES_FOR_A_DECODER if device == "cpu" else cpus)
 
 
 @dataclass

@@ -181,6 +181,9 @@ def _work(job: Job, cpus: int, task: Task) -> list[Built] | MtkError:
 
 
 def _start(job: Job, cpus: int) -> tuple[Builder, Loop]:
+    import torch
+
+    torch.set_num_threads(max(1, min(torch.get_num_threads(), cpus)))  # each worker would otherwise take every core
     builder, run = Builder(job.plan), job.plan.run
     if not is_running(builder.table.store, run.name):
         raise MtkError(

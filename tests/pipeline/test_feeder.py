@@ -142,8 +142,9 @@ def test_a_video_with_a_damaged_middle_is_concealed_as_by_one_decoder(cosmos_che
     assert content("out4") == content("out1")
 
 
-def test_a_gpu_gets_a_decoder_for_each_core():
-    assert [decoders_for(GpuSettings(), device, 96) for device in ("cuda", "cpu")] == [96, 1]
+def test_a_gpu_gets_a_decoder_for_each_core_and_a_cpu_for_every_eight():
+    assert [decoders_for(GpuSettings(), device, 96) for device in ("cuda", "cpu")] == [96, 12]
+    assert decoders_for(GpuSettings(), "cpu", 2) == 1
 
 
 @pytest.mark.parametrize(("quota", "cpus"), [("250000 100000\n", 3), ("max 100000\n", 96), ("9900000 100000\n", 96)])
