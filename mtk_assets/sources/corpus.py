@@ -103,7 +103,7 @@ class Corpus:
         others, findings, names = folder.others, self.findings, [source.name for source in folder.sources]
         sidecars = Sidecars(others, names)
         unclaimed = sidecars.unclaimed()
-        found = find_manifests(unclaimed, set(map(without_suffix, names)), lambda n: head_of(others[n]), self.options)
+        found = find_manifests(unclaimed, set(map(without_suffix, names)), partial(head_of, others), self.options)
         found = [name for name in found if not others[name].has_suffix(COLUMNAR)]
         found += [name for name in unclaimed if others[name] in self._parquet_manifests]
         tars = [file for file in others.values() if file.has_suffix(TARS)]
@@ -121,7 +121,7 @@ class Corpus:
         unused = ""
         if tars or 2 * sum(not (source.text or source.sidecars) for source in sources) > len(sources):
             rest = sorted(set(unclaimed) - set(found))
-            unused = unused_transcripts(rest, names, lambda name: head_of(others[name]), folder.location)
+            unused = unused_transcripts(rest, names, partial(head_of, others), folder.location)
         spent = {each.location for each in manifests if findings.matched[each.location] == len(each.rows) > 0}
         beside = [others[name] for name in found if others[name].location not in spent]
         self._beside |= {tar: (own, unused) for tar, own in manifests_by_shard(tars, beside, folder.location).items()}
@@ -151,7 +151,7 @@ class Corpus:
                 if isinstance(listed, OSError):
                     raise listed
                 files = {file.name: file for file in sorted(listed)}
-                found = find_manifests(files, (), lambda name, files=files: head_of(files[name]), self.options)
+                found = find_manifests(files, (), partial(head_of, files), self.options)
                 beside = manifests_by_shard(tars, [files[name] for name in found], folder)
                 self._beside |= {tar: (own, "") for tar, own in beside.items()}
 

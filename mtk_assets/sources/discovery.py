@@ -5,10 +5,10 @@ import posixpath
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from mtk_assets.core.files import File, parent, read_head
 from mtk_assets.errors import InputError
@@ -40,7 +40,8 @@ def may_hold_text(name: str) -> bool:
     return name.lower().endswith(MANIFESTS + LISTS) or split(name)[1] in ("", ".data", ".xml")
 
 
-def head_of(file: File) -> bytes:
+def head_of(files: Mapping[str, File], name: str) -> bytes:
+    file = files[name]
     with suppress(PermissionError):
         return read_head(file.location, HEAD_BYTES) if file.version else b""
     return b""
@@ -82,7 +83,9 @@ def read_found(
         check_rows(where, rows, is_metadata(where), options.text_column, findings)
     except (InputError, PermissionError) as error:
         fault = error if isinstance(error, InputError) else InputError(where, f"cannot be read: {error.strerror}.")
-        if is_metadata(where) and _SPAN_COLUMNS.search(_text_of(name, lambda _: head_of(file)).partition("\n")[0]):
+        if is_metadata(where) and _SPAN_COLUMNS.search(
+            _text_of(name, partial(head_of, {name: file})).partition("\n")[0]
+        ):
             raise InputError(fault.subject, f"{fault.cause} Its segments cannot be read without it.") from None
         findings.unused = findings.unused or str(fault)
         if is_metadata(where):
@@ -113,7 +116,7 @@ def manifests_by_shard(shards: list[File], manifests: list[File], root: str) -> 
     for file in manifests:
         scope = next((folder for folder in _folders_up(file.folder, root) if folder in under), "")
         series[scope, file.folder].append(file)
-    own, shared = defaultdict(list), defaultdict(list)
+    own, shared = defaultdict[File, list[File]](list), defaultdict[File, list[File]](list)
     for (scope, _), files in series.items():
         by_name, by_number = defaultdict(list), defaultdict(list)
         for file in files:

@@ -71,8 +71,8 @@ class Media:
         media in those ways is taken to have keys, so that a file which is missing is not mistaken for its namesake.
         """
         stems = manifest.by_stem.keys() & self._stems if len(self._stems) < len(manifest.by_stem) else manifest.by_stem
-        rows = {id(row): row for stem in stems for row in manifest.by_stem[stem]}.values()
-        rows, folder = sorted(rows, key=lambda row: row.line or 0), parent(manifest.location)
+        named = {id(row): row for stem in stems for row in manifest.by_stem[stem]}
+        rows, folder = sorted(named.values(), key=lambda row: row.line or 0), parent(manifest.location)
         for base in (folder, os.getcwd()):
             found = [(row, next(filter(None, self._at(locations(row, base))), None)) for row in rows]
             if matches := [(row, [place]) for row, place in found if place]:
@@ -146,7 +146,7 @@ def join(
 ) -> list[Source]:
     """A file for which a manifest gives segments becomes those. `media` has the locations of the `sources`."""
     claims: dict[str, list[tuple[Manifest, Row, list[str]]]] = defaultdict(list)
-    rejects = []
+    rejects: list[Source] = []
     for manifest in sorted(manifests, key=lambda manifest: (manifest.rank, manifest.name)):
         matches, is_meant = media.match(manifest), is_metadata(manifest.location)
         findings.matched[manifest.location] = len(matches)
@@ -177,8 +177,7 @@ def _parts(
             parts[f"{manifest.name}:{row.line}"] = _reject(manifest, row)
             continue
         new = replace(source, name=with_span(source.name, span), span=span, origin=origin if span else "")
-        if row.channel is not None and modality == "audio":
-            new.name, new.channel = with_channel(new.name, row.channel), row.channel
+        take_channel(new, row, modality)
         add_text(new, row, options.text_column, f"{manifest.location}: {row.name}")
         part = parts.setdefault(new.name, new)
         if part is not new:
@@ -201,6 +200,15 @@ def _parts(
     if source.name in parts and source.name not in texts and any(part.span for part in parts.values()):
         del parts[source.name]  # a list of the recordings that the segments are from
     return list(parts.values()) or [source]
+
+
+def take_channel(source: Source, row: Row, modality: Modality) -> None:
+    """Give a source the channel that its row names, if it names one."""
+    if row.channel is not None and modality == "audio":
+        source.channel = row.channel
+        # A column that names the first channel is common in manifests of mono files, and adds nothing.
+        if row.channel != "mix" and (row.channel or "channel" not in row.columns):
+            source.name = with_channel(source.name, row.channel)
 
 
 def merged_columns(first: dict[str, object], second: dict[str, object]) -> dict[str, object]:

@@ -10,10 +10,10 @@ from mtk_assets.core.digests import READERS, Fault
 from mtk_assets.core.files import File, file_at, is_url, parent
 from mtk_assets.errors import InputError
 from mtk_assets.sources.inputs import name_under
-from mtk_assets.sources.join import Manifest, Media
+from mtk_assets.sources.join import Manifest, Media, take_channel
 from mtk_assets.sources.layouts.fields import locations
 from mtk_assets.sources.listing import list_folder
-from mtk_assets.sources.names import TARS, spelled, with_channel, with_span
+from mtk_assets.sources.names import TARS, spelled, with_span
 from mtk_assets.sources.source import Modality, ReadOptions, Row, Source
 from mtk_assets.sources.texts import add_text, doubt_text
 
@@ -41,11 +41,7 @@ def sources_of_rows(
             own = with_span(name_under(base, location) if paths_from else f"{name}/{row.line}", row.span)
             source = Source(own, location, span=row.span)
             source.files, source.error = ((media,), None) if isinstance(media, File) else ((), media)
-            if row.channel is not None and modality == "audio":
-                source.channel = row.channel
-                # A column that names the first channel is common in manifests of mono files, and adds nothing.
-                if row.channel != "mix" and (row.channel or "channel" not in row.columns):
-                    source.name = with_channel(own, row.channel)
+            take_channel(source, row, modality)
         if row.line is not None:
             source.origin, source.entry = f"{name} {row.name}", f"{name}:{row.line}"
         add_text(source, row, options.text_column, source.origin or source.location)
