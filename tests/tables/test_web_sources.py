@@ -92,7 +92,7 @@ def test_a_full_temporary_folder_ends_the_run_and_rejects_nothing(source, server
         tar(source, {"a.wav": Path("in/a.wav").read_bytes()})
     else:
         list_urls(f"http://{server.host}/in/{{}}.wav")
-    monkeypatch.setattr("mtk_assets.sources.isolated.Session._path", lambda *_: "/dev/full")
+    monkeypatch.setattr("mtk_assets.sources.isolated.Session._new_copy", lambda *_: Path("/dev/full").open("wb"))
 
     with pytest.raises(MtkError, match=f"has no room.*{os.strerror(errno.ENOSPC)}.*set TMPDIR"):
         run(source)
