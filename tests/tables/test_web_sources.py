@@ -2,6 +2,7 @@
 
 import base64
 import errno
+import io
 import os
 import pickle
 import time
@@ -92,7 +93,7 @@ def test_a_full_temporary_folder_ends_the_run_and_rejects_nothing(source, server
         tar(source, {"a.wav": Path("in/a.wav").read_bytes()})
     else:
         list_urls(f"http://{server.host}/in/{{}}.wav")
-    monkeypatch.setattr("mtk_assets.sources.isolated.Session._new_copy", lambda *_: Path("/dev/full").open("wb"))
+    monkeypatch.setattr("mtk_assets.sources.isolated.Session._new_copy", lambda *_: io.FileIO("/dev/full", "w"))
 
     with pytest.raises(MtkError, match=f"has no room.*{os.strerror(errno.ENOSPC)}.*set TMPDIR"):
         run(source)
