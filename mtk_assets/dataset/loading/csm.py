@@ -45,13 +45,13 @@ class CsmDataset(torch.utils.data.Dataset):
         self,
         path: str | Path,
         tokenizer: Any,
-        config: transformers.CsmConfig,
+        config: Any,
         split: str = "train",
         *,
         speaker: str | None = None,
         custom_codec: bool = False,
     ) -> None:
-        if not isinstance(config, transformers.CsmConfig):
+        if getattr(config, "model_type", None) != "csm":
             raise InputError("config", f"is a {type(config).__name__}, not a CsmConfig. Give the model's config.")
         folder, info = open_export(path, "parquet", self)
         _require_csms_codec(path, info, config, custom_codec)
@@ -119,7 +119,7 @@ class CsmDataset(torch.utils.data.Dataset):
         return pad_batch(samples, self._pad) | {"audio_codes": codes}
 
 
-def _require_csms_codec(path: str | Path, info: Info, config: transformers.CsmConfig, custom_codec: bool) -> None:
+def _require_csms_codec(path: str | Path, info: Info, config: Any, custom_codec: bool) -> None:
     again = f"Tokenize with `mtk mimi tokenize --codebooks {config.num_codebooks}"
     if "mimi" not in info.spelling.streams:
         raise InputError(path, f"has no Mimi ids, which are what CSM reads. {again}`, and export that table.")
@@ -173,7 +173,8 @@ class CsmForConditionalGeneration(transformers.CsmForConditionalGeneration):
     def forward(self, input_ids: Any = None, *args: Any, audio_codes: Tensor | None = None, **kwargs: Any) -> Any:
         if audio_codes is None:
             return super().forward(input_ids, *args, **kwargs)
-        config, labels = self.config, kwargs.get("labels")
+        config: Any = self.config
+        labels = kwargs.get("labels")
         is_frame = input_ids == config.audio_token_id  # (batch, length)
         is_audio = is_frame | (input_ids == config.audio_eos_token_id)
         is_real = torch.arange(audio_codes.shape[1], device=input_ids.device) < is_frame.sum(dim=1, keepdim=True)
