@@ -21,7 +21,7 @@ REPORTS = ("token_parity_report", "codec_parity_report")
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("gc", help="remove what nothing needs any more, and merge small shards")
+    parser = commands.add_parser("gc", help="remove what nothing needs any more, and merge small cache files")
     parser.add_argument(
         "places", nargs="*", metavar="DIR", help="tables, datasets or reports (default: all in the settings)"
     )

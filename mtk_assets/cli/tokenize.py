@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
+from mtk_assets.cli.summaries import next_after_table, table_summary
 from mtk_assets.config import KEYS, Config, load_config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import CodePath, KernelName, Precision
@@ -21,14 +22,21 @@ log = logging.getLogger(__name__)
 def add_checkpoint_flags(parser: argparse.ArgumentParser, *aliases: str) -> None:
     parser.add_argument("--checkpoint", *aliases, metavar="D", help='a local folder, a hub repo, or "stand-in"')
     parser.add_argument("--revision", help="the hub repo's branch, tag or commit")
-    parser.add_argument("--device", help="auto, cpu, cuda, cuda:N or a list (default: auto)")
+    parser.add_argument("--device", help="auto, cpu, cuda, cuda:N, or several with commas (default: auto)")
 
 
 def add_model_flags(parser: argparse.ArgumentParser, *aliases: str, path: CodePath | None) -> None:
     add_checkpoint_flags(parser, *aliases)
-    parser.add_argument("--precision", choices=get_args(Precision), help="default: fp32; the others change some ids")
-    parser.add_argument("--path", choices=get_args(CodePath), default=path, help=f"default: {path or 'fast'}")
-    parser.add_argument("--kernel", choices=get_args(KernelName), help="of the fast path (default: the fastest here)")
+    parser.add_argument(
+        "--precision", choices=get_args(Precision), help="of the model; fp16 and bf16 change some ids (default: fp32)"
+    )
+    implementation = f"which implementation runs: the plain reference, or mtk's fast one (default: {path or 'fast'})"
+    parser.add_argument("--path", choices=get_args(CodePath), default=path, help=implementation)
+    parser.add_argument(
+        "--kernel",
+        choices=get_args(KernelName),
+        help="how the fast path multiplies matrices (default: the fastest here)",
+    )
 
 
 def add_tokenize(commands: Any, spec: TokenizerSpec) -> argparse.ArgumentParser:
@@ -44,20 +52,29 @@ def add_tokenize(commands: Any, spec: TokenizerSpec) -> argparse.ArgumentParser:
     add_model_flags(parser, path=None)
     parser.add_argument("--digest", metavar="HEX", help="refuse a checkpoint with any other digest")
     parser.add_argument(
-        "--batch-size", type=_count, metavar="N", help="chunks, or 30 s loads of audio, in a batch (default: auto)"
+        "--batch-size", type=_count, metavar="N", help="video chunks, or units of 30 s of audio (default: auto)"
     )
     parser.add_argument(
-        "--decoders", type=_count, metavar="N", help="processes that decode for each worker (default: auto)"
+        "--decoders", type=_count, metavar="N", help="decoding processes for each worker (default: auto)"
     )
-    parser.add_argument("--max-seconds", type=float, metavar="S", help="reject a longer source")
-    parser.add_argument("--timeout-seconds", type=float, metavar="S", help="reject a source whose decoder hangs")
-    parser.add_argument("--max-rejected-share", type=float, metavar="SHARE", help="more exits with 1 (default: 0.1)")
-    parser.add_argument("--allow-shrink", action="store_true", default=None, help="let many sources leave the table")
+    parser.add_argument("--max-seconds", type=float, metavar="S", help="reject a source that lasts longer")
+    parser.add_argument(
+        "--timeout-seconds", type=float, metavar="S", help="reject a source whose decoder is silent for this long"
+    )
+    parser.add_argument(
+        "--max-rejected-share",
+        type=float,
+        metavar="SHARE",
+        help="fail if a larger share of the sources is rejected (default: 0.1)",
+    )
+    parser.add_argument(
+        "--allow-shrink", action="store_true", default=None, help="publish even if many sources are gone"
+    )
     parser.add_argument("--retry-rejects", action="store_true", default=None, help="try the rejected sources again")
     parser.add_argument("--ray-address", metavar="ADDRESS", help="encode on this Ray cluster: auto or HOST:PORT")
     step = parser.add_mutually_exclusive_group()
-    step.add_argument("--shard", type=_shard, metavar="I/N", help="encode part I of N, from 0, and publish nothing")
-    step.add_argument("--commit", action="store_true", help="publish what the shards made, and encode nothing")
+    step.add_argument("--shard", type=_shard, metavar="I/N", help="run as job I of N, from 0, and publish nothing")
+    step.add_argument("--commit", action="store_true", help="publish what the --shard jobs made, and encode nothing")
     add_options(parser, spec)
     parser.set_defaults(run=partial(_tokenize, spec))
     return parser
@@ -72,13 +89,17 @@ def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> N
         "--allow-missing-text", action="store_true", default=None, help="go on where transcripts cannot be used"
     )
     add_channel_flag(parser, spec, "auto|N|mix|each")
-    parser.add_argument("--on-damage", choices=get_args(OnDamage), help="for a few bad packets (default: reject)")
+    parser.add_argument(
+        "--on-damage",
+        choices=get_args(OnDamage),
+        help="what to do with a file that has a few bad packets (default: reject)",
+    )
 
 
 def add_channel_flag(parser: argparse.ArgumentParser, spec: TokenizerSpec, choices: str) -> None:
     if "channel" in spec.settings.model_fields:
         default = spec.settings.model_fields["channel"].default
-        meaning = f"default: {default}. auto is 0 unless that lacks sound that another has, and then the mix"
+        meaning = f"the audio channel; auto reads 0, or the mix if 0 lacks sound that another has (default: {default})"
         parser.add_argument("--channel", type=_count, metavar=choices, help=meaning)
 
 
@@ -129,10 +150,13 @@ def _tokenize(spec: TokenizerSpec, args: argparse.Namespace) -> None:
         # Bad files are judged at the commit, over the whole table. This is a sign of a bad node.
         if counts["retry"] > settings.max_rejected_share * (counts["encoded"] + counts["reused"] + counts["rejected"]):
             cause = f"{counts['retry']} sources could not be read here, more than max_rejected_share allows"
-            raise CheckFailed(f"{settings.sources}: {cause}. Run this shard again.")
+            raise CheckFailed(f"{settings.sources}: {cause}. Run this job again.")
         return
 
     run = tokenize(spec, settings, config.gpu, config.hub, table, commit=args.commit)
-    log.info("Version %d: %s.", run.manifest.version, run.manifest.evidence)
+    for line in table_summary(run, table.store.location):
+        log.info("%s", line)
+    if run.manifest.rows and run.rejected_share <= settings.max_rejected_share:
+        log.info("%s", next_after_table(table.store.location))
     print(json.dumps(run.summary(table)))
     run.require_few_rejects(settings.max_rejected_share, table)

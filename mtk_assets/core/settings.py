@@ -85,7 +85,7 @@ class GpuSettings(Section):
     device: str = Field(default="auto", description='"auto", "cpu", "cuda", "cuda:N", or a list: "cuda:0,cuda:2".')
     precision: Precision = Field(default="fp32", description="fp16 and bf16 change some ids.")
     kernel: KernelName = Field(default="auto", description="How the fast path multiplies in fp32. auto times them.")
-    batch_size: CountOrAuto = Field(default=None, description='Video chunks, or 30 s loads of audio, or "auto".')
+    batch_size: CountOrAuto = Field(default=None, description='Video chunks, or units of 30 s of audio, or "auto".')
     decoders: CountOrAuto = Field(default=None, description='Processes that decode for each worker, or "auto".')
     ray_address: str | None = Field(default=None, description='Tokenize on this Ray cluster: "auto" or "HOST:PORT".')
 

@@ -8,6 +8,12 @@ def counted(count: int, noun: str, form: str = "") -> str:
     return f"{count:{form}} {noun}{'' if count == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    """As in "12.5 s", "40.0 minutes" and "1,250.0 hours"."""
+    size, unit = (3600, "hours") if seconds >= 3600 else (60, "minutes") if seconds >= 60 else (1, "s")
+    return f"{seconds / size:,.1f} {unit}"
+
+
 def percent(share: float, digits: int = 2) -> str:
     """Only none is 0%, and only all is 100%, so that one bad id in a million still shows."""
     least = 10 ** -(digits + 2)

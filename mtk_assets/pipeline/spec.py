@@ -130,6 +130,7 @@ class TokenizerSpec:
     extra_asset: str | None = None  # one in mtk_assets/assets that only this tokenizer has
     decodes: bool = False  # an audio tokenizer does so through its Model, and a video tokenizer through `decoder`
     decoder: DecoderSpec | None = None
+    video_seconds: str | None = None  # the "module:function" that does the work of `seconds` for video
     max_codebooks: int = 1  # the most ids that a frame of audio can have
     # Reads a text form of its own: from a text and its file's name, the flat ids of each row. None for any other text.
     read_text: "Callable[[str, object], list[np.ndarray] | None] | None" = None
@@ -145,6 +146,13 @@ class TokenizerSpec:
     @property
     def model_class(self) -> Any:
         return resolve_name(self.model)
+
+    def seconds(self, recipe: "Recipe", ids: int, rows: int | None = None) -> float | None:
+        """How long the media of so many ids last, with each source's last frame filled out. None if unknown."""
+        if self.modality == "video":
+            return resolve_name(self.video_seconds)(recipe.preprocessing, ids, rows) if self.video_seconds else None
+        samples = ids / recipe.codebooks * int(recipe.preprocessing["samples_per_id"])
+        return samples / int(recipe.preprocessing["sample_rate"])
 
     def find_checkpoint(self, settings: TokenizerSettings, hub: HubClient) -> Checkpoint:
         return find_checkpoint(settings.checkpoint, settings.revision, self.layout, hub, settings.digest)

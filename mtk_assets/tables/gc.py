@@ -131,7 +131,9 @@ def _recipe_steps(
 
     def merged(parts: list[ShardPart]) -> Iterator[Step]:
         if parts[1:] or len(parts[0].outcomes) < len(parts[0].metadata.outcomes):
-            yield Step(f"rewrite {len(parts)} of {folder}'s shards as one", partial(_merge, store, folder, parts[::-1]))
+            yield Step(
+                f"rewrite {len(parts)} of {folder}'s cache files as one", partial(_merge, store, folder, parts[::-1])
+            )
 
     for name, size in reversed(sizes.items()):
         metadata, live = read_metadata(store, name), []
@@ -147,7 +149,7 @@ def _recipe_steps(
                     faults.add(fault)
                     live.append(outcome)
         if not (metadata and live):
-            yield Step(f"remove the shard {name}, which nothing needs", partial(remove_shard, store, name))
+            yield Step(f"remove the cache file {name}, which nothing needs", partial(remove_shard, store, name))
         elif _is_small([part := ShardPart(name, metadata, live)]):
             (parts := small[key := (metadata.decoder, metadata.sampled, metadata.failure)]).append(part)
             if not _is_small(parts):

@@ -2,11 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtk_assets.core.wording import counted, percent, short_figure
+from mtk_assets.core.wording import counted, duration, percent, short_figure
 
 
 def test_only_one_is_singular():
     assert [counted(count, "id", ",") for count in (0, 1, 2, 1001)] == ["0 ids", "1 id", "2 ids", "1,001 ids"]
+
+
+def test_a_duration_takes_the_largest_unit_that_it_fills():
+    shown = [duration(seconds) for seconds in (0, 59, 90, 3600, 4_500_000)]
+
+    assert shown == ["0.0 s", "59.0 s", "1.5 minutes", "1.0 hours", "1,250.0 hours"]
 
 
 @given(st.floats(0, 1), st.integers(0, 3))

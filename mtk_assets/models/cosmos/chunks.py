@@ -1,5 +1,6 @@
 """Cut a clip into chunks of eight resized frames, by either convention, with one decoder process or several."""
 
+import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -42,6 +43,14 @@ class Chunk:
 
 def preprocessing(convention: ConventionName) -> dict[str, str | int]:
     return {"convention": convention, "frame_rate": FRAME_RATE}
+
+
+def seconds_of(preprocessing: dict[str, Any], ids: int, chunks: int | None) -> float | None:
+    """Ids alone do not tell it in the `aspect` convention, where their number depends on each video's shape."""
+    convention = preprocessing["convention"]
+    if convention == "square":
+        chunks = ids // math.prod(grid_of(CHUNK_FRAMES, SQUARE_SIDE, SQUARE_SIDE))
+    return None if chunks is None else chunks * CHUNK_FRAMES * STRIDES[convention] / FRAME_RATE
 
 
 def frame_size(convention: ConventionName, width: Fraction | int, height: Fraction | int) -> tuple[int, int]:

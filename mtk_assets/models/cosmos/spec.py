@@ -57,5 +57,6 @@ COSMOS = TokenizerSpec(
     extra_asset="frame_sets",
     decodes=True,
     decoder=DecoderSpec(DECODER_LAYOUT, "mtk_assets.models.cosmos.decoder:Decoder"),
+    video_seconds="mtk_assets.models.cosmos.chunks:seconds_of",
     read_text=_read_text,
 )
