@@ -34,7 +34,7 @@ def register(commands: Any) -> None:
     export.add_argument(
         "--corpus-splits",
         action=argparse.BooleanOptionalAction,
-        help="keep the corpus's own splits even if train is empty, or ignore them (default: keep them)",
+        help="keep the corpus's own splits, or draw them afresh (default: keep them)",
     )
     export.add_argument("--split-column", metavar="COLUMN", help="take every source's split from this column")
     export.add_argument("--group-by", metavar="EXPR", help="keep equal values, such as a speaker, in one split")

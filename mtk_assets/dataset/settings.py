@@ -34,10 +34,8 @@ class TrainingSettings(Section):
     weight: float = Field(default=0, ge=0, description="The corpus's weight in blended_dataset. At 0 it is left out.")
     val_share: float = Field(default=0.02, ge=0, lt=1, description="The share of recordings held out for validation.")
     where: str | None = Field(default=None, description="A SQL condition on the corpus's columns, for what to keep.")
-    corpus_splits: bool | None = Field(
-        default=None,
-        description="Keep the splits of a `split` column and of the corpus's names. If true, even where that leaves "
-        "train empty. If false, draw them afresh.",
+    corpus_splits: bool = Field(
+        default=True, description="Keep the splits of a `split` column and of the corpus's names, or draw them afresh."
     )
     split_column: str | None = Field(default=None, description="The column that alone decides every split.")
     group_by: str | None = Field(default=None, description="A column or SQL expression. Equal values share a split.")

@@ -173,9 +173,18 @@ def test_splits_that_cannot_be_kept_stop_the_export_and_name_the_flag():
 
     with pytest.raises(InputError, match=r"b\.wav: has the split 'holdout'.*--no-corpus-splits"):
         splits()
-    with pytest.raises(InputError, match=r"train would be empty.*--no-corpus-splits"):
-        splits(where="split IS NULL")
-    assert splits(where="split IS NULL", corpus_splits=True) == {"test/a.wav": "test"}
+    assert splits(where="split IS NULL") == {"test/a.wav": "test"}
+
+
+def test_audio_whose_copies_have_different_transcripts_is_left_out_and_counted():
+    for name, text in {"a": "Yes.", "a2": "No.", "b": "Well, yes.", "b2": "well yes"}.items():
+        put(f"media/{name}.wav", speech=4, seed=name[0])
+        Path(f"media/{name}.txt").write_text(text)
+    tokenize("media", ["speech"])
+
+    assert [row["text"] for row in exported()] == ["Well, yes."]
+    assert mtk_assets.export("media-speech", "out", val_share=0, format="parquet")["texts_in_conflict"] == 1
+    assert len(exported(text=False)) == 2
 
 
 def test_an_empty_val_is_told_what_fills_it(caplog):

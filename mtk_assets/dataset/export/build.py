@@ -67,13 +67,13 @@ NOTICES = {
     "columns_in_conflict": "have copies that differ in a column of --where. The first name decides",
     "cues_past_the_end": "have subtitles that go on after their media end. Those cues are in no sample",
     "sources_without_group": "have no value for group_by, so each recording of them is a group of its own",
-    "texts_in_conflict": "have copies with different texts. Each has the text of its first name",
     "texts_like_tokens": "have text that looks like a media token. It is kept as their text, but not spelled out",
     "texts_too_long": "have a text of more bytes than max_tokens, which does not count it",
 }
 OTHER_NOTICES = {
     "followed_held_out": "Held out, since a copy, a segment or a group of theirs is in the corpus's val or test: %s.",
     "samples_without_text": "Left out, since the template names {text} and they have none: %s.",
+    "texts_in_conflict": "Left out, since copies of their audio have different transcripts: %s.",
     "transcripts_left_out": "Left out, since their text cannot be cut and they exceed max_tokens: %s.",
 }
 
@@ -283,15 +283,13 @@ def _require_training_samples(info: Info, survey: Survey) -> None:
         raise InputError("max_tokens", f"{cause} without parting text and audio. The limit is a tenth. {way_out}")
     if not (sources := counts["sources"]) and counts["samples_without_text"]:
         raise InputError("template", "names {text}, but no sample has one. docs/corpora.md says where texts are found.")
+    if not sources and counts["texts_in_conflict"]:
+        root = survey.partitions[0].table.manifest.source_root
+        raise InputError(root, "gives each recording several transcripts. Keep one copy of each, or pass --no-text.")
     if not sources:
         raise InputError("--where", f"{settings.where!r} keeps none of the {counts['left_out']:,} sources.")
-    if info.samples["train"] or settings.split_column or (settings.corpus_splits and survey.splits.listed):
-        return
-    if survey.splits.listed:
-        cause = "its names or its split column hold out the sources, so train would be empty"
-        way_out = "To train on them, pass --no-corpus-splits. To export them as they are, pass --corpus-splits."
-        raise InputError(survey.partitions[0].table.manifest.source_root, f"{cause}. {way_out}")
-    raise InputError("val_share", f"puts all {sources} sources in val, so train would be empty. Lower it.")
+    if not (info.samples["train"] or settings.split_column or survey.splits.listed):
+        raise InputError("val_share", f"puts all {sources} sources in val, so train would be empty. Lower it.")
 
 
 def _keep_user_files(damaged: Path, draft: Path) -> None:
@@ -325,7 +323,7 @@ def _warn(info: Info, survey: Survey) -> None:
     elif settings.text and (bare := sources - info.counts["with_text"]):
         log.warning("%d of %d sources have no text. A --template that names {text} leaves them out.", bare, sources)
     if not info.samples["train"]:
-        log.warning("No source falls in train, so that split is empty.")
+        log.warning("The corpus holds out every source, so train is empty. To train on them, pass --no-corpus-splits.")
     if settings.val_share and not settings.split_column and not info.samples["val"]:
         log.warning("No source falls in val, so that split is empty. %s", survey.splits.how_to_fill_val())
     if info.stand_in:

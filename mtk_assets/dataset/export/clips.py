@@ -75,6 +75,13 @@ class Clip:
         spoken = (value for name, value in self.record.columns.items() if plain_name(name) in TRANSCRIPT_COLUMNS)
         return any(str(value).strip() == text for value in spoken)
 
+    @property
+    def has_rival_transcripts(self) -> bool:
+        """Whether copies of its audio have other words, so that one at least is wrong. Captions may differ."""
+        audio = (copies for copies in self.copies.values() if copies[1:] and not copies[0].table.is_video)
+        words = ({re.sub(r"\W", "", entry.record.text.casefold()) for entry in copies} - {""} for copies in audio)
+        return any(len(said) > 1 for said in words) and self.has_transcript
+
     def name(self, stream: Stream) -> str:
         """As a dataset holds it."""
         first = self.copies[stream][0]
@@ -104,7 +111,9 @@ def make_clips(
     for clip in clips:
         clip.split = _split(clip, settings)
     _count(found, clips, settings, counts)
-    return clips
+    clear = [clip for clip in clips if not (settings.text and clip.has_rival_transcripts)]
+    counts["texts_in_conflict"] += len(clips) - len(clear)
+    return clear
 
 
 def _by_content(entries: list[Entry]) -> list[Clip]:
@@ -222,9 +231,8 @@ def _count(found: list[Clip], kept: list[Clip], settings: TrainingSettings, coun
 
     deciding = words_of(settings.where or "")
     for clip in kept:
-        if len(entries := clip.entries) > 1:
+        if len(clip.entries) > 1:
             counts["duplicates"] += duplicates(clip)
-            counts["texts_in_conflict"] += settings.text and len({entry.record.text for entry in entries} - {""}) > 1
             counts["paired_across_folders"] += clip.across_folders
     counts["columns_in_conflict"] += sum(
         len(clip.entries) > 1 and any(differ_in(clip, column) for column in deciding) for clip in found

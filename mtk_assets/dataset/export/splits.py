@@ -44,7 +44,7 @@ def split_value(entry: Entry, settings: TrainingSettings) -> Any:
     """What a source has in the column of splits, or None."""
     if (column := settings.split_column) in ("source", "text"):
         return entry.name if column == "source" else entry.record.text
-    if not column and settings.corpus_splits is False:
+    if not column and not settings.corpus_splits:
         return None
     value = column_value(entry.record.columns, column or SPLIT_COLUMN)
     return None if value == "" else value
@@ -54,7 +54,7 @@ def listed_split(entry: Entry, settings: TrainingSettings) -> str | None:
     """The split that the corpus gives a source. A column wins over a name."""
     if (value := split_value(entry, settings)) is not None:
         return split_in_value(value)
-    if settings.split_column or settings.corpus_splits is False:
+    if settings.split_column or not settings.corpus_splits:
         return None
     name = whole_file(entry.name)
     if name.startswith("/") or "://" in name:  # the folders that it shares with the corpus say nothing of it

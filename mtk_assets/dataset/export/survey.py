@@ -143,7 +143,7 @@ class Survey:
         """
         settings = self.settings
         asked: list[Any] = [CODE_VERSION, self._pairs and [settings.pair], settings.media]
-        asked += [settings.corpus_splits is False, settings.split_column, settings.group_by == "source"]
+        asked += [not settings.corpus_splits, settings.split_column, settings.group_by == "source"]
         asked += [settings.where, settings.group_by, self.named_kinds] if with_columns else []
         names = [digest_of([asked, partition.identity])[:32] for partition in self.partitions]
         self._query("CREATE OR REPLACE TABLE links (partition INTEGER, media UBIGINT, link UBIGINT)")
