@@ -75,8 +75,15 @@ class File(NamedTuple):
         return self._path.lower().endswith(suffixes)
 
     def require_regular(self) -> None:
-        if self.version is None:
-            raise InputError(self.location, "is not a regular file, or is a link to nothing.")
+        """If the listing only failed to look at it, this raises OSError, since the file is not to blame."""
+        if self.version is not None:
+            return
+        try:
+            self.require_unchanged()
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ELOOP):
+                raise
+        raise InputError(self.location, "is not a regular file, or is a link to nothing.")
 
     def require_unchanged(self) -> None:
         if file_at(self.location) != self:

@@ -74,6 +74,7 @@ class Corpus:
         if self.options.limit and share != WHOLE:
             raise InputError("--limit", "is for a trial in one job. Leave it out, or leave --shard out.")
         partitions = self.partitions(share)
+        partitions[:1] = [replace(first, is_first=True) for first in partitions[:1]]
         self._log_findings()
         if not (left := self.options.limit):
             return partitions

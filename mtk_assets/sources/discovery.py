@@ -42,8 +42,9 @@ def may_hold_text(name: str) -> bool:
 
 def head_of(files: Mapping[str, File], name: str) -> bytes:
     file = files[name]
-    with suppress(PermissionError):
-        return read_head(file.location, HEAD_BYTES) if file.version else b""
+    with suppress(InputError, PermissionError):
+        file.require_regular()
+        return read_head(file.location, HEAD_BYTES)
     return b""
 
 

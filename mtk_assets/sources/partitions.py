@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from mtk_assets.core.files import File
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.media.limits import Limits
-from mtk_assets.sources.expressions import choose
+from mtk_assets.sources.expressions import choose, words_of
 from mtk_assets.sources.findings import require_texts
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.names import COLUMNAR, whole_file, with_channel, with_span
@@ -30,6 +31,7 @@ from mtk_assets.sources.source import Modality, ReadOptions, Source
 
 GROUP_SOURCES, GROUP_BYTES = 1000, 1 << 30  # what a group holds on average, whichever comes first
 LARGEST_GROUP = 4 * GROUP_SOURCES
+NAMED_COLUMNS = 30  # in a message
 
 
 class Share(NamedTuple):
@@ -52,7 +54,7 @@ class Scanned:
     sources: list[Source]  # by name
     warnings: list[str] = field(default_factory=list)
     lacks: list[str] = field(default_factory=list)  # the columns that --where names and none of its sources has
-    may_change: bool = False  # with no change of its stamp: it names other files, or a text could not be read now
+    may_change: bool = False  # with no change of its stamp: it is a shard that names other files
     unused: str = ""  # a file with transcripts that its sources did not get, and why
 
 
@@ -69,6 +71,7 @@ class Partition:
     share: Share = WHOLE  # of a group's sources
     piece: Share = WHOLE  # a range of its sources, where there are more workers than partitions
     limit: int | None = None
+    is_first: bool = False  # of its job, so that its columns are all that is known yet
 
     @property
     def title(self) -> str:
@@ -116,7 +119,7 @@ class Partition:
         found = self.read(memo)
         files = [file for source in found.sources for file in source.files]
         if self.options.where:
-            _apply_where(found, self.options.where, self.name or self.base)
+            _apply_where(found, self.options.where, self.name or self.base, self.is_first)
         place = self.shard.location if self.shard else self.base
         require_texts(found.sources, found.unused or self.unused, place, self.modality, self.options)
         sources, (number, of) = found.sources[: self.limit], self.piece
@@ -135,8 +138,8 @@ class Partition:
         if not self.shard:
             sources = [copy(source) for source in self.listed if self.share.has(source.name)]
             self._take_cut_clips_whole(sources)
-            warnings, met_io_error = read_sidecars(sources, self.options)
-            return Scanned(sorted(sources, key=lambda s: s.name), warnings, may_change=met_io_error)
+            warnings = read_sidecars(sources, self.options)
+            return Scanned(sorted(sources, key=lambda s: s.name), warnings)
         index = memo.digests([self.shard], partial(index_shard, self.modality, self.options.media_column))[self.shard]
         if not isinstance(index, str):
             return Scanned([Source(self.name, self.shard.location, error=index)])
@@ -204,15 +207,28 @@ def add_digests(sources: list[Source], memo: DigestMemo) -> None:
             source.set_content(digest_of(digests) if source.is_folder else str(digests[0]))
 
 
-def _apply_where(found: Scanned, where: str, place: str) -> None:
+def _apply_where(found: Scanned, where: str, place: str, is_first: bool) -> None:
     """A reject with no columns to be judged by stays, so that it is seen."""
     records = {source.name: source.record for source in found.sources if source.columns or not source.error}
     verdicts, lacks = choose(records, where)
     dropped = {name for name, verdict in zip(records, verdicts, strict=True) if not verdict}
     found.sources, found.lacks = [source for source in found.sources if source.name not in dropped], sorted(lacks)
     if lacks and records:
-        columns = ", ".join(["source", "text", *next(iter(records.values())).columns])
-        found.warnings.append(f"--where: {place} has no column {min(lacks)}, so it is null there. It has {columns}.")
+        columns = ["source", "text", *dict.fromkeys(name for record in records.values() for name in record.columns)]
+        if is_first:
+            _refuse_misspelt(found.lacks, columns, where, place)
+        listed = ", ".join(columns[:NAMED_COLUMNS])
+        found.warnings.append(f"--where: {place} has no column {min(lacks)}, so it is null there. It has {listed}.")
+
+
+def _refuse_misspelt(lacks: list[str], columns: list[str], where: str, place: str) -> None:
+    """Later shards may have other columns, so it stops only for a bare name that is nearly that of an unused one."""
+    named = words_of(where)
+    unused = {column.lower(): column for column in columns if column.lower() not in named}
+    for name in lacks:
+        if f'"{name}"' not in where.lower() and (close := get_close_matches(name, unused, 1, cutoff=0.8)):
+            way_out = f'If other sources have it, write it in double quotes: "{name}".'
+            raise InputError("--where", f"{place} has no column {name}. Did you mean {unused[close[0]]}? {way_out}")
 
 
 def _each_channel(sources: list[Source], memo: DigestMemo) -> list[Source]:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mtk_assets.core.digests import Fault
+from mtk_assets.core.digests import Fault, read_digest
 from mtk_assets.core.files import File
-from mtk_assets.errors import InputError
 from mtk_assets.sources.discovery import read_beside
 from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.inputs import name_under
@@ -23,10 +22,8 @@ INDEX_VERSION = 5  # raised when the same shard gives other rows
 
 def index_shard(modality: Modality, media_column: str | None, file: File) -> str | Fault:
     """Its rows as JSON, for a memo."""
-    try:
-        file.require_regular()
-    except InputError as error:
-        return error
+    if file.version is None:
+        return read_digest(file)  # which gives the same fault as for a loose file
     try:  # an InputError from here on, such as for an unclear media column, stops the run
         is_columnar = file.has_suffix(COLUMNAR)
         index = (

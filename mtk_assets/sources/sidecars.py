@@ -147,14 +147,22 @@ def sidecar_row(
     return row
 
 
-def read_sidecars(sources: list[Source], options: ReadOptions) -> tuple[list[str], bool]:
-    """Give loose sources what the files beside them say. Returns the warnings, and whether any met an I/O error."""
+def read_sidecars(sources: list[Source], options: ReadOptions) -> list[str]:
+    """Give loose sources what the files beside them say, and return the warnings.
+
+    An I/O error in such a file is the source's own, so it keeps the rows and the text that it had, and is tried again.
+    """
     files = {file.location: file for source in sources for _, file in source.sidecars}
     with ThreadPoolExecutor(READERS) as pool:
         contents = dict(zip(files, pool.map(_read, files.values()), strict=True))
     faults = []
     for media, run in groupby((source for source in sources if source.sidecars), _media_name):
         parts = list(run)
+        if unread := [(f, error) for _, f in parts[0].sidecars if isinstance(error := contents[f.location], OSError)]:
+            file, error = unread[0]
+            for source in parts:  # with no columns, --where does not judge it
+                source.error, source.columns = OSError(f"{brief(error)}, in {file.name}"), None
+            continue
         row = sidecar_row(media, [(kind, file.location) for kind, file in parts[0].sidecars], contents)
         for source in parts:
             add_sidecar_row(source, row, options, f"{without_suffix(media)}.json")
@@ -163,8 +171,7 @@ def read_sidecars(sources: list[Source], options: ReadOptions) -> tuple[list[str
                 faults.append(fault)
                 source.text_fault = None
     count = f"{len(faults)} of {len(sources)}"
-    warnings = [f"{count} sources get no text from their JSON. {fault}" for fault in faults[:1]]
-    return warnings, any(isinstance(content, OSError) for content in contents.values())
+    return [f"{count} sources get no text from their JSON. {fault}" for fault in faults[:1]]
 
 
 def add_sidecar_row(source: Source, row: Row, options: ReadOptions, origin: str) -> None:

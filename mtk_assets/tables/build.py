@@ -26,7 +26,7 @@ from mtk_assets.sources.names import split_channel
 from mtk_assets.sources.partitions import Partition, Scanned
 from mtk_assets.sources.source import DEFAULT_OPTIONS, MEASURED, Modality, ReadOptions, Source, with_pace
 from mtk_assets.tables.agreement import Agreement
-from mtk_assets.tables.cache import Cache, Cached, Run
+from mtk_assets.tables.cache import Cache, Cached, CommitConflict, Run
 from mtk_assets.tables.format import (
     LAST_NAME,
     RECIPE,
@@ -155,11 +155,13 @@ class Builder:
     ) -> dict[str, Cached]:
         """A source that met a fault of the machine keeps the rows and the text that it had. Returns where they are.
 
-        So do the sources in a folder, shard or file that cannot be listed now.
+        So do the sources in a folder, shard or file that cannot be listed now. Nothing is kept if the table was read
+        by other options, since it may be of another channel or text column, or be what --where now leaves out.
         """
         retried = sorted(name for name, entry in entries.items() if entry["retry"])
         previous = self._previous if retried else None
-        if not previous or ReadOptions(**previous.options).channel != partition.options.channel:
+        harmless = {name: getattr(partition.options, name) for name in ("limit", "allow_missing_text")}
+        if not previous or ReadOptions(**previous.options | harmless) != partition.options:
             return {}
         # A folder of frames that was listed holds no other sources.
         unlisted = {s.name for s in sources if isinstance(s.error, OSError) and not (s.is_folder and s.files)}
@@ -263,7 +265,8 @@ class Builder:
 
 def _entry(source: Source, cached: Cached | None, options: ReadOptions) -> Entry:
     outcome = record_fault(Outcome(""), source.error) if source.error else cached and cached.outcome
-    assert outcome
+    if not outcome:
+        raise CommitConflict(f"another job removed the cached rows of {source.name}")
     if source.origin and outcome.cause:
         outcome = replace(outcome, cause=f"{source.origin}: {outcome.cause}")
     record, measured = source.record, dict[str, float | None]()

@@ -39,6 +39,8 @@ PUBLISHED = "published-shards"  # in a recipe's folder: a failure's mark, then t
 SHARD_BITS = np.uint64(2**24 - 1)  # of an entry of the index. The other 40 are the start of a digest.
 
 Rows = list[dict[str, Any]]
+# The faults that earlier runs found and a run accepts: those of the files, none, or the machine's too.
+Accepts = Literal["rejects", "nothing", "retries"]
 
 
 class CommitConflict(MtkError):
@@ -54,8 +56,7 @@ class Run(NamedTuple):
     limits: Limits
     is_reference: bool = True
     failure: str = ""  # the mark of the recipe's last failed check, as the driver saw it at the start
-    # The faults that earlier runs found and this one accepts: those of the files, none, or the machine's too.
-    accepts: Literal["rejects", "nothing", "retries"] = "rejects"
+    accepts: Accepts = "rejects"
     measures: bool = False  # whether its sources are audio, which gets the measured columns
 
     @property

@@ -20,6 +20,9 @@ def complete(table: Table, manifest: Manifest, previous: Manifest | None) -> Man
     """Add the files that are the same as in `previous`, and the list of rejects."""
     store, files = table.store, dict(manifest.files)
     _require_next(table, manifest.version)
+    # What a lost worker wrote must go, since other programs read every file in the folder.
+    for stray in store.sizes(manifest.folder).keys() - {f"{manifest.folder}/{name}" for name in files}:
+        store.remove(stray)
     if previous:
         kept = [name for partition in manifest.partitions for name in partition.files if name not in files]
         places = ([f"{version.folder}/{name}" for name in kept] for version in (previous, manifest))
