@@ -6,6 +6,7 @@ import logging
 import warnings
 from typing import Any
 
+from mtk_assets.cli.summaries import dataset_summary
 from mtk_assets.config import KEYS, Config, load_config
 from mtk_assets.dataset.settings import FORMATS
 from mtk_assets.demo import config_or_demo
@@ -22,14 +23,16 @@ def register(commands: Any) -> None:
         "export", help="write token tables as a checked dataset for Energon, Megatron, Hugging Face or Qwen3-TTS"
     )
     export.add_argument(
-        "--table", action="append", metavar="TABLE[@VERSION]", help="made by any tokenizer. Repeat it for several."
+        "--table", action="append", metavar="TABLE[@VERSION]", help="a table to export; repeat it for several"
     )
-    export.add_argument("--out", required=True, metavar="DIR", help="becomes a link to a version in DIR.versions")
+    export.add_argument("--out", required=True, metavar="DIR", help="the dataset: a link to a version in DIR.versions")
     export.add_argument("--format", choices=FORMATS, help="default: energon")
     export.add_argument("--tokenizer", metavar="NAME", help="for megatron: a Hugging Face tokenizer's folder or repo")
     export.add_argument("--ref-audio", metavar="FILE", help="for qwen3-tts: a recording of the voice to learn")
     export.add_argument("--template", metavar="TEXT", help="a sample's order and framing (default: {text}{media})")
-    export.add_argument("--val-share", type=float, metavar="SHARE", help="of the recordings (default: 0.02)")
+    export.add_argument(
+        "--val-share", type=float, metavar="SHARE", help="the share of the recordings to hold out (default: 0.02)"
+    )
     export.add_argument("--where", metavar="EXPR", help="keep the sources whose columns meet this SQL condition")
     export.add_argument(
         "--corpus-splits",
@@ -47,12 +50,14 @@ def register(commands: Any) -> None:
         "--max-tokens",
         type=int,
         metavar="N",
-        help="in a sample, without its text (default: 1920, or a whole utterance)",
+        help="the most media tokens in a sample (default: 1920, or a whole utterance)",
     )
-    export.add_argument("--codebooks", type=int, metavar="N", help="take the first N of each frame (default: all)")
+    export.add_argument("--codebooks", type=int, metavar="N", help="keep the first N codebooks (default: all)")
     export.add_argument("--text", action=argparse.BooleanOptionalAction, help="include the texts (default: on)")
     export.add_argument("--text-column", metavar="NAME", help="the tables' column to take as the text")
-    export.add_argument("--media", action=argparse.BooleanOptionalAction, help="store the sources too (default: off)")
+    export.add_argument(
+        "--media", action=argparse.BooleanOptionalAction, help="store the media files too (default: off)"
+    )
     export.add_argument(
         "--index", action=argparse.BooleanOptionalAction, help="write Energon's index of keys too (default: off)"
     )
@@ -77,7 +82,10 @@ def _export(args: argparse.Namespace) -> None:
     tables = [TableRef.parse(table) for table in args.table or ()]
     config = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS})
     assert config.training.out
-    print(json.dumps(export(tables, config.training.out, config.training, config.hub).report))
+    made = export(tables, config.training.out, config.training, config.hub)
+    for line in dataset_summary(made, args.out):
+        log.info("%s", line)
+    print(json.dumps(made.report))
 
 
 def _project_dataset(config: Config) -> str:

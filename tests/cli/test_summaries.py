@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from mtk_assets.cli.summaries import NEXT_AFTER_EXPORT
+from mtk_assets.dataset.settings import FORMATS
 from tests.support.clips import noise, write_video, write_wav
 
 
@@ -38,10 +40,30 @@ def test_a_run_that_fails_for_its_rejects_suggests_no_export(tokenize):
     assert "Next:" not in result.err
 
 
-@pytest.mark.parametrize("convention", ["square", "aspect"])
-def test_a_video_lasts_as_long_in_either_convention(convention, mtk, cosmos_checkpoint):
+@pytest.mark.parametrize(("convention", "exported"), [("square", "0.8 s of video as 600"), ("aspect", "512")])
+def test_a_videos_length_is_given_wherever_the_counts_tell_it(convention, exported, mtk, cosmos_checkpoint):
     Path("in").mkdir()
     write_video("in/clip.mp4", noise(24, 16, 16))
     flags = ["--checkpoint", cosmos_checkpoint, "--convention", convention, "--path", "reference"]
 
     assert ": 0.8 s of video as " in mtk("cosmos", "tokenize", "in", "--out", "out", *flags).err
+    export = ["dataset", "export", "--table", "out", "--out", "data", "--format", "parquet", "--val-share", 0]
+    assert f"format: {exported} " in mtk(*export).err
+
+
+def test_export_counts_only_the_audio_and_codebooks_that_it_took(tokenize, mtk):
+    tokenize()
+    flags = ["--format", "parquet", "--val-share", 0, "--codebooks", 2, "--where", "source = 'a.wav'"]
+
+    result = mtk("dataset", "export", "--table", "my tokens", "--out", "data", *flags)
+
+    assert result.err.replace("stand-in ", "").splitlines()[-3:] == [
+        "Dataset data, in the parquet format: 0.8 s of audio as 20 Mimi ids.",
+        "Samples: 1 in train, 0 in val. Sources with text: 1 of 1.",
+        "Next: in Python, datasets.load_dataset('data')",
+    ]
+    assert json.loads(result.out)["mimi_ids"] == 20
+
+
+def test_every_format_has_a_next_step():
+    assert set(NEXT_AFTER_EXPORT) == set(FORMATS)
