@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache
-from itertools import takewhile
+from itertools import pairwise, product, takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,6 +20,9 @@ from markdown_it import MarkdownIt
 from docs import generate
 from mtk_assets import read_table
 from mtk_assets.cli import build_parser
+from mtk_assets.config import load_config
+from mtk_assets.definitions import build_definitions
+from mtk_assets.demo import DEMO
 from mtk_assets.samples import SAMPLES
 from mtk_assets.segmenting.whisper import FILES as WHISPER_FILES
 from tests.support.hub import published, put_in_hub_cache, put_stand_ins_in_hub_cache
@@ -71,7 +74,7 @@ def parses(parser, words):
 @each_page
 def test_commands_parse(page):
     parsers = {"fence": relaxed(build_parser(), partial=False), "code_inline": relaxed(build_parser(), partial=True)}
-    code = [token for token in tokens(page) if token.type in parsers and token.info != "text"]
+    code = [token for token in tokens(page) if token.type in parsers and not token.info.startswith("text")]
 
     wrong = [words for each in code for words in mtk_commands(each.content) if not parses(parsers[each.type], words)]
 
@@ -126,12 +129,27 @@ def test_the_readme_lists_every_page():
     assert {page.name for page in ROOT.glob("docs/*.md")} - listed == set()
 
 
+def test_the_readmes_graph_is_the_assets_own():
+    (graph,) = [token.content for token in tokens(ROOT / "README.md") if token.info == "mermaid"]
+    chains = [[step.split("&") for step in line.replace(" ", "").split("-->")] for line in graph.splitlines()[1:]]
+    drawn = {edge for chain in chains for before, after in pairwise(chain) for edge in product(before, after)}
+    names = {name for edge in drawn for name in edge}
+
+    assets = build_definitions(lambda: load_config(DEMO)).assets
+    edges = {(dep.to_user_string(), asset.key.to_user_string()) for asset in assets for dep in asset.dependency_keys}
+
+    assert drawn == {edge for edge in edges if set(edge) <= names}
+
+
 def marked_blocks(page):
     return [token for token in tokens(page) if token.info in ("sh run", "python run")]
 
 
 def run_as_typed(page):
-    """The page's marked blocks, in one shell, with the checkpoints in the folder `hub`. Returns their stdout."""
+    """The page's marked blocks, in one shell, with the checkpoints in the folder `hub`. Returns their stdout.
+
+    They must print what the page shows, which is the output of published weights.
+    """
     script = [
         block.content if block.info == "sh run" else f"python - << 'PYTHON'\n{block.content}PYTHON\n"
         for block in marked_blocks(page)
@@ -139,13 +157,15 @@ def run_as_typed(page):
     variables = {"HF_HUB_CACHE": str(Path("hub").absolute()), "PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
     done = subprocess.run(["sh", "-exc", "".join(script)], env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-5000:]
+    printed = re.sub(r"(?m)^\+ .*", "", done.stdout + done.stderr).replace("stand-in ", "")
+    shown = [line for token in tokens(page) if token.info == "text printed" for line in token.content.splitlines()]
+    assert [line for line in shown if line not in printed] == []
     return done.stdout
 
 
 @pytest.mark.slow
-def test_the_readme_leads_from_real_speech_to_a_model_that_learns_the_published_mimis_tokens():
+def test_the_readme_leads_from_real_speech_to_a_dataset_of_the_published_mimis_tokens():
     put_in_hub_cache("kyutai/mimi", published_mimi())
-    Path("examples").symlink_to(ROOT / "examples")
     shutil.copytree(SAMPLES / "speech", "mtk_assets/samples/speech")
 
     printed = run_as_typed(ROOT / "README.md")
@@ -153,6 +173,16 @@ def test_the_readme_leads_from_real_speech_to_a_model_that_learns_the_published_
     table, dataset = (json.loads(line) for line in printed.splitlines() if line.startswith("{"))
     assert (table["stand_in"], table["encoded"], dataset["with_text"]) == (False, 4, 4)
     assert table["agreement"]["equal"] > 0
+
+
+@pytest.mark.slow
+def test_the_guide_to_pretraining_leads_to_a_model_that_learns_the_published_mimis_tokens():
+    put_in_hub_cache("kyutai/mimi", published_mimi())
+    Path("examples").symlink_to(ROOT / "examples")
+    shutil.copytree(SAMPLES / "speech", "recordings")
+
+    printed = run_as_typed(ROOT / "docs/training.md")
+
     first, *_, last = map(float, re.findall(r"step \d+: loss (.*)", printed))
     assert last < first - 1
 
@@ -160,17 +190,14 @@ def test_the_readme_leads_from_real_speech_to_a_model_that_learns_the_published_
 @pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows():
     put_in_hub_cache("kyutai/mimi", published_mimi())
-    page = ROOT / "docs/tutorial.md"
-    shown = [line for token in tokens(page) if token.info == "text" for line in token.content.splitlines()]
 
-    printed = run_as_typed(page)
+    run_as_typed(ROOT / "docs/tutorial.md")
 
-    assert shown
-    assert [line for line in shown if line not in printed] == []
     assert read_table("project/mtk-data/mimi_tokens").ids.map(list).equals(read_table("tokens").ids.map(list))
 
 
-TOPICS = [page for page in PAGES if marked_blocks(page) and page.name not in ("README.md", "tutorial.md")]
+ON_PUBLISHED_WEIGHTS = ("README.md", "tutorial.md", "training.md")
+TOPICS = [page for page in PAGES if marked_blocks(page) and page.name not in ON_PUBLISHED_WEIGHTS]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What an export stores. docs/training.md describes it for readers."""
+"""What an export stores. docs/exports.md describes it for readers."""
 
 import gzip
 import io

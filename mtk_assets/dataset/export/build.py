@@ -319,7 +319,7 @@ def _warn(info: Info, survey: Survey) -> None:
         if count := info.counts.get(name):
             log.warning(notice, counted(count, "source" if name == "followed_held_out" else "sample", ","))
     if settings.text and not info.counts["with_text"]:
-        log.warning("No sample has a text. docs/training.md says where texts are found, and --no-text silences this.")
+        log.warning("No sample has a text. docs/corpora.md says where texts are found, and --no-text silences this.")
     elif settings.text and (bare := sources - info.counts["with_text"]):
         log.warning("%d of %d sources have no text. A --template that names {text} leaves them out.", bare, sources)
     if not info.samples["train"]:
