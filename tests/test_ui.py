@@ -21,6 +21,16 @@ from tests.support.clips import write_wav
 from tests.support.servers import WORKSPACE, dagster_ui, wait_for
 
 RECORDS = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
+RIGHT_EDGE_OF_TEXT = """element => {
+    const range = document.createRange();
+    range.selectNodeContents(element);
+    return range.getBoundingClientRect().right;
+}"""
+SECONDS_PLAYED = """audio => new Promise((resolve, reject) => {
+    audio.ontimeupdate = () => audio.currentTime > 0.2 && resolve(audio.played.end(0));
+    audio.onerror = reject;
+    audio.play().catch(reject);
+})"""
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 
@@ -35,6 +45,17 @@ def test_the_definitions_validate_with_every_group_and_with_speech_alone(setting
 
     assert result.returncode == 0, result.stderr
     assert "All code locations passed validation" in result.stdout + result.stderr
+
+
+def test_a_mistake_in_the_settings_is_a_message_with_no_traceback():
+    Path("mtk.toml").write_text('[speech]\nsorces = "talks"\n')
+    command = [sys.executable, "-m", "dagster", "asset", "materialize", "-m", "mtk_assets.definitions", "--select", "*"]
+
+    result = subprocess.run(command, capture_output=True, text=True)
+
+    assert result.returncode == 1
+    assert "mtk.toml: speech.sorces is not a setting. Did you mean speech.sources?" in result.stderr
+    assert 'File "' not in result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +91,7 @@ def value_of(page, key):
 def test_the_ui_shows_the_demo_and_launches_a_run(demo, monkeypatch):
     monkeypatch.chdir(demo)
 
-    with dagster_ui("dagster", "dev") as url, browser_page(1800, 1400, base_url=url) as page:
+    with dagster_ui("dagster", "dev") as url, browser_page(1280, 1400, base_url=url) as page:
         page.goto("/asset-groups")
         for group in ("video", "speech", "mimi", "parity", "training", "engine"):
             expect(page.get_by_text(group, exact=True).first).to_be_visible()
@@ -83,14 +104,23 @@ def test_the_ui_shows_the_demo_and_launches_a_run(demo, monkeypatch):
         for report in ("codec_parity_report", "token_parity_report"):
             page.goto(f"/assets/{report}?view=events")
             expect(value_of(page, "verdict")).to_contain_text("Passed, on stand-in weights.")
+            expect(value_of(page, "verdict").locator("p")).to_have_count(1)
+            assert value_of(page, "verdict").locator("p").evaluate(RIGHT_EDGE_OF_TEXT) < 1256
             assert Path(value_of(page, "page").inner_text()).parent.name == "history"
             assert awkward_numbers(page.inner_text("body")) == []
             value_of(page, "plot").get_by_text("Show Markdown").click()
             expect(page.get_by_alt_text("The report's plot")).to_have_js_property("naturalWidth", 900)
 
+        page.goto("/assets/mimi_tokens?view=events")
+        page.goto(Path(value_of(page, "inspect").inner_text()).as_uri())
+        for label in ("Original: ", "Decoded "):
+            assert page.get_by_label(label).first.evaluate(SECONDS_PLAYED) > 0.2
+
         page.goto("/automation")
         for name in ("on_change", "refresh", "parity_sweep", "confirm_bs_opt"):
             expect(page.get_by_text(name, exact=True).first).to_be_visible()
+        page.get_by_text("on_change", exact=True).first.click()
+        expect(page.get_by_text("it runs every asset").first).to_be_visible()
 
         page.goto("/assets/audio_sources")
         page.get_by_role("button", name="Materialize").first.click()
@@ -128,16 +158,16 @@ def test_a_tables_first_screen_has_the_figures_of_the_disk(whispervq_checkpoint)
         "encoded": str(rows.source.nunique()),
     }
 
-    with dagster_ui("dagster-webserver") as url, browser_page(1440, 900, base_url=url) as page:
+    with dagster_ui("dagster-webserver") as url, browser_page(1280, 1100, base_url=url) as page:
         page.goto("/assets/whispervq_tokens?view=events")
 
         for key, value in expected.items():
             expect(value_of(page, key)).to_have_text(value)
             expect(value_of(page, key)).to_be_in_viewport(ratio=1)
         causes = value_of(page, "rejects_by_cause").locator("td").all_inner_texts()
-        assert causes == [str(cell) for cause, count in rejects.cause.value_counts().items() for cell in (count, cause)]
+        assert causes == ["2", "a.wav", rejects.cause[0], "1", "c.wav", rejects.cause[2]]
         assert value_of(page, "rejected").inner_text() == str(len(rejects))
         assert float(value_of(page, "codebook_share").inner_text()) == pytest.approx(len(set(ids)) / 32768, rel=1e-3)
         preview = value_of(page, "preview").bounding_box()
-        assert (preview["height"] < 250, preview["x"] + preview["width"] <= 1440) == (True, True)
+        assert (preview["height"] < 250, preview["x"] + preview["width"] <= 1280) == (True, True)
         assert awkward_numbers(page.inner_text("body")) == []

@@ -11,7 +11,7 @@ import dagster as dg
 from pydantic import Field
 
 from mtk_assets.assets.metadata import image, kept, place, rounded, short_digest
-from mtk_assets.assets.reporting import record_upstream, reported
+from mtk_assets.assets.reporting import is_shown, record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.assets.watch import Watch
 from mtk_assets.core.digests import digest_of
@@ -26,8 +26,11 @@ from mtk_resources import DeepStream, OnnxRuntime, Storage, TensorRT
 if TYPE_CHECKING:
     from mtk_assets.engine.chain import Chain
     from mtk_assets.engine.engines import Engine
+    from mtk_assets.engine.model import Model
     from mtk_assets.engine.profile import Profile
 
+CODE_VERSION = "1"
+DEPS = {"onnx_model": [], "dynamic_engine": ["onnx_model"], "bs_opt": ["dynamic_engine"]}
 RESOURCES = ("storage", "hub", "tensorrt", "deepstream", "onnx_runtime")
 MEASURED = {"fps", "fps_per_stream", "images_per_second", "latency_p50_ms", "latency_p99_ms", "memory_mib"}
 
@@ -95,7 +98,7 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
     if not settings.model:
         return []
     resources = {scope.namespace + name for name in RESOURCES}
-    common: dict[str, Any] = {"group": "engine", "code_version": "1", "required_resource_keys": resources}
+    common: dict[str, Any] = {"group": "engine", "code_version": CODE_VERSION, "required_resource_keys": resources}
     heavy = {**common, "pool": "gpu", "kinds": {"onnx"} if settings.backend == "cpu" else {"onnx", "tensorrt"}}
 
     def checks_of(asset: str) -> list[dg.AssetCheckSpec]:
@@ -110,22 +113,15 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
 
         with reported(context, scope):
             model = find_model(settings, _resource(context, scope, "hub").client())
-        shape = " x ".join(str(size or "batch") for size in model.shapes(model.fixed_batch or 0)[model.input_name])
-        return dg.MaterializeResult(
-            data_version=dg.DataVersion(digest_of([model.digest, model.height, model.width])),
-            metadata={
-                "weights_digest": short_digest(model.digest, model.stand_in),
-                "model": model.label,
-                "input": f"{model.input_name}: {shape}, {model.input_type}",
-                "weight_type": model.weight_type,
-            },
-        )
+        return _model_result(model)
 
     @scope.asset("dynamic_engine", **heavy, deps=[onnx_model])
-    def dynamic_engine(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+    def dynamic_engine(context: dg.AssetExecutionContext) -> Any:
         """An engine that takes any batch up to its largest, so that the search need not build one for each."""
         with _chain(context, scope, settings) as chain:
-            return _dynamic_engine_result(_resource(context, scope, "storage"), chain)
+            yield from _record_model(context, scope, chain)
+            result = _dynamic_engine_result(_resource(context, scope, "storage"), chain)
+        yield result
 
     @scope.asset("bs_opt", **heavy, deps=[dynamic_engine], check_specs=checks_of("bs_opt"))
     def bs_opt(context: dg.AssetExecutionContext, config: Measuring) -> Any:
@@ -143,10 +139,8 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
         """The engine to deploy, with its batch fixed at bs_opt."""
         with _chain(context, scope, settings) as chain:
             profile, reused = yield from _profile(context, scope, chain, accept=lambda saved: True)
-            if not reused:
-                yield from record_upstream(
-                    context, scope.key("bs_opt"), _bs_opt_result(context, scope, chain, profile, reused)
-                )
+            if not (reused and is_shown(context, scope.key("bs_opt"), _profile_version(profile))):
+                yield from _record(context, scope, "bs_opt", _bs_opt_result(context, scope, chain, profile, reused))
             production = chain.production(profile, reuse=True)
             storage = _resource(context, scope, "storage")
             (report,) = _kept(context, storage, chain, REPORT)
@@ -172,7 +166,7 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
                     metadata={
                         "model": production.model,
                         "reused": production.reused,
-                        **rounded(check.model_dump(exclude={"passed", "summary"})),
+                        **_measured(check.model_dump(exclude={"passed", "summary"}), production.reused),
                     },
                 )
                 for name, check, severity in checks
@@ -201,16 +195,42 @@ def _profile(
     context: dg.AssetExecutionContext, scope: Scope, chain: "Chain", accept: Callable[["Profile"], bool]
 ) -> Generator[Any, None, tuple["Profile", bool]]:
     """A profile, and whether it is the saved one. A dynamic engine built for it is recorded, even on a failure."""
+    yield from _record_model(context, scope, chain)
+    storage = _resource(context, scope, "storage")
     try:
         saved = chain.saved_profile()
-        return (saved, True) if saved and accept(saved) else (chain.measure_profile(), False)
-    finally:
+        found = (saved, True) if saved and accept(saved) else (chain.measure_profile(), False)
+    except Exception:
         if chain.dynamic.has_built:
-            yield from record_upstream(
-                context,
-                scope.key("dynamic_engine"),
-                _dynamic_engine_result(_resource(context, scope, "storage"), chain),
-            )
+            yield from _record(context, scope, "dynamic_engine", _dynamic_engine_result(storage, chain))
+        raise
+    engine = _dynamic_engine_result(storage, chain)
+    if chain.dynamic.has_built or not is_shown(context, scope.key("dynamic_engine"), engine.data_version):
+        yield from _record(context, scope, "dynamic_engine", engine)
+    return found
+
+
+def _record(context: dg.AssetExecutionContext, scope: Scope, name: str, result: dg.MaterializeResult) -> Iterator[Any]:
+    return record_upstream(context, scope.key(name), result, CODE_VERSION, map(scope.key, DEPS[name]))
+
+
+def _record_model(context: dg.AssetExecutionContext, scope: Scope, chain: "Chain") -> Iterator[Any]:
+    result = _model_result(chain.backend.model)
+    if not is_shown(context, scope.key("onnx_model"), result.data_version):
+        yield from _record(context, scope, "onnx_model", result)
+
+
+def _model_result(model: "Model") -> dg.MaterializeResult:
+    shape = " x ".join(str(size or "batch") for size in model.shapes(model.fixed_batch or 0)[model.input_name])
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(digest_of([model.digest, model.height, model.width])),
+        metadata={
+            "weights_digest": short_digest(model.digest, model.stand_in),
+            "model": model.label,
+            "input": f"{model.input_name}: {shape}, {model.input_type}",
+            "weight_type": model.weight_type,
+        },
+    )
 
 
 def _dynamic_engine_result(storage: Storage, chain: "Chain") -> dg.MaterializeResult:
@@ -225,20 +245,22 @@ def _bs_opt_result(
 ) -> dg.MaterializeResult:
     """Also logs the answer, with its reason."""
     verdict = " ".join([profile.verdict, *profile.notes])
-    context.log.info("%s", verdict + f" Reused from {profile.measured_at:%F %R} UTC." * reused)
+    if reused:
+        verdict += f" This run measured nothing: the profile is that of {profile.measured_at:%F %R} UTC."
+    context.log.info("%s", verdict)
     profile_file, plot_file = _kept(context, _resource(context, scope, "storage"), chain, PROFILE, PLOT)
     figures = profile.model_dump(include=MEASURED)
     if profile.bottleneck:
         figures |= profile.bottleneck.model_dump(include=MEASURED)
     return dg.MaterializeResult(
-        data_version=dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on])),
+        data_version=_profile_version(profile),
         metadata={
             "bs_opt": profile.bs_opt,
             "plot": image("The probes and pipeline runs", chain.store.read(PLOT)),
             "verdict": verdict,
             "measured_at": f"{profile.measured_at:%F %T} UTC",
             "reused": reused,
-            **rounded(figures),
+            **_measured(figures, reused),
             "backend": profile.backend,
             "model": chain.backend.model.label,
             "stopped_by": profile.stopped_by,
@@ -257,6 +279,15 @@ def _bs_opt_result(
             )
         ],
     )
+
+
+def _profile_version(profile: "Profile") -> dg.DataVersion:
+    return dg.DataVersion(digest_of([profile.bs_opt, profile.depends_on]))
+
+
+def _measured(figures: dict[str, Any], reused: bool) -> dict[str, Any]:
+    """The UI plots every number at the time of its run, so figures from an earlier run go into one JSON value."""
+    return {"earlier_figures": dg.MetadataValue.json(rounded(figures))} if reused else rounded(figures)
 
 
 def _missed_rate(settings: EngineSettings) -> dg.AssetCheckSeverity:

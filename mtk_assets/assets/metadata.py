@@ -1,6 +1,8 @@
 """Values for an asset's page. The UI lists them in the order given, so the answers come first."""
 
 import base64
+import re
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +24,9 @@ if TYPE_CHECKING:
 Metadata = dict[str, Any]
 NO_RUN = "00000000-0000-0000-0000-000000000000"
 # On its Overview, the UI puts a table's columns above the metadata, and they fill the screen.
-SEE_EVENTS = "**The Events tab** says what changed, where the rows are and what was rejected."
+SEE_EVENTS = "**The Events tab** says what changed, what was rejected, and where to find the rows and samples of them."
 SHOWN_CAUSES = 4
+LINE_LETTERS = 48  # what fits beside the longest key in a window of 1280 px
 DRIFT_SOURCES = 1000
 
 
@@ -49,7 +52,7 @@ def report_metadata(
     page, data = kept(context, storage, out, f"{report.stem}.html", f"{report.stem}.json")
     verdict = ("Passed" if report.passed else "Failed") + ", on stand-in weights" * report.stand_in
     return {
-        "verdict": f"{verdict}. {summary}",
+        "verdict": narrow_text(f"{verdict}. {summary}"),
         **({"plot": image("The report's plot", plot)} if plot else {}),
         "page": page,
         "data": data,
@@ -74,6 +77,13 @@ def short_digest(digest: str, stand_in: bool) -> str:
     return digest[:16] + " (stand-in)" * stand_in
 
 
+def narrow_text(text: str) -> dg.MarkdownMetadataValue:
+    """Text with its own line breaks. The UI would wrap it to the longest path, which may not fit the window."""
+    lines = textwrap.wrap(text, LINE_LETTERS, break_on_hyphens=False)
+    markup = r"(?=[\\`*\[\]<>&|~]|(?<![^\W_])_|_(?![^\W_]))|^(?=[-+#=])|^\d+(?=[.)])"
+    return dg.MetadataValue.md("  \n".join(re.sub(markup, r"\g<0>\\", line) for line in lines))
+
+
 def image(caption: str, png: bytes) -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md(f"![{caption}](data:image/png;base64,{base64.b64encode(png).decode()})")
 
@@ -89,21 +99,29 @@ def rows_location(table: "Table", manifest: "Manifest") -> str:
     return table.store.where(f"{manifest.folder}/rows")
 
 
-def table_metadata(table: "Table", run: "Update", storage: Storage, shown: Metadata) -> Metadata:
-    """What changed, where the rows are and what was rejected. `shown` is the asset's last metadata."""
+def table_metadata(table: "Table", run: "Update", storage: Storage, shown: Metadata, page: object = None) -> Metadata:
+    """What changed, where the rows are and what was rejected.
+
+    `shown` is the asset's last metadata, and `page` is the place of the version's inspect page.
+    """
     from mtk_assets.tables.changes import describe_changes, version_before
     from mtk_assets.tables.overview import overview
 
     manifest, recipe = run.manifest, run.manifest.recipe
-    before, seen = version_before(table, manifest), overview(table, manifest)
-    rows = rows_location(table, manifest)
+    seen, rows = overview(table, manifest), rows_location(table, manifest)
+    drift = last_change = None
     if shown.get("dagster/uri") == rows:
-        version, drift = f"None since version {manifest.version}, of {manifest.created:%F %R} UTC", shown.get("drift")
+        changes = f"No change. The current version is {manifest.version}, of {manifest.created:%F %R} UTC."
+        last_change = shown.get("last_change") or " ".join(shown[key] for key in ("changes", "drift") if key in shown)
     else:
-        version, drift = f"Version {manifest.version}", before and _drift(table, before, manifest)
+        before = version_before(table, manifest)
+        changes = f"Version {manifest.version}: {describe_changes(table, before, manifest)}."
+        drift = before and _drift(table, before, manifest)
     columns = [dg.TableColumn(c.name, str(c.type), c.metadata[b"description"].decode()) for c in seen.schema]
+    pin = {"checkpoint": recipe.checkpoint[:16]} if recipe.checkpoint else {}  # all 64 digits would widen the page
     metadata = {
-        "changes": f"{version}: {describe_changes(table, before, manifest)}.",
+        "changes": changes,
+        "inspect": page,
         "output": place(storage, rows),
         "weights_digest": recipe.checkpoint and short_digest(recipe.checkpoint, recipe.stand_in),
         "drift": drift,
@@ -114,9 +132,10 @@ def table_metadata(table: "Table", run: "Update", storage: Storage, shown: Metad
         "codebook_share": seen.codebook_share,
         "rows_per_second": run.rows_encoded / run.seconds if run.rows_encoded else None,
         "version": manifest.version,
+        "last_change": last_change,
         "weights": manifest.weights,
         "preview": records(seen.preview, seen.preview_types),
-        "recipe": dg.MetadataValue.json(recipe.model_dump(exclude_none=True)),
+        "recipe": dg.MetadataValue.json(recipe.model_dump(exclude_none=True) | pin),
         "dagster/uri": rows,
         "dagster/column_schema": dg.TableSchema(columns),
     }
@@ -140,10 +159,11 @@ def _rejects(table: "Table", manifest: "Manifest", storage: Storage) -> Metadata
     if not manifest.rejected:
         return {}
     causes = rejects_by_cause(table.rejects(manifest))
-    rows = [{"sources": cause.count, "cause": cause.text} for cause in causes[:SHOWN_CAUSES]]
+    rows = [{"sources": cause.count, "first": cause.sources[0], "cause": cause.text} for cause in causes[:SHOWN_CAUSES]]
     if rest := causes[SHOWN_CAUSES:]:
-        rows.append({"sources": sum(cause.count for cause in rest), "cause": counted(len(rest), "other cause", ",")})
+        others = counted(len(rest), "other cause", ",")
+        rows.append({"sources": sum(cause.count for cause in rest), "first": rest[0].sources[0], "cause": others})
     return {
-        "rejects_by_cause": records(rows, {"sources": "int", "cause": "string"}),
+        "rejects_by_cause": records(rows, {"sources": "int", "first": "string", "cause": "string"}),
         "rejects_file": place(storage, table.store.where(f"{manifest.folder}/rejects.parquet")),
     }

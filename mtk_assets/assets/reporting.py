@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ import dagster as dg
 
 from mtk_assets.assets.scope import Scope
 from mtk_assets.errors import InputError, MtkError, from_os_error
-from mtk_resources.dagster_internals import read_input_version_again, touch_run
+from mtk_resources.dagster_internals import provenance_tags, read_input_version_again, touch_run
 
 RETRY_DELAYS = (10, 60)  # seconds
 BEAT_SECONDS = 60
@@ -104,10 +104,25 @@ def made_in_this_run(context: dg.AssetExecutionContext, key: dg.AssetKey) -> boo
     return bool(run and event and (event.run_id, event.step_key) == (run.run_id, key.to_python_identifier()))
 
 
-def record_upstream(context: dg.AssetExecutionContext, key: dg.AssetKey, result: dg.MaterializeResult) -> Iterator[Any]:
-    """Record what this step made for an upstream asset as that asset's own, so that the UI agrees with the disk."""
+def is_shown(context: dg.AssetExecutionContext, key: dg.AssetKey, version: dg.DataVersion | None) -> bool:
+    """Whether the asset's last materialization has this data version."""
+    event = context.instance.get_latest_materialization_event(key)
+    return bool(event and version and (event.tags or {}).get("dagster/data_version") == version.value)
+
+
+def record_upstream(
+    context: dg.AssetExecutionContext,
+    key: dg.AssetKey,
+    result: dg.MaterializeResult,
+    code_version: str,
+    deps: Iterable[dg.AssetKey],
+) -> Iterator[Any]:
+    """Record what this step made for an upstream asset as that asset's own, so that the UI agrees with the disk.
+
+    `code_version` and `deps` are those of the upstream asset.
+    """
     assert result.data_version
-    tags = {"dagster/data_version": result.data_version.value}
+    tags = {"dagster/data_version": result.data_version.value, **provenance_tags(context.instance, code_version, deps)}
     yield dg.AssetMaterialization(key, metadata=result.metadata, tags=tags)
     yield from (evaluation(key, check) for check in result.check_results)
     if run_of(context):

@@ -1,5 +1,6 @@
 """The parity group's audit of the token tables."""
 
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, cast
 
 import dagster as dg
@@ -71,7 +72,8 @@ def sweep_assets(
                 )
             report = SweepReport(passed=not any(s.fault for s in sweeps.values()), stand_in=stand_in, sweeps=sweeps)
             report.write(out, run_id(context))
-            metadata = report_metadata(context, storage, out, report, report.summary, sweep_plot(report))
+            corpus = scope.corpus or ", ".join(dict.fromkeys(PurePosixPath(str(tokens.root)).name for tokens in tables))
+            metadata = report_metadata(context, storage, out, report, report.summary, sweep_plot(report, corpus))
         figures = {f"{name}/{key}": value for name, s in sweeps.items() for key, value in _sweep_figures(s).items()}
         yield dg.MaterializeResult(
             data_version=dg.DataVersion(digest_of(report.model_dump(mode="json"))),
@@ -91,4 +93,6 @@ def sweep_assets(
 def _sweep_figures(sweep: "Sweep") -> dict[str, Any]:
     drift = {"drift_equal_share": sweep.drift.equal_share} if sweep.drift and sweep.drift.ids else {}
     counts = {field: sweep.total(field) for field in ("ids", "unequal", "near_ties", "faults")}
-    return {"weights": sweep.weights, "equal_share": sweep.equal_share, **counts, "coverage": sweep.coverage, **drift}
+    equal = {"equal_share": sweep.equal_share} if sweep.sample else {}
+    reach = {"coverage": sweep.coverage, "unchecked_sources": len(sweep.unchecked)}
+    return {"weights": sweep.weights, **equal, **counts, **reach, **drift}

@@ -1,5 +1,6 @@
 """The assets that every tokenizer has: its checkpoint, its sources, and its token table with two checks."""
 
+import logging
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import partial
@@ -21,9 +22,10 @@ from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.assets.watch import Watch, listing_digest
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.hub import HubClient
+from mtk_assets.config import Config
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.wording import percent
-from mtk_assets.errors import CheckFailed
+from mtk_assets.errors import CheckFailed, InputError, brief
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_resources import Gpu, Hub, Storage
 
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from mtk_assets.tables.format import Manifest
     from mtk_assets.tables.table import Table
     from mtk_assets.tables.update import Update
+
+log = logging.getLogger(__name__)
 
 SOURCES = {"video": "The video files and folders of frames.", "audio": "The audio files, and videos for their audio."}
 
@@ -67,6 +71,11 @@ class TokenTable:
     @property
     def checkpoint_key(self) -> dg.AssetKey:
         return self.checkpoint_scope.key(self.spec.checkpoint_asset)
+
+    @property
+    def deps(self) -> list[dg.AssetKey]:
+        before = "frame_sets" if self.spec.extra_asset == "frame_sets" else self.spec.sources_asset
+        return [self.scope.key(before), self.checkpoint_key]
 
     def table(self, storage: Storage) -> "Table":
         return storage.table(self.scope.folder(self.name))
@@ -103,17 +112,35 @@ class TokenTable:
         if last_shown(context, key).get("dagster/uri") == rows_location(table, run.manifest):
             yield from (evaluation(key, check) for check in self._checks(run, table))
         else:
-            yield from record_upstream(context, key, self.result(context, run, storage, gpu, hub))
+            result = self.result(context, run, storage, gpu, hub)
+            yield from record_upstream(context, key, result, str(self.spec.code_version), self.deps)
         run.require_few_rejects(self.settings.max_rejected_share, table)
         return run.manifest
 
     def result(self, context: Context, run: "Update", storage: Storage, gpu: Gpu, hub: Hub) -> dg.MaterializeResult:
         table, manifest = self.table(storage), run.manifest
-        metadata = table_metadata(table, run, storage, last_shown(context, self.key))
+        page = self._inspect_page(table, manifest, storage, gpu, hub)
+        metadata = table_metadata(table, run, storage, last_shown(context, self.key), page)
         metadata |= self.illustrate(self, table, manifest, gpu, hub) if self.illustrate else {}
         return dg.MaterializeResult(
             data_version=dg.DataVersion(manifest.digest), metadata=metadata, check_results=self._checks(run, table)
         )
+
+    def _inspect_page(self, table: "Table", manifest: "Manifest", storage: Storage, gpu: Gpu, hub: Hub) -> Any:
+        """Where the version's page is, or why it has none. The table is published by now, so nothing here may fail."""
+        from mtk_assets.inspection.version_pages import version_page
+
+        def own_settings() -> Config:
+            offline = hub.client().with_offline(True)
+            if self.spec.find_checkpoint(self.settings, offline).digest != manifest.recipe.checkpoint:
+                raise InputError(self.settings.checkpoint, "has changed since it made this version.")
+            return Config(gpu=gpu.settings(), hub=offline, **{self.spec.section: self.settings})
+
+        try:
+            return place(storage, version_page(table, manifest, self.spec, self.settings.limits, own_settings))
+        except Exception as error:
+            log.warning("Version %d has no inspect page: %s.", manifest.version, brief(error))
+            return f"Skipped: {brief(error)}. The next run tries again."
 
     def _checks(self, run: "Update", table: "Table") -> list[dg.AssetCheckResult]:
         manifest, allowed = run.manifest, self.settings.max_rejected_share
@@ -152,10 +179,8 @@ def tokenizer_checkpoint(tokens: TokenTable) -> dg.AssetsDefinition:
     return checkpoint_asset(tokens.checkpoint_scope, spec.checkpoint_asset, spec.section, description, find)
 
 
-def tokenizer_assets(tokens: TokenTable, after: str | None = None) -> list[dg.AssetsDefinition]:
-    """`after` is an asset between the sources and the tokens."""
-    deps = [tokens.scope.key(after or tokens.spec.sources_asset), tokens.checkpoint_key]
-    return [_sources_asset(tokens), _tokens_asset(tokens, deps)]
+def tokenizer_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
+    return [_sources_asset(tokens), _tokens_asset(tokens)]
 
 
 def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
@@ -183,7 +208,7 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
     return asset
 
 
-def _tokens_asset(tokens: TokenTable, deps: list[dg.AssetKey]) -> dg.AssetsDefinition:
+def _tokens_asset(tokens: TokenTable) -> dg.AssetsDefinition:
     matches = dg.AssetCheckSpec(
         MATCHES,
         asset=tokens.key,
@@ -201,7 +226,7 @@ def _tokens_asset(tokens: TokenTable, deps: list[dg.AssetKey]) -> dg.AssetsDefin
         tokens.name,
         tokens.spec.section,
         description=f"{tokens.spec.title} ids, one row for each {tokens.spec.row}. {SEE_EVENTS}",
-        deps=deps,
+        deps=tokens.deps,
         kinds={"pytorch", "parquet"},
         code_version=str(tokens.spec.code_version),
         pool="gpu",
@@ -227,7 +252,7 @@ def checkpoint_asset(
             require_whole(checkpoint := find(hub.client()))
         digest = short_digest(checkpoint.digest, checkpoint.stand_in)
         before = last_shown(context, scope.key(name)).get("weights_digest")
-        changes = "None." if before == digest else f"These weights replace {before}."
+        changes = "No change." if before == digest else f"These weights replace {before}."
         return dg.MaterializeResult(
             data_version=dg.DataVersion(checkpoint.digest),
             metadata={

@@ -46,6 +46,10 @@ class Dataset:
         return self.scope.key(self.name)
 
     @property
+    def deps(self) -> list[dg.AssetKey]:
+        return [tokens.key for tokens in self.tables]
+
+    @property
     def check(self) -> str:
         return "loads_through_data_module" if self.settings.format == "energon" else "reads_back"
 
@@ -97,7 +101,7 @@ def _changes(info: "Info", shown: Metadata) -> str:
     samples = counted(sum(info.samples.values()), "sample", ",")
     tables = ", ".join(f"{name} version {table.version}" for name, table in info.tables.items())
     if shown.get("digest") == info.digest[:16]:
-        return f"None. It still has {samples}, from {tables}."
+        return f"No change. It still has {samples}, from {tables}."
     before = f" It had {shown['dagster/row_count']:,}." if "dagster/row_count" in shown else ""
     return f"It now has {samples}, from {tables}.{before}"
 
@@ -138,7 +142,7 @@ def _dataset_asset(dataset: Dataset) -> dg.AssetsDefinition:
         dataset.name,
         "training",
         description=f"{DESCRIPTIONS[dataset.settings.format]}: each source's text, and its ids in every stream.",
-        deps=[tokens.key for tokens in dataset.tables],
+        deps=dataset.deps,
         kinds={"pytorch", "file"},
         code_version=str(CODE_VERSION),
         pool="gpu",
@@ -172,7 +176,7 @@ def blend_assets(settings: TrainingSettings, datasets: list[Dataset], scope: Sco
                 if not dataset.link(storage).exists():  # only then, or one corpus's change would run them all
                     context.log.info("%s is missing, so it is made first.", dataset.key.to_user_string())
                     made = yield from dataset.update(context, storage, gpu, hub)
-                    yield from record_upstream(context, dataset.key, made)
+                    yield from record_upstream(context, dataset.key, made, str(CODE_VERSION), dataset.deps)
             weights = [dataset.settings.weight for dataset in datasets]
             links = [dataset.link(storage) for dataset in datasets]
             exports = write_blend(Path(folder), dict(zip(links, weights, strict=True))).values()

@@ -54,7 +54,7 @@ def video_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
                 metadata["contact_sheet"] = dg.MetadataValue.md(sheet)
         return dg.MaterializeResult(data_version=dg.DataVersion(run.manifest.digest), metadata=metadata)
 
-    return [*tokenizer_assets(tokens, after="frame_sets"), frame_sets]
+    return [*tokenizer_assets(tokens), frame_sets]
 
 
 def reconstruction_metadata(

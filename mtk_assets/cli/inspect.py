@@ -18,7 +18,9 @@ MOST_SAMPLES = 100
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("inspect", help="write a page with a table's figures, and samples to see or hear")
-    parser.add_argument("table", metavar="TABLE[@VERSION]", help="a folder or an fsspec URL")
+    parser.add_argument(
+        "table", metavar="TABLE[@VERSION]", help="a folder, a URL, an asset's key, or a path on its page"
+    )
     parser.add_argument("--out", default="inspect.html", metavar="PAGE", help="default: inspect.html")
     parser.add_argument("--samples", type=int, default=6, metavar="N", help="0 opens no media or weights (default: 6)")
     add_checkpoint_flags(parser)
@@ -28,7 +30,7 @@ def register(commands: Any) -> None:
 def _inspect(args: argparse.Namespace) -> None:
     from mtk_assets.core.store import Store
     from mtk_assets.inspection.page import inspect_page
-    from mtk_assets.tables.table import table_and_version
+    from mtk_assets.inspection.version_pages import find_table
 
     if not 0 <= args.samples <= MOST_SAMPLES:
         raise InputError("--samples", f"must be from 0 to {MOST_SAMPLES}, since the page holds their media.")
@@ -38,7 +40,7 @@ def _inspect(args: argparse.Namespace) -> None:
         raise InputError(args.out, "is a folder. Give the page's name, as in --out inspect.html.")
     check_output(out)
     store = Store(folder or slash or ".")
-    table, version = table_and_version(args.table)
+    table, version = find_table(args.table)
     manifest = table.manifest(version)
     spec = spec_named(manifest.recipe.name, args.table)
     limits = settings_for(args, spec.section).section_of(spec).limits

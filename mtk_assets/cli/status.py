@@ -16,7 +16,9 @@ SHOWN_REJECTS = 5
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("status", help="show the settings in force, and what the tables hold")
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: those that the settings name")
+    parser.add_argument(
+        "tables", nargs="*", metavar="TABLE", help="as for `mtk inspect` (default: those that the settings name)"
+    )
     parser.add_argument("--verify", action="store_true", help="compare every file with its digest, in datasets too")
     parser.set_defaults(run=_status)
 
@@ -69,7 +71,7 @@ def _verify_project(config: Config) -> None:
 
 def _verify(locations: list[str]) -> None:
     from mtk_assets.dataset.verify import verify as verify_dataset
-    from mtk_assets.tables.table import Table
+    from mtk_assets.inspection.version_pages import find_table
     from mtk_assets.tables.verify import verify
 
     damaged = []
@@ -77,7 +79,8 @@ def _verify(locations: list[str]) -> None:
         if is_dataset(location):
             count, faults = verify_dataset(Path(location).expanduser())
         else:
-            newest = (table := Table(location)).manifest()
+            newest = (table := find_table(location)[0]).manifest()
+            location = table.store.location
             count, faults = verify(table)
         print(f"{location}: {count - len(faults)} of {count} files are as they were written.")
         for name, fault in faults.items():
@@ -91,10 +94,10 @@ def _verify(locations: list[str]) -> None:
 
 
 def describe_table(location: str) -> str:
-    from mtk_assets.tables.table import Table
+    from mtk_assets.inspection.version_pages import find_table
 
-    table = Table(location)
-    manifest = table.manifest()
+    table, version = find_table(location)
+    manifest = table.manifest(version)
     recipe = manifest.recipe
     steps = [recipe.name, *filter(None, [recipe.precision]), *(f"{k} {v}" for k, v in recipe.preprocessing.items())]
     facts = {
@@ -106,6 +109,6 @@ def describe_table(location: str) -> str:
         "weights": manifest.weights,
         "checked": manifest.weights and manifest.evidence,
     }
-    lines = [location, *(f"  {name:<9}{fact}" for name, fact in facts.items() if fact)]
+    lines = [table.store.location, *(f"  {name:<9}{fact}" for name, fact in facts.items() if fact)]
     rejects = table.rejects(manifest).slice(0, SHOWN_REJECTS).to_pylist()
     return "\n".join(lines + [f"  rejected {row['source']}: {row['cause']}" for row in rejects])

@@ -11,12 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mtk_assets.tables.format import Manifest
-from mtk_assets.tables.overview import rejects_by_cause
 from mtk_assets.tables.table import Table
 
 # In seconds. They widen, so that one long recording does not squeeze all the others into one bar.
 LENGTH_EDGES = (0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 60, 120, 300, 600, 1800, 3600, 7200, np.inf)
-SHOWN_CAUSES = 20
 
 
 class LengthBin(NamedTuple):
@@ -51,7 +49,6 @@ class Figures:
         for part in table.parts(manifest):
             self._count(part)
             self._choose(part, samples, sample_seconds)
-        self.causes = rejects_by_cause(table.rejects(manifest))[:SHOWN_CAUSES]
 
     @property
     def lengths(self) -> list[LengthBin]:

@@ -6,14 +6,18 @@ A sample is a source's text, and the first seconds of its original beside what i
 import io
 import logging
 import math
+import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import jinja2
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import soundfile
 
 from mtk_assets.config import Config
@@ -31,12 +35,14 @@ from mtk_assets.sources.segments import source_audio
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.format import Manifest, Recipe
 from mtk_assets.tables.originals import TableSources
+from mtk_assets.tables.overview import rejects_by_cause
 from mtk_assets.tables.table import Table
 
 log = logging.getLogger(__name__)
 
 SECONDS = {"audio": 10, "video": 2}  # of each sample
 WAVEFORM_STEPS = 200
+SHOWN_CAUSES = 20
 
 
 @dataclass(frozen=True)
@@ -76,9 +82,9 @@ class Samples:
         self.notes: list[str] = []
         self.stand_in = False  # the decoder's weights
 
-    def add_originals(self, table: Table, manifest: Manifest, spec: TokenizerSpec, limits: Limits) -> None:
+    def add_originals(self, sources: TableSources, spec: TokenizerSpec, limits: Limits) -> None:
         """This needs no checkpoint, so a table whose weights are gone still shows its media."""
-        sources = TableSources(table, manifest, spec.modality)
+        table, manifest = sources.table, sources.manifest
         limits = replace(limits, max_seconds=math.inf)  # only the start is read
         with _noting(self.notes, "The texts are not shown."):
             records = table.records(manifest, [sample.source.name for sample in self.shown])
@@ -144,23 +150,28 @@ def inspect_page(
     count: int,
     limits: Limits,
     own_settings: Callable[[], Config],
+    whole: Manifest | None = None,
 ) -> bytes:
-    """The HTML, with `count` samples. `own_settings` finds the table's checkpoint, if there is something to decode."""
+    """The HTML, with `count` samples. `own_settings` finds the table's checkpoint, if there is something to decode.
+
+    If `manifest` has only some of a version's partitions, `whole` is that version's.
+    """
+    sources = TableSources(table, manifest, spec.modality)
     figures = Figures(table, manifest, count, SECONDS[spec.modality])
     samples = Samples(figures.chosen)
     if samples.shown:
-        samples.add_originals(table, manifest, spec, limits)
+        samples.add_originals(sources, spec, limits)
         samples.add_decoded(spec, manifest.recipe, own_settings)
     quality = Quality(table, manifest)
     suspects = Samples([Chosen(each.name, each.measured["seconds"] or 0, 0, []) for each in quality.suspects[:count]])
     if suspects.shown:
-        suspects.add_originals(table, manifest, spec, limits)
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), jinja2.PackageLoader("mtk_assets.parity")])
-    template = templates().overlay(loader=loader).get_template("inspect.html")
-    page = template.render(
+        suspects.add_originals(sources, spec, limits)
+    page = _template().render(
         report=manifest.recipe,  # of which the frame reads `stand_in`
         store=table.store,
         manifest=manifest,
+        whole=whole,
+        causes=rejects_by_cause(_rejects(table, manifest) if whole else table.rejects(manifest))[:SHOWN_CAUSES],
         spec=spec,
         figures=figures,
         samples=samples,
@@ -170,8 +181,20 @@ def inspect_page(
         sample_seconds=SECONDS[spec.modality],
         length=_length,
         span=_span,
+        quote=shlex.quote,
     )
     return page.encode(errors="backslashreplace")
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), jinja2.PackageLoader("mtk_assets.parity")])
+    return templates().overlay(loader=loader).get_template("inspect.html")
+
+
+def _rejects(table: Table, manifest: Manifest) -> pa.Table:
+    """Those of the manifest's partitions alone."""
+    return table.sources(manifest, ["source", "status", "cause"]).filter(pc.field("status") == "rejected")
 
 
 def _length(seconds: float) -> str:

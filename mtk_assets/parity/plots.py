@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mtk_assets.core.wording import percent
+from mtk_assets.core.wording import counted, percent
 from mtk_assets.parity.audio.codec_report import CodecReport, worst_first
 from mtk_assets.parity.reports import Report
 from mtk_assets.parity.tokens.sweep import SweepReport
@@ -33,18 +33,20 @@ def codec_plot(report: CodecReport) -> bytes | None:
     return _png(figure)
 
 
-def sweep_plot(report: SweepReport) -> bytes:
+def sweep_plot(report: SweepReport, corpus: str) -> bytes:
     """Each table's equal share, coverage and drift."""
-    bars = []
+    bars: list[tuple[str, float | None, str]] = []
     for name, sweep in report.sweeps.items():
         bars.append((f"{name}: equal to the reference", sweep.equal_share, "tab:red" if sweep.fault else "tab:green"))
-        bars.append(("rows swept so far", sweep.coverage, "silver"))
+        left_out = f" ({counted(len(sweep.unchecked), 'source')} not checked)" if sweep.unchecked else ""
+        bars.append((f"rows swept so far{left_out}", sweep.coverage, "silver"))
         if sweep.drift and sweep.drift.equal_share is not None:
             bars.append(("equal to the previous recipe", sweep.drift.equal_share, "tab:blue"))
     labels, shares, colours = zip(*bars, strict=True)
-    figure, axes = _figure(report, "Token parity", height=1 + 0.35 * len(bars))
-    drawn = axes.barh(range(len(bars)), shares, color=colours, tick_label=labels)
-    axes.bar_label(drawn, [percent(share) for share in shares], padding=4)
+    title = f"Token parity of {corpus}".replace("$", r"\$")  # matplotlib reads text between dollars as a formula
+    figure, axes = _figure(report, title, height=1 + 0.35 * len(bars))
+    drawn = axes.barh(range(len(bars)), [share or 0 for share in shares], color=colours, tick_label=labels)
+    axes.bar_label(drawn, ["nothing compared" if share is None else percent(share) for share in shares], padding=4)
     axes.set_xlim(0, 1)
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(PercentFormatter(1))

@@ -9,7 +9,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.tables.format import Manifest, Recipe
 from mtk_assets.tables.table import Table, database
 
-COMPARED = ["source", "digest", "rows", "text", "columns"]
+COMPARED = ["source", "digest", "rows", "text", "cues", "columns"]
 
 
 class Changes(NamedTuple):
@@ -43,13 +43,14 @@ def compare(table: Table, before: Manifest, after: Manifest) -> Changes:
             unchanged = before.only(lambda each: each.digest in shared)
             table.scan_sources(connection, unchanged, ["digest"]).create_view("unchanged")
             lost = f"SELECT digest FROM ({lost}) ANTI JOIN unchanged USING (digest)"
+        edited = " OR ".join(f"old.{name} IS DISTINCT FROM new.{name}" for name in ("text", "cues", "columns"))
         renamed = count(f"{gone} INTERSECT ALL {come}")
         return Changes(
             added=count(come) - renamed,
             changed=count(f"{both} old.digest != new.digest"),
             renamed=renamed,
             dropped=count(gone) - renamed,
-            edited=count(f"{both} old.digest = new.digest AND (old.text != new.text OR old.columns != new.columns)"),
+            edited=count(f"{both} old.digest = new.digest AND ({edited})"),
             lost=count(lost),
         )
     fewer = before.with_rows - after.with_rows  # all that can be said where a list of sources is damaged
@@ -64,13 +65,37 @@ def version_before(table: Table, manifest: Manifest) -> Manifest | None:
 
 
 def describe_changes(table: Table, before: Manifest | None, after: Manifest) -> str:
-    """As in "weights 1a2b… → 3c4d…, 2 sources added, 1 more reject"."""
+    """As in "weights 1a2b… → 3c4d…, 2 sources added, 1 new reject"."""
     if before is None:
         return f"{counted(after.rows, 'row', ',')} from {counted(after.sources, 'source', ',')}"
-    changes = [*_recipe_changes(before.recipe, after.recipe), *_source_changes(table, before, after)]
-    if more := after.rejected - before.rejected:
-        changes.append(counted(abs(more), f"{'more' if more > 0 else 'fewer'} reject", ","))
-    return ", ".join(changes) or "the same sources and recipe"
+    changes = [
+        *_recipe_changes(before.recipe, after.recipe),
+        *_source_changes(table, before, after),
+        *_reject_changes(table, before, after),
+    ]
+    if more := after.skipped - before.skipped:
+        changes.append(counted(abs(more), f"{'more' if more > 0 else 'fewer'} skipped source", ","))
+    if before.source_root != after.source_root:
+        changes.append(f"the corpus is now {after.source_root}")
+    if changes:
+        return ", ".join(changes)
+    return "the same rows and texts, stored again" if before.digest == after.digest else "its rows or texts differ"
+
+
+def _reject_changes(table: Table, before: Manifest, after: Manifest) -> Iterator[str]:
+    if not (before.rejected or after.rejected):
+        return
+    with suppress(InputError):  # a list of rejects is damaged
+        old, new = (
+            {row["source"]: (row["digest"], row["cause"]) for row in table.rejects(version).to_pylist()}
+            for version in (before, after)
+        )
+        if added := len(new.keys() - old.keys()):
+            yield counted(added, "new reject", ",")
+        if gone := len(old.keys() - new.keys()):
+            yield f"{counted(gone, 'reject', ',')} repaired or removed"
+        if changed := sum(old[name] != new[name] for name in old.keys() & new.keys()):
+            yield f"{counted(changed, 'reject', ',')} changed and rejected again"
 
 
 def _recipe_changes(before: Recipe, after: Recipe) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ class Overview:
 
 
 def overview(table: Table, manifest: Manifest) -> Overview:
-    first = next(table.parts(manifest))
-    rows = first.slice(0, PREVIEW_ROWS).to_pylist()
+    first = next(parts := table.parts(manifest))
+    rows = islice((row for part in chain([first], parts) for row in part[:PREVIEW_ROWS].to_pylist()), PREVIEW_ROWS)
     preview = [{name: _short(value) for name, value in row.items() if name in PREVIEW_COLUMNS} for row in rows]
     if not (size := manifest.recipe.codebook_size):
         return Overview(first.schema, preview, None)

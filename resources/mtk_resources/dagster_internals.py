@@ -18,6 +18,17 @@ def read_input_version_again(context: dg.AssetExecutionContext, key: dg.AssetKey
     context.get_step_execution_context().wipe_input_asset_version_info(key)
 
 
+def provenance_tags(instance: dg.DagsterInstance, code_version: str, deps: Iterable[dg.AssetKey]) -> dict[str, str]:
+    """The tags that Dagster gives an asset's own materialization. The UI shows one without them as unsynced."""
+    tags = {"dagster/code_version": code_version, "dagster/data_version_is_user_provided": "true"}
+    for key in deps:
+        record, name = instance.get_latest_data_version_record(key), key.to_user_string()
+        known = (record and record.event_log_entry.tags) or {}
+        tags[f"dagster/input_data_version/{name}"] = known.get("dagster/data_version", "INITIAL")
+        tags[f"dagster/input_event_pointer/{name}"] = str(record.storage_id) if record else "NULL"
+    return tags
+
+
 def touch_run(context: dg.AssetExecutionContext) -> None:
     """Update the run's record. A log line would be public, but an instance's log level can drop it."""
     context.instance.add_run_tags(context.run.run_id, {"mtk/heartbeat": str(int(time.time()))})

@@ -25,6 +25,7 @@ DEAD_SECONDS = 600
 # Code locations share their instance's runs, and a schedule is not told which location it is in.
 PROJECT_TAG = "mtk/project"
 TAG_KEYS = 20
+FIRST_TICK = "The first tick runs every asset."
 
 
 class Triggers:
@@ -41,12 +42,13 @@ class Triggers:
     def change_sensor(self, name: str, look: Look, interval_seconds: int) -> dg.SensorDefinition:
         @dg.sensor(
             name=name,
+            description="Runs the assets whose checkpoint, media, settings, tools or code changed, and those "
+            "downstream. The first tick has nothing to compare with, so it runs every asset. Finished work is reused.",
             asset_selection=dg.AssetSelection.assets(*self.assets),
             minimum_interval_seconds=interval_seconds,
             default_status=dg.DefaultSensorStatus.RUNNING if self.running else dg.DefaultSensorStatus.STOPPED,
         )
         def on_change(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
-            """Runs the assets whose checkpoint, media, settings, tools or code changed, and those downstream."""
             fingerprints = reason_to_wait(context.instance, {"dagster/sensor_name": name}, self.project) or look()
             if isinstance(fingerprints, str):
                 return dg.SkipReason(fingerprints)
@@ -65,6 +67,9 @@ class Triggers:
             seen = {key: cursor.get(key.to_user_string()) for key in waiting - due} | now
             names = [key.to_user_string() for key in changed[:TAG_KEYS]] + ["…"] * (len(changed) > TAG_KEYS)
             tags = {"mtk/changed": ", ".join(names), PROJECT_TAG: self.project}
+            if not cursor:
+                context.log.info(FIRST_TICK)
+                tags["mtk/reason"] = FIRST_TICK
             return dg.SensorResult(
                 run_requests=[dg.RunRequest(asset_selection=sorted(due & ready), tags=tags)],
                 cursor=json.dumps({key.to_user_string(): seen[key] for key in sorted(seen)}),

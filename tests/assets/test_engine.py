@@ -14,6 +14,7 @@ from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
 from mtk_resources import Hub, Storage
 from tests.support.engine_builders import write_clip, write_model
+from tests.support.staleness import sync_statuses
 
 pytestmark = pytest.mark.usefixtures("quick_engines")
 
@@ -74,13 +75,16 @@ def test_the_group_is_left_out_until_it_has_a_model(clip):
     ("key", "made", "checked"),
     [
         ("onnx_model", KEYS[:1], []),
-        ("dynamic_engine", KEYS[1:2], []),
-        ("bs_opt", KEYS[1:3], CHECKS[:1]),
-        ("production_engine", KEYS[1:], CHECKS),
+        ("dynamic_engine", KEYS[:2], []),
+        ("bs_opt", KEYS[:3], CHECKS[:1]),
+        ("production_engine", KEYS, CHECKS),
     ],
 )
 def test_each_asset_works_with_nothing_materialized(materialize, key, made, checked):
-    result = materialize(key, target_fps=0.001, max_streams=2)
+    with dg.DagsterInstance.ephemeral() as instance:
+        result = materialize(key, target_fps=0.001, max_streams=2, instance=instance)
+        assets = engine_assets(load_config({"engine": {"model": "model.onnx", "video": "clip.mp4"}}).engine)
+        assert sync_statuses(instance, assets, made) == ["FRESH"] * len(made)
 
     assert result.success
     assert metadata(result, key)["model"].endswith("model.onnx")
@@ -95,7 +99,7 @@ def test_what_an_asset_makes_for_one_upstream_is_recorded_as_that_ones(materiali
         alone, again = (materialize("production_engine", max_streams=1, instance=instance) for _ in range(2))
 
     made = recorded(alone)
-    assert (list(made), list(recorded(again))) == (KEYS[1:], ["production_engine"])
+    assert (list(made), list(recorded(again))) == (KEYS, ["production_engine"])
     assert (metadata(alone, "bs_opt")["bs_opt"], checks(alone)["bs_opt", "holds_frame_rate"]) == (1, True)
     own = {
         key: event.tags["dagster/data_version"] for key, event in recorded(materialize(*KEYS, max_streams=1)).items()
@@ -111,9 +115,9 @@ def test_it_is_recorded_though_the_asset_then_fails(materialize, nvidia):
     nvidia.install("gst-launch-1.0", "exit 1")
     crashed = materialize("bs_opt", root="other")
 
-    assert (missed.success, list(recorded(missed))) == (False, ["dynamic_engine", "bs_opt"])
+    assert (missed.success, list(recorded(missed))) == (False, KEYS[:3])
     assert checks(missed) == {("bs_opt", "holds_frame_rate"): "ERROR"}
-    assert (crashed.success, list(recorded(crashed))) == (False, ["dynamic_engine"])
+    assert (crashed.success, list(recorded(crashed))) == (False, KEYS[:2])
 
 
 @pytest.mark.slow
@@ -170,12 +174,13 @@ def test_it_measures_again_when_asked(materialize, nvidia):
     assert nvidia.pipelines() == [1, 1]
 
 
-def test_a_reused_profile_has_the_same_figures_and_each_run_keeps_its_own_copy(materialize, nvidia):
+def test_a_reused_profile_gives_the_ui_no_figures_to_plot_and_each_run_keeps_its_own_copy(materialize, nvidia):
     first, second = (materialize("bs_opt", "production_engine", max_streams=1) for _ in range(2))
     measured, reused = metadata(first, "bs_opt"), metadata(second, "bs_opt")
 
-    assert {name for name in measured if measured[name] != reused[name]} == {"reused", "profile", "plot_file"}
-    assert reused["fps_per_stream"] == 60.0
+    assert [name for name, value in reused.items() if type(value) in (int, float)] == ["bs_opt"]
+    assert measured["fps_per_stream"] == reused["earlier_figures"]["fps_per_stream"] == 60.0
+    assert "This run measured nothing" in reused["verdict"]
     for result in (first, second):
         report = Path(metadata(result, "production_engine")["report"])
         assert (result.run_id in report.name, json.loads(report.read_text())["format_version"]) == (True, 1)
@@ -243,7 +248,7 @@ def test_a_failed_check_is_an_error_and_is_run_again(materialize, nvidia):
     assert list(checks(materialize("production_engine")).values()) == [True, "ERROR", "ERROR"]
 
     nvidia.act(static_speed=1, outputs=None)
-    assert list(checks(materialize("production_engine")).values()) == [True] * 2
+    assert list(checks(materialize("production_engine")).values()) == [True] * 3
 
 
 def test_with_remote_storage_the_engines_need_a_folder(materialize):

@@ -88,6 +88,15 @@ def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
     assert "one.wav, row 3" in Path(metadata["page"]).read_text()  # the failure outlasts the repair
     assert [json.loads(Path(run["data"]).read_text())["passed"] for run in (metadata, repaired)] == [False, True]
 
+    shutil.rmtree("data/rounding_tokens-sources")
+    gone, _, checks = materialize(assets, "token_parity_report")
+    assert (checks, gone["rounding_tokens/unchecked_sources"], "rounding_tokens/equal_share" in gone) == (
+        [False],
+        1,
+        False,
+    )
+    assert "one.wav: is gone" in Path(gone["page"]).read_text()
+
 
 @pytest.mark.slow
 def test_the_demos_captures_pass_and_its_faulty_ones_are_diagnosed(mtk):

@@ -16,6 +16,7 @@ from mtk_assets.tables.table import Table
 from mtk_resources import Storage
 from tests.support.clips import write_wav
 from tests.support.corpora import stored_windows
+from tests.support.staleness import sync_statuses
 
 TOKENS, SWEEP, DATASET = "whispervq_tokens", "token_parity_report", "energon_dataset"
 TABLE = f"out/{TOKENS}"
@@ -53,7 +54,7 @@ def checks(result):
 
 
 @pytest.mark.parametrize("key", [SWEEP, DATASET])
-def test_a_table_that_another_asset_builds_is_recorded_with_its_checks(key, materialize, instance):
+def test_a_table_that_another_asset_builds_is_recorded_with_its_checks(key, job, materialize, instance):
     result = materialize(key)
 
     table, own = (instance.get_latest_materialization_event(dg.AssetKey(name)) for name in (TOKENS, key))
@@ -62,6 +63,7 @@ def test_a_table_that_another_asset_builds_is_recorded_with_its_checks(key, mate
     assert table.asset_materialization.metadata["dagster/row_count"].value == 1
     assert checks(result).items() > {("matches_reference", True), ("rejected_share", True)}
     assert extract_data_provenance_from_entry(own).input_data_versions[dg.AssetKey(TOKENS)].value == digest
+    assert sync_statuses(instance, job().asset_layer.asset_graph.assets_defs, [TOKENS, key]) == ["FRESH"] * 2
 
 
 def test_a_table_that_another_asset_finds_as_the_ui_shows_it_is_not_recorded_again(materialize):

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -42,6 +43,14 @@ class Sampled(IdCounts, frozen=True):
     difference: Difference | None = None  # A is the reference, and B the table
 
 
+class Unchecked(BaseModel, frozen=True):
+    """A source that was due, but whose media is no longer what was tokenized."""
+
+    source: str
+    reason: str  # "changed", "missing" or "unreadable"
+    detail: str
+
+
 class Sweep(BaseModel, frozen=True):
     table: str
     version: int | None = None  # the reports of mtk 0.2 have none
@@ -52,6 +61,7 @@ class Sweep(BaseModel, frozen=True):
     near_tie_distance: float
     precision: str | None
     sample: list[Sampled]
+    unchecked: list[Unchecked] = []
     cursor: Key  # the next sweep starts after this row
     coverage: float  # the share of the table's rows that are in `checked`
     checked: Checked = {}  # the rows that have passed a sweep, and that the table still holds
@@ -61,14 +71,29 @@ class Sweep(BaseModel, frozen=True):
         return sum(getattr(row, field) for row in self.sample)
 
     @property
-    def equal_share(self) -> float:
-        return 1 - self.total("unequal") / self.total("ids") if self.total("ids") else 0.0
+    def equal_share(self) -> float | None:
+        """None if nothing was compared."""
+        return 1 - self.total("unequal") / self.total("ids") if self.total("ids") else None
+
+    @property
+    def left_out(self) -> str:
+        """How many sources were not checked, why, and what to do. It is empty if there were none."""
+        if not (count := len(self.unchecked)):
+            return ""
+        reasons = Counter(each.reason for each in self.unchecked)
+        why = ", ".join(f"{number} {reason}" for reason, number in sorted(reasons.items()))
+        sources = f"{'At least ' * (count >= MOST_SKIPPED)}{counted(count, 'source')}"
+        return (
+            f"{sources} could not be checked ({why} since tokenizing), such as {self.unchecked[0].source}. "
+            "Restore the media, or materialize the table to bring it up to date."
+        )
 
     @property
     def summary(self) -> str:
         found = f"{counted(self.total('near_ties'), 'near-tie')} and {counted(self.total('faults'), 'fault')}"
         sampled = counted(self.total("ids"), "sampled id")
-        return self.fault or f"The equal share of {sampled} is {percent(self.equal_share)}, with {found}."
+        result = self.fault or f"The equal share of {sampled} is {percent(self.equal_share or 0)}, with {found}."
+        return f"{result} {self.left_out}".rstrip()
 
 
 class SweepReport(Report, frozen=True):
@@ -78,10 +103,11 @@ class SweepReport(Report, frozen=True):
 
     @property
     def summary(self) -> str:
-        if faults := [f"{name}: {sweep.fault}" for name, sweep in self.sweeps.items() if sweep.fault]:
-            return " ".join(faults)
+        left_out = [f"{name}: {one.left_out}" for name, one in self.sweeps.items() if one.unchecked and not one.fault]
+        if faults := [f"{name}: {sweep.summary}" for name, sweep in self.sweeps.items() if sweep.fault]:
+            return " ".join(faults + left_out)
         ids, unequal = (sum(sweep.total(field) for sweep in self.sweeps.values()) for field in ("ids", "unequal"))
-        return f"Equal to the reference: {ids - unequal:,} of {counted(ids, 'sampled id', ',')}."
+        return " ".join([f"Equal to the reference: {ids - unequal:,} of {counted(ids, 'sampled id', ',')}.", *left_out])
 
 
 def sweep_table(ids: TableIds, model: Model, settings: ParitySettings, earlier: Sweep | None) -> Sweep:
@@ -105,9 +131,11 @@ def sweep_table(ids: TableIds, model: Model, settings: ParitySettings, earlier: 
         ((total_rows,),) = connection.execute("SELECT sum(size) FROM contents").fetchall()
         if checked and not same_version:
             checked = _still_held(ids, _names(connection, checked), checked)
-        chosen = _choose(
-            connection, TableSources(ids.table, manifest, model.spec.modality), cursor, settings.sample_rows
-        )
+        media = TableSources(ids.table, manifest, model.spec.modality)
+        chosen, unchecked = _choose(connection, media, cursor, settings.sample_rows)
+        if unchecked:  # an earlier pass says nothing of media that has changed since
+            available = _names(connection, checked)
+            checked = {digest: rows for digest, rows in checked.items() if digest in available}
 
     verifier, sample, passed = Verifier(model), list[Sampled](), Checked()
     for name, rows in ids.read(source.name for source in chosen.values()):
@@ -128,6 +156,7 @@ def sweep_table(ids: TableIds, model: Model, settings: ParitySettings, earlier: 
         near_tie_distance=model.exact_gate.distance,
         precision=manifest.recipe.precision,
         sample=sample,
+        unchecked=unchecked,
         cursor=cursor,
         coverage=sum(map(len, checked.values())) / total_rows,
         checked=checked,
@@ -151,10 +180,12 @@ def _names(connection: "duckdb.DuckDBPyConnection", digests: Iterable[str]) -> d
     return dict(connection.execute(query, [list(digests)]).fetchall())
 
 
-def _choose(connection: "duckdb.DuckDBPyConnection", media: TableSources, cursor: Key, count: int) -> dict[Key, Source]:
-    """The next rows whose media is still what was tokenized, each with its source."""
+def _choose(
+    connection: "duckdb.DuckDBPyConnection", media: TableSources, cursor: Key, count: int
+) -> tuple[dict[Key, Source], list[Unchecked]]:
+    """The next rows whose media is still what was tokenized, each with its source, and the sources passed over."""
     opened: dict[str, Source] = {}
-    skipped = 0
+    unchecked: list[Unchecked] = []
     while True:
         due, lost = rows_after(connection, cursor, count), []
         names = _names(connection, (digest for _, digest in due))
@@ -162,12 +193,21 @@ def _choose(connection: "duckdb.DuckDBPyConnection", media: TableSources, cursor
             try:
                 opened[name] = media.source(name)
             except (InputError, OSError) as error:
-                cause = error if isinstance(error, InputError) else from_os_error(error)
-                log.warning("The sweep skips a source. %s", cause)
+                unchecked.append(_unchecked(name, error))
+                log.warning("The sweep skips a source. %s", unchecked[-1].detail)
                 lost.append(name)
-        if not lost or (skipped := skipped + len(lost)) >= MOST_SKIPPED:
-            return {key: opened[name] for key in due if (name := names[key[1]]) in opened}
-        connection.execute("INSERT INTO skipped SELECT unnest(?)", [lost])
+        if lost:
+            connection.execute("INSERT INTO skipped SELECT unnest(?)", [lost])
+        if not lost or len(unchecked) >= MOST_SKIPPED:
+            return {key: opened[name] for key in due if (name := names[key[1]]) in opened}, unchecked
+
+
+def _unchecked(name: str, error: InputError | OSError) -> Unchecked:
+    if isinstance(error, OSError):
+        return Unchecked(source=name, reason="unreadable", detail=str(from_os_error(error)))
+    reasons = {"has changed": "changed", "is gone": "missing"}  # by how `TableSources` begins its cause
+    reason = next((reason for start, reason in reasons.items() if error.cause.startswith(start)), "unreadable")
+    return Unchecked(source=name, reason=reason, detail=str(error))
 
 
 def _require_same_recipe(ids: TableIds, model: Model) -> None:
@@ -217,7 +257,7 @@ def _judge(source: str, row: IdRow, data: Any, verifier: Verifier) -> Sampled:
 
 def _fault(sample: list[Sampled], model: Model, min_equal_share: float | None) -> str | None:
     if not sample:
-        return "The table has no row that can be encoded again: the media has changed or is gone."
+        return "Nothing was compared, since the table has no row that can be encoded again."
     worst = max(sample, key=lambda row: row.faults)
     if worst.faults:
         detail = worst.difference.detail if worst.difference else "The source no longer gives that row."

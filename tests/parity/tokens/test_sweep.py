@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mtk_assets import InputError
 from mtk_assets.parity.settings import ParitySettings
 from mtk_assets.parity.tokens.comparison import open_ids
-from mtk_assets.parity.tokens.sweep import START, rows_after, sweep_table
+from mtk_assets.parity.tokens.sweep import START, SweepReport, rows_after, sweep_table
 from tests.support.rounding import Rounding, draw_ids, make_table, write_values
 
 SOURCES = {"long.wav": draw_ids(500, 1), "short.wav": draw_ids(130, 2), "copy.wav": draw_ids(130, 2)}
@@ -114,7 +114,23 @@ def test_a_sweep_that_compared_nothing_shows_nothing_as_equal():
     shutil.rmtree("table-sources")
     found = sweep()
     assert "no row" in found.fault
-    assert found.equal_share == 0
+    assert found.equal_share is None
+    assert "3 sources could not be checked (3 missing since tokenizing)" in found.summary
+
+
+def test_sources_that_could_not_be_checked_are_counted_and_no_longer_covered():
+    make_table("table", {f"{number}.wav": draw_ids(50, number) for number in range(3)})
+    first = sweep()
+    write_values("table-sources/0.wav", draw_ids(50, 9))
+    Path("table-sources/1.wav").unlink()
+
+    found = sweep(first)
+
+    assert (first.coverage, first.left_out, found.fault, found.coverage) == (1, "", None, 1 / 3)
+    assert SweepReport(passed=True, stand_in=False, sweeps={"speech": found}).summary == (
+        "Equal to the reference: 50 of 50 sampled ids. speech: 2 sources could not be checked (1 changed, 1 missing "
+        "since tokenizing), such as 0.wav. Restore the media, or materialize the table to bring it up to date."
+    )
 
 
 def test_media_that_has_changed_or_gone_is_skipped_and_other_rows_take_its_place(caplog):
