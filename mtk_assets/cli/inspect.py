@@ -8,6 +8,7 @@ from typing import Any
 
 from mtk_assets.cli.decoding import with_own_checkpoint
 from mtk_assets.cli.outputs import check_output
+from mtk_assets.cli.status import find_table
 from mtk_assets.cli.tokenize import add_checkpoint_flags, settings_for
 from mtk_assets.core.files import is_url
 from mtk_assets.errors import InputError
@@ -30,7 +31,6 @@ def register(commands: Any) -> None:
 def _inspect(args: argparse.Namespace) -> None:
     from mtk_assets.core.store import Store
     from mtk_assets.inspection.page import inspect_page
-    from mtk_assets.inspection.version_pages import find_table
 
     if not 0 <= args.samples <= MOST_SAMPLES:
         raise InputError("--samples", f"must be from 0 to {MOST_SAMPLES}, since the page holds their media.")

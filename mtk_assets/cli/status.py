@@ -1,17 +1,26 @@
 """mtk status"""
 
 import argparse
+import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
-from mtk_assets.config import Config, config_file
+from mtk_assets.config import TOKENIZER_FOLDERS, Config, config_file, is_name
 from mtk_assets.core.wording import counted
 from mtk_assets.dataset.versions import is_dataset
 from mtk_assets.demo import config_or_demo, is_demo, own_places
 from mtk_assets.errors import CheckFailed, InputError
 from mtk_assets.models.registry import TOKENIZERS
 
+if TYPE_CHECKING:
+    from mtk_assets.tables.table import Table
+
 SHOWN_REJECTS = 5
+INSIDE_A_TABLE = re.compile(
+    r"(?P<table>.+?)/((versions|inspect)/(?P<version>[0-9]{6})-[0-9a-f]{8}(\.html)?|current|rejects\.parquet)"
+    r"(/rows|/rejects\.parquet)?/?"
+)
 
 
 def register(commands: Any) -> None:
@@ -71,7 +80,6 @@ def _verify_project(config: Config) -> None:
 
 def _verify(locations: list[str]) -> None:
     from mtk_assets.dataset.verify import verify as verify_dataset
-    from mtk_assets.inspection.version_pages import find_table
     from mtk_assets.tables.verify import verify
 
     damaged = []
@@ -94,7 +102,6 @@ def _verify(locations: list[str]) -> None:
 
 
 def describe_table(location: str) -> str:
-    from mtk_assets.inspection.version_pages import find_table
 
     table, version = find_table(location)
     manifest = table.manifest(version)
@@ -112,3 +119,24 @@ def describe_table(location: str) -> str:
     lines = [table.store.location, *(f"  {name:<9}{fact}" for name, fact in facts.items() if fact)]
     rejects = table.rejects(manifest).slice(0, SHOWN_REJECTS).to_pylist()
     return "\n".join(lines + [f"  rejected {row['source']}: {row['cause']}" for row in rejects])
+
+
+def find_table(given: str) -> "tuple[Table, int | None]":
+    """A table and perhaps a version, from TABLE[@VERSION], an asset's key, or a path or link on the asset's page.
+
+    Example: `find_table("data/mimi_tokens/versions/000002-1a2b3c4d/rows")` gives that table and 2.
+    """
+    from mtk_assets.tables.table import Table, table_and_version
+
+    if given.startswith(("http://", "https://")):
+        storage = config_or_demo().storage
+        if storage.base_url and given.startswith(base := f"{storage.base_url.rstrip('/')}/"):
+            given = storage.location(unquote(given.removeprefix(base)))
+    if (inside := INSIDE_A_TABLE.fullmatch(given)) and (table := Table(inside["table"])).versions():
+        return table, int(inside["version"]) if inside["version"] else None
+    table, version = table_and_version(given)
+    corpus, _, asset = (key := table.store.location).rpartition("/")
+    is_key = asset in TOKENIZER_FOLDERS and (not corpus or is_name(corpus)) and not Path(key).exists()
+    if is_key and not key.startswith("/") and (settings := config_or_demo().corpora.get(corpus)):
+        table = Table(settings.storage.location(asset))
+    return table, version
