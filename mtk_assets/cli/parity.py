@@ -92,7 +92,7 @@ def register(commands: Any) -> None:
     media.add_argument("--frames", type=Path, nargs="+", metavar="F", help="or the images, in order")
     group.add_argument("--tokenizer", metavar="NAME", help="default: the one that A and B show, or else whispervq")
     add_checkpoint_flags(group)
-    group.add_argument("--codebooks", type=int, metavar="N", help="in a frame, if neither A nor B shows that")
+    group.add_argument("--codebooks", type=_at_least(1), metavar="N", help="in a frame, if neither A nor B shows that")
     group.add_argument("--convention", metavar="NAME", help="by which the images are resized (default: square)")
     group.add_argument("--dump", metavar="DIR", help="write the reference's samples, mel, latents and ids there")
 
@@ -177,7 +177,7 @@ def _tokens(args: argparse.Namespace) -> None:
     from mtk_assets.parity.tokens.report import Sides, report_tokens
 
     share = load_config(parity={"min_equal_share": args.min_equal_share}).parity.min_equal_share
-    sides = Sides(args.a, args.b, args.source, args.row)
+    sides = Sides(args.a, args.b, args.source, args.row, args.codebooks)
     if args.audio or args.frames:  # the setting also serves the sweep, so only the flag may let faults pass
         with device_lock_for(args):
             report = report_tokens(sides, args.min_equal_share, _source_check(args, sides))

@@ -65,7 +65,11 @@ class Verifier:
         # In a residual quantizer, a changed id changes what is right for the rest of its frame, so an equal id can be
         # far too. It counts only where no wrong id accounts for it.
         faults = far & unequal if (far & unequal).any() else far
-        return Judgement(unequal, unequal & (distances < self.model.exact_gate.distance), faults, distances)
+        near_ties = unequal & (distances < self.model.exact_gate.distance)
+        if codebooks := getattr(self.model, "codebooks", None):  # ids that only follow from such a change are no ties
+            changed = np.flatnonzero(unequal)
+            near_ties[changed[1:][np.diff(changed // codebooks) == 0]] = False
+        return Judgement(unequal, near_ties, faults, distances)
 
     def compare(self, expected: Encoded, actual: Encoded) -> Agreement:
         if (expected.ids.shape, expected.latents.shape) != (actual.ids.shape, actual.latents.shape):

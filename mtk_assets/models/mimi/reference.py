@@ -5,7 +5,9 @@ Releases of transformers name arguments and nest modules differently, so argumen
 found by the last part of their name or by their class.
 """
 
+import copy
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from torch import Tensor, nn
 from transformers import MimiConfig, MimiModel
-from transformers.models.mimi.modeling_mimi import MimiDecoder
+from transformers.models.mimi.modeling_mimi import MimiConv1d, MimiDecoder
 from transformers.utils import logging as transformers_logging
 
 from mtk_assets.checkpoints.tensors import read_tensors
@@ -67,6 +69,11 @@ def part_of(model: nn.Module, name: str) -> nn.Module:
     return next(module for path, module in model.named_modules() if path.rpartition(".")[2] == name)
 
 
+def _pad_to_stride(conv: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """transformers adds this padding in one pass, but not when it carries caches."""
+    return nn.functional.pad(args[0], (0, -args[0].shape[2] % conv.conv.stride[0]), conv.pad_mode), *args[1:]
+
+
 class ReferenceEncoder:
     """It keeps nothing between rows: each is encoded alone, after its context."""
 
@@ -77,20 +84,46 @@ class ReferenceEncoder:
     def encode(self, batch: list[Row]) -> list[Encoded]:
         return [self._encode(row) for row in batch]
 
+    def encode_like_a_port(
+        self, row: Row, dtype: torch.dtype, autocast: bool, window: bool, pad_layers: bool
+    ) -> Encoded:
+        """Encode a row as other implementations do, so that `mtk parity tokens` can reproduce their ids.
+
+        The weights are cast to `dtype`, unless `autocast` applies it. Without `window`, a step attends to every step
+        before it. With `pad_layers`, each layer pads its own input, as in transformers, and the samples are not padded.
+        """
+        model = self.model if autocast or dtype == torch.float32 else copy.deepcopy(self.model).to(dtype)
+        config: Any = part_of(model, "encoder_transformer").config
+        samples = np.concatenate([row.context, row.samples if pad_layers else row.padded()])
+        with ExitStack() as changes:
+            if not window:
+                changes.callback(setattr, config, "sliding_window", config.sliding_window)
+                config.sliding_window = len(samples)
+            for module in model.modules():
+                if isinstance(module, MimiConv1d):
+                    changes.enter_context(module.register_forward_pre_hook(_pad_to_stride))
+            return self._run(
+                model, torch.from_numpy(samples).to(model.dtype), row.frames, dtype if autocast else torch.float32
+            )
+
     def _encode(self, row: Row) -> Encoded:
-        samples = torch.from_numpy(np.concatenate([row.context, row.padded()])).to(self.device)[None, None]
+        samples = torch.from_numpy(np.concatenate([row.context, row.padded()]))
+        return self._run(self.model, samples, row.frames, self.dtype)
+
+    def _run(self, model: Any, samples: Tensor, frames: int, autocast: torch.dtype) -> Encoded:
+        """The last `frames` of the samples' frames."""
         ids: list[Tensor] = []
         latents: list[Tensor] = []
         caches = [None, None]  # of the attention and of the convolutions
         with (
             exact_inference(),
-            torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32),
-            part_of(self.model, "downsample").register_forward_hook(lambda _, __, output: latents.append(output)),
+            torch.autocast(self.device.type, autocast, enabled=autocast != torch.float32),
+            part_of(model, "downsample").register_forward_hook(lambda _, __, output: latents.append(output)),
         ):
-            for block in samples.split(BLOCK_FRAMES * FRAME_SAMPLES, dim=2):
-                codes, *caches = self.model.encode(block, None, self.codebooks, *caches, True, return_dict=False)
+            for block in samples.to(self.device)[None, None].split(BLOCK_FRAMES * FRAME_SAMPLES, dim=2):
+                codes, *caches = model.encode(block, None, self.codebooks, *caches, True, return_dict=False)
                 ids.append(codes)
-        own_ids, own_latents = (torch.cat(parts, dim=2)[0, :, -row.frames :].T.contiguous() for parts in (ids, latents))
+        own_ids, own_latents = (torch.cat(parts, dim=2)[0, :, -frames:].T.contiguous() for parts in (ids, latents))
         return Encoded(own_ids.int().cpu().numpy(), own_latents.float().cpu().numpy())
 
     def distances(self, expected: Encoded, ids: np.ndarray) -> np.ndarray:

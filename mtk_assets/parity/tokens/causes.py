@@ -1,13 +1,23 @@
 """Say why B's ids are not A's. As for audio, a cause is named only if undoing it explains differences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import permutations, product
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from mtk_assets.core.wording import counted
+from mtk_assets.parity.tokens.frames import (
+    ATTENTION_SECONDS,
+    FLAT,
+    Framing,
+    changes_like_a_quantizer,
+    chunk_seconds,
+    is_scattered,
+    onset,
+    outgrows_the_window,
+)
 
 NEAR_SHIFTS = 64
 SHIFT_WINDOW, EVIDENCE = 2000, 8  # the most and the fewest ids by which a cause is judged
@@ -15,35 +25,132 @@ LOCAL_WINDOW, MOST_SHIFTS = 48, 8  # for a shift that another soon follows
 MOST_CODEBOOKS = 32
 
 
+Name = Literal["offset", "padding", "swapped_axes", "shift", "truncated", "extra_tail", "unexplained"]
+EncoderName = Literal["last_frame", "chunked", "attention_window", "precision", "resampler"]
+
+# Whether each is harmless, and why.
+VERDICTS: dict[EncoderName, tuple[bool, str]] = {
+    "last_frame": (True, "That is harmless: implementations pad a last frame that is not whole in different ways."),
+    "chunked": (False, "That is not harmless: each piece starts without context. Carry the encoder's state."),
+    "attention_window": (
+        False,
+        "That is not harmless: the model then sees more than it was trained on. transformers 4.57 does this.",
+    ),
+    "precision": (True, "That is harmless: rounding moves only ids that lie near a boundary."),
+    "resampler": (True, "That is harmless: they are the ids of the same sound. Use one resampler throughout."),
+}
+
+
 class Cause(BaseModel, frozen=True):
-    cause: Literal["offset", "padding", "swapped_axes", "shift", "truncated", "extra_tail", "unexplained"]
+    cause: Name | EncoderName
     detail: str
     size: int | None = None  # of the offset or the shift, or how many ids it concerns
     position: int | None = None  # in A, less any padding
+    frame: int | None = None  # of that position, as are the next two
+    codebook: int | None = None
+    seconds: float | None = None
+    chunk_seconds: float | None = None
+    harmless: bool | None = None  # None where that is not known
+    reproduced: bool = False  # whether the reference gave these ids when it was run that way
+
+    @classmethod
+    def in_the_encoder(cls, name: EncoderName, detail: str, **fields: Any) -> Self:
+        harmless, why = VERDICTS[name]
+        return cls(cause=name, detail=f"{detail} {why}", harmless=harmless, **fields)
+
+    @property
+    def is_in_the_encoder(self) -> bool:
+        """Or may be, as opposed to what was done with the ids afterwards."""
+        return self.cause in (*VERDICTS, "unexplained")
+
+    def placed(self, framing: Framing) -> Self:
+        return self if self.position is None else self.model_copy(update=framing.place(self.position))
 
 
-def find_causes(a: np.ndarray, b: np.ndarray, row_ids: int) -> list[Cause]:
-    """Of flat ids, in rows of `row_ids`. Each cause is undone before the next is looked for."""
-    a, b, causes = a.astype(np.int64), b.astype(np.int64), []
-    for undo in (_offset, _padding, _overwritten_end, _axes, *[_shift] * MOST_SHIFTS):
-        if len(a) == len(b) and (a == b).all():
-            break
-        if undone := undo(a, b, row_ids):
-            cause, a, b = undone
-            causes.append(cause)
-        elif undo is _shift:
-            break
+def find_causes(
+    a: np.ndarray, b: np.ndarray, row_ids: int, framing: Framing = FLAT, precisions: Sequence[str] | None = None
+) -> list[Cause]:
+    """Of flat ids, in rows of `row_ids`. Each cause is undone before the next is looked for.
+
+    `precisions` are those of two tables that differ in them.
+    """
+    causes, a, b = undo_spelling(a, b, row_ids)
+    a, b, shifts = _undo_shifts(a, b, row_ids, framing)
     shared, surplus = min(len(a), len(b)), len(b) - len(a)
-    unequal = np.flatnonzero(a[:shared] != b[:shared])
-    if surplus and len(unequal) < shared / 2:
+    unequal = a[:shared] != b[:shared]
+    encoder = [] if shifts else _by_pattern(a, b, unequal, framing, precisions)
+    causes += shifts + encoder
+    if surplus and (a[:shared] != b[:shared]).sum() < shared / 2 and not any(one.chunk_seconds for one in encoder):
         detail = f"B has {counted(abs(surplus), 'id')} {'more' if surplus > 0 else 'fewer'} at the end."
-        causes.append(
-            Cause(cause="extra_tail" if surplus > 0 else "truncated", detail=detail, size=abs(surplus), position=shared)
-        )
-    if len(unequal):
-        detail = f"No cause in the ids alone explains {len(unequal)} of them, the first at position {unequal[0]}."
-        causes.append(Cause(cause="unexplained", detail=detail, size=len(unequal), position=int(unequal[0])))
-    return causes
+        name: Name = "extra_tail" if surplus > 0 else "truncated"
+        causes.append(Cause(cause=name, detail=detail, size=abs(surplus), position=shared, harmless=False))
+    if unequal.any():
+        count, first = int(unequal.sum()), int(unequal.argmax())
+        detail = f"No cause in the ids alone explains {count} of them, the first at {framing.where(first)}."
+        if (frames := _as_frames(unequal, framing)) is not None and is_scattered(frames):
+            detail += (
+                " They are scattered, as by a 16-bit precision or another resampler, which are harmless, or by any"
+                " other small change to the audio. Give --audio to find out which."
+            )
+        causes.append(Cause(cause="unexplained", detail=detail, size=count, position=first))
+    return [cause.placed(framing) for cause in causes]
+
+
+def undo_spelling(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[list[Cause], np.ndarray, np.ndarray]:
+    """An offset, padding and swapped axes, and both sides without them."""
+    a, b, causes = a.astype(np.int64), b.astype(np.int64), []
+    for undo in (_offset, _padding, _overwritten_end, _axes):
+        if not np.array_equal(a, b) and (undone := undo(a, b, row_ids)):
+            cause, a, b = undone
+            causes.append(cause.model_copy(update={"harmless": undo is not _overwritten_end}))  # no id is lost
+    return causes, a, b
+
+
+def _undo_shifts(
+    a: np.ndarray, b: np.ndarray, row_ids: int, framing: Framing
+) -> tuple[np.ndarray, np.ndarray, list[Cause]]:
+    causes: list[Cause] = []
+    while len(causes) < MOST_SHIFTS and not np.array_equal(a, b) and (undone := _shift(a, b, row_ids, framing)):
+        cause, a, b = undone
+        causes.append(cause)
+    return a, b, causes
+
+
+def _as_frames(unequal: np.ndarray, framing: Framing) -> np.ndarray | None:
+    """As (frames, codebooks), if the ids are whole frames that differ as an encoder's do."""
+    if framing.codebooks == 1 or len(unequal) % framing.codebooks or not len(unequal):
+        return None
+    frames = unequal.reshape(-1, framing.codebooks)
+    return frames if changes_like_a_quantizer(frames) else None
+
+
+def _by_pattern(
+    a: np.ndarray, b: np.ndarray, unequal: np.ndarray, framing: Framing, precisions: Sequence[str] | None
+) -> list[Cause]:
+    """The encoder's causes that show in where the ids differ. What they explain is cleared in `unequal`."""
+    codebooks, seconds = framing
+
+    def explain(name: EncoderName, start: int, detail: str, **fields: Any) -> list[Cause]:
+        part = unequal[start * codebooks :]
+        size, position = int(part.sum()), start * codebooks + int(part.argmax())
+        part[:] = False
+        return [Cause.in_the_encoder(name, detail, size=size, position=position, **fields)]
+
+    frames = _as_frames(unequal, framing)
+    if precisions and unequal.any() and unequal[::codebooks].mean() < 0.3:
+        return explain("precision", 0, f"A was encoded in {precisions[0]}, and B in {precisions[1]}.")
+    if frames is None or not seconds or len(a) % codebooks or len(b) % codebooks:
+        return []
+    if (start := onset(frames[:-1])) is not None:
+        if size := chunk_seconds(a.reshape(-1, codebooks), b.reshape(-1, codebooks), start, seconds):
+            detail = f"The ids differ as if one side was encoded in pieces of {size:g} s."
+            return explain("chunked", start, detail, chunk_seconds=size)
+        if outgrows_the_window(frames[:-1], start, seconds):
+            detail = f"The ids drift apart after {ATTENTION_SECONDS} s, as if one side ignored the attention window."
+            return explain("attention_window", start, detail)
+    if len(a) == len(b) and len(frames) > 1 and frames[-1].sum() > 1 and frames[:-1].any(axis=1).mean() <= 0.01:
+        return explain("last_frame", len(frames) - 1, f"The last frame differs, in {frames[-1].sum()} of its ids.")
+    return []
 
 
 def find_shift(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[int, float] | tuple[None, None]:
@@ -134,7 +241,15 @@ def _overwritten_end(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
 
 
 def _axes(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
-    """Flat ids record no shape, so every shape of up to three axes is tried, for the whole and for a row."""
+    swapped = unswap_axes(a, b, row_ids)
+    return swapped and (swapped[0], a, b[swapped[1]])
+
+
+def unswap_axes(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[Cause, np.ndarray] | None:
+    """If B is A with its axes swapped, that cause, and the index that puts B in A's order.
+
+    Flat ids record no shape, so every shape of up to three axes is tried, for the whole and for a row.
+    """
     wrong = np.flatnonzero(a != b) if len(a) == len(b) else np.zeros(0, int)
     if len(wrong) < max(EVIDENCE, len(a) / 5):
         return None
@@ -146,10 +261,11 @@ def _axes(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
             index = np.unravel_index(places, shape)
             moved = np.ravel_multi_index([index[axis] for axis in order], moved_shape)
             if (b[rows * size + moved] == a[probes]).mean() >= 0.75:
-                restored = b.reshape(-1, *moved_shape).transpose(0, *np.argsort(order) + 1).ravel()
-                if (restored != a).sum() <= len(wrong) / 4:
+                restored = np.arange(len(b)).reshape(-1, *moved_shape).transpose(0, *np.argsort(order) + 1).ravel()
+                if (b[restored] != a).sum() <= len(wrong) / 4:
                     detail = f"B has its axes swapped: where A has the shape {list(shape)}, it has {moved_shape}"
-                    return Cause(cause="swapped_axes", detail=f"{detail}, in the order {list(order)}."), a, restored
+                    detail += f", in the order {list(order)}."
+                    return Cause(cause="swapped_axes", detail=detail, harmless=True), restored
     return None
 
 
@@ -163,18 +279,18 @@ def _transposes(size: int) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
             yield from (((first, second, size // first // second), order) for order in list(permutations(range(3)))[1:])
 
 
-def _shift(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
+def _shift(a: np.ndarray, b: np.ndarray, row_ids: int, framing: Framing) -> Undone:
     shared = min(len(a), len(b))
     unequal = a[:shared] != b[:shared]
     # A stray difference may come before the shift, which starts where most of the rest is unequal.
     start = int(np.cumsum(np.where(unequal, 1, -1)[::-1])[::-1].argmax())
     if not (shift := _local_shift(a[start:], b[start:]) or find_shift(a[start:], b[start:], row_ids)[0]):
         return None
-    detail = f"From position {start}, B is {abs(shift)} {'late' if shift > 0 else 'early'}."
+    detail = f"From {framing.where(start)}, B is {counted(abs(shift), 'id')} {'late' if shift > 0 else 'early'}."
     moved = np.concatenate([b[:start], a[start : start + max(-shift, 0)], b[start + max(shift, 0) :]])
     if len(a) == len(b):  # what was shifted in at one end pushed as much out at the other
         a, moved = a[: len(moved)], moved[: len(a)]
-    return Cause(cause="shift", detail=detail, size=shift, position=start), a, moved
+    return Cause(cause="shift", detail=detail, size=shift, position=start, harmless=False), a, moved
 
 
 def _local_shift(a: np.ndarray, b: np.ndarray) -> int | None:

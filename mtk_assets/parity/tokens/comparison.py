@@ -2,19 +2,21 @@
 
 import heapq
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, computed_field, model_serializer
 
 from mtk_assets.core.files import is_url
 from mtk_assets.core.wording import counted, percent
 from mtk_assets.errors import InputError, brief
 from mtk_assets.parity.tokens.causes import Cause, find_causes, find_shift
+from mtk_assets.parity.tokens.frames import Framing, agreement_in_words, place_in_words
 from mtk_assets.tables.format import Manifest
 from mtk_assets.tables.table import Table, database, table_and_version
 
@@ -35,6 +37,7 @@ class IdRow(NamedTuple):
     number: int  # the table's `index`
     start: float | None  # seconds
     ids: np.ndarray
+    framing: Framing = Framing()
 
 
 class TableIds:
@@ -53,9 +56,10 @@ class TableIds:
 
     def read(self, names: Iterable[str], codebooks: int | None = None) -> Iterator[tuple[str, list[IdRow]]]:
         """The rows of these sources, in the table's order. With `codebooks`, only that many ids of each frame."""
+        framing = Framing.of(self.recipe)._replace(codebooks=codebooks or self.recipe.codebooks)
         for name, rows in self.table.rows_by_source(self.manifest, names, ["index", "start", "ids"]):
             ids = [row.reshape(-1, self.recipe.codebooks)[:, :codebooks].ravel() for row in rows["ids"].to_numpy()]
-            yield name, list(map(IdRow, rows["index"].to_pylist(), rows["start"].to_pylist(), ids))
+            yield name, list(map(IdRow, rows["index"].to_pylist(), rows["start"].to_pylist(), ids, repeat(framing)))
 
     def scan(self, connection: "duckdb.DuckDBPyConnection", name: str) -> None:
         """Give a database the sources that have rows, as the view `name`."""
@@ -77,6 +81,14 @@ class Place(BaseModel, frozen=True):
     row_start: float | None  # seconds
     a: int | None  # None past that side's end
     b: int | None
+    frame: int | None = None  # among the item's frames, where the ids are known to be in frames
+    codebook: int | None = None
+    seconds: float | None = None  # from the start of those frames
+
+    @model_serializer(mode="wrap")
+    def _without_unknowns(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        fields = serialize(self)
+        return {key: value for key, value in fields.items() if value is not None or key in ("row_start", "a", "b")}
 
 
 class Difference(BaseModel, frozen=True):
@@ -86,11 +98,12 @@ class Difference(BaseModel, frozen=True):
     length_a: int
     length_b: int
     equal: int
-    first: Place
+    equal_by_codebook: list[float] = []  # shares, where a frame has several
+    first: Place | None  # None if only the layout differs
     shift: int | None  # from the first difference on, a[t] is b[t + shift]
     equal_when_shifted: float | None
     note: str | None = None
-    causes: list[Cause] = []  # looked for only in the items that a comparison lists
+    causes: list[Cause] = []  # but for a layout, looked for only in the items that a comparison lists
     unequal_by_bin: list[float]
     bin_ids: int
     seams: list[int]  # where rows start, if they are few enough to draw
@@ -102,11 +115,13 @@ class Difference(BaseModel, frozen=True):
 
     @property
     def detail(self) -> str:
-        first = self.first
-        when = "" if first.row_start is None else f" (row {first.row}, from {first.row_start:.2f} s)"
-        a, b = ("nothing" if one is None else one for one in (first.a, first.b))
         words = [f"{self.equal} of {counted(self.ids, 'id')} are equal."]
-        words += [f"The first difference is at position {first.position}{when}: A has {a} and B has {b}."]
+        if first := self.first:
+            when = "" if first.row_start is None else f" (row {first.row}, from {first.row_start:.2f} s)"
+            where = place_in_words(first.position, first.frame, first.codebook, first.seconds)
+            a, b = ("nothing" if one is None else one for one in (first.a, first.b))
+            words += agreement_in_words(self.equal_by_codebook)
+            words += [f"The first difference is at {where}{when}: A has {a} and B has {b}."]
         words += [cause.detail for cause in self.causes]
         if self.shift and not self.causes:
             way, share = "late" if self.shift > 0 else "early", self.equal_when_shifted
@@ -116,19 +131,36 @@ class Difference(BaseModel, frozen=True):
         return " ".join([*words, *filter(None, [self.note])])
 
 
-def compare_rows(item: str, rows_a: list[IdRow], rows_b: list[IdRow], note: str | None = None) -> Difference | None:
-    """Each side's rows are joined. Returns None if the ids are the same."""
-    a, b = (np.concatenate([row.ids for row in rows]) for rows in (rows_a, rows_b))
+class Pair(NamedTuple):
+    """One item's rows on each side."""
+
+    item: str
+    a: list[IdRow]
+    b: list[IdRow]
+    note: str | None = None
+    layout: Cause | None = None  # swapped axes, which have been undone in the rows
+
+
+def flat_ids(rows: list[IdRow]) -> np.ndarray:
+    return np.concatenate([row.ids for row in rows])
+
+
+def compare_rows(
+    item: str, rows_a: list[IdRow], rows_b: list[IdRow], note: str | None = None, layout: Cause | None = None
+) -> Difference | None:
+    """Each side's rows are joined. Returns None if the ids are the same, and were in the same layout."""
+    a, b = flat_ids(rows_a), flat_ids(rows_b)
     shared, unequal = min(len(a), len(b)), np.ones(max(len(a), len(b)), bool)
     unequal[:shared] = a[:shared] != b[:shared]
-    if not unequal.any():
+    if not (unequal.any() or layout):
         return None
 
-    position = int(unequal.argmax())
+    position, framing = int(unequal.argmax()), rows_a[0].framing
     rows = rows_b if rows_a[0].start is None or (position >= len(a) and rows_b[0].start is not None) else rows_a
     starts = np.cumsum([0, *(len(row.ids) for row in rows[:-1])])
     row = rows[int(np.searchsorted(starts, position, side="right")) - 1]
     at_a, at_b = (int(ids[position]) if position < len(ids) else None for ids in (a, b))
+    first = Place(position=position, row=row.number, row_start=row.start, a=at_a, b=at_b, **framing.place(position))
     shift, share = find_shift(a[position:], b[position:], row_ids=len(rows[0].ids))
     width = -(-len(unequal) // PROFILE_BINS)
     edges = np.arange(0, len(unequal), width)
@@ -137,17 +169,16 @@ def compare_rows(item: str, rows_a: list[IdRow], rows_b: list[IdRow], note: str 
         length_a=len(a),
         length_b=len(b),
         equal=int((~unequal).sum()),
-        first=Place(position=position, row=row.number, row_start=row.start, a=at_a, b=at_b),
+        equal_by_codebook=framing.agreement(unequal),
+        first=first if unequal.any() else None,
         shift=shift,
         equal_when_shifted=share,
         note=note,
+        causes=[layout] if layout else [],
         unequal_by_bin=(np.add.reduceat(unequal, edges) / np.diff(edges, append=len(unequal))).round(4).tolist(),
         bin_ids=width,
         seams=starts[1:].tolist() if len(starts) <= PROFILE_BINS / 2 else [],
     )
-
-
-Pair = tuple[str, list[IdRow], list[IdRow], str | None]  # an item's name, its rows on each side, and a note
 
 
 class Comparison(BaseModel, frozen=True):
@@ -158,7 +189,9 @@ class Comparison(BaseModel, frozen=True):
     ids: int = 0
     equal: int = 0
     unequal_items: int = 0
+    equal_by_codebook: list[float] = []  # shares, where every item has the same several codebooks
     length_mismatches: int = 0
+    swapped_axes: int = 0
     shifted: int = 0
     only_in_a: list[str] = []
     only_in_b: list[str] = []
@@ -181,6 +214,7 @@ class Comparison(BaseModel, frozen=True):
         counts = {
             "Items of unequal length": self.length_mismatches,
             "Items with shifted ids": self.shifted,
+            "Items with swapped axes": self.swapped_axes,
             "Sources only in A": len(self.only_in_a),
             "Sources only in B": len(self.only_in_b),
             "Files that cannot be read": len(self.unreadable),
@@ -196,7 +230,7 @@ def drift(table: Table, before: Manifest, after: Manifest, most: int | None = No
         a, b = TableIds(table, before), TableIds(table, after)
         with _matched(a, b) as connection:
             pairs = connection.execute("FROM pairs WHERE NOT changed ORDER BY name LIMIT ?", [most])
-            return tally(_heading(a, b), _read_pairs(a, b, pairs))
+            return tally(heading_of(a, b), _read_pairs(a, b, pairs))
     except InputError as error:
         log.warning("The drift from the previous recipe is not known: %s.", brief(error))
         return None
@@ -210,10 +244,10 @@ def compare_tables(a: TableIds, b: TableIds) -> Comparison:
             for view in ("only_in_a", "only_in_b")
         }
         pairs = connection.execute("FROM pairs ORDER BY name")
-        return tally(_heading(a, b).model_copy(update=alone), _read_pairs(a, b, pairs))
+        return tally(heading_of(a, b).model_copy(update=alone), _read_pairs(a, b, pairs))
 
 
-def _heading(a: TableIds, b: TableIds) -> Comparison:
+def heading_of(a: TableIds, b: TableIds) -> Comparison:
     ours, theirs = a.recipe.model_dump(), b.recipe.model_dump()
     changes = {key: (value, theirs[key]) for key, value in ours.items() if value != theirs[key]}
     return Comparison(a=a.label, b=b.label, recipe_changes=changes)
@@ -249,7 +283,7 @@ def _read_pairs(a: TableIds, b: TableIds, pairs: "duckdb.DuckDBPyConnection") ->
         held = dict(b.read((partner for partner, _ in batch.values()), codebooks))
         for name, rows in a.read(batch, codebooks):
             partner, changed = batch[name]
-            yield name, rows, held[partner], "The source file itself differs." if changed else None
+            yield Pair(name, rows, held[partner], "The source file itself differs." if changed else None)
 
 
 def _batches(pairs: "duckdb.DuckDBPyConnection") -> Iterator[dict[str, tuple[str, bool]]]:
@@ -263,28 +297,41 @@ def _batches(pairs: "duckdb.DuckDBPyConnection") -> Iterator[dict[str, tuple[str
 
 
 def tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:
-    counts = dict.fromkeys(("items", "ids", "equal", "unequal_items", "length_mismatches", "shifted"), 0)
-    first: tuple[Difference, list[IdRow], list[IdRow]] | None = None
-    worst: list[tuple[Difference, list[IdRow], list[IdRow]]] = []
-    for item, rows_a, rows_b, note in pairs:
-        found, length = compare_rows(item, rows_a, rows_b, note), sum(len(row.ids) for row in rows_a)
+    counts = dict.fromkeys(
+        ("items", "ids", "equal", "unequal_items", "length_mismatches", "shifted", "swapped_axes"), 0
+    )
+    equal_by_codebook: dict[int, np.ndarray] = {}  # numbers of ids, by the codebooks in a frame
+    first: tuple[Difference, Pair] | None = None
+    worst: list[tuple[Difference, Pair]] = []
+    for pair in pairs:
+        found, codebooks = compare_rows(*pair), pair.a[0].framing.codebooks
+        length = found.ids if found else sum(len(row.ids) for row in pair.a)
         counts["items"] += 1
-        counts["ids"] += found.ids if found else length
+        counts["ids"] += length
         counts["equal"] += found.equal if found else length
+        shares = np.array(found.equal_by_codebook or [0] * codebooks if found else [1] * codebooks)
+        equal_by_codebook[codebooks] = equal_by_codebook.get(codebooks, 0) + shares * length
         if found:
             counts["unequal_items"] += 1
             counts["length_mismatches"] += found.length_a != found.length_b
             counts["shifted"] += found.shift is not None
-            kept = found, rows_a, rows_b
-            first = kept if first is None or item < first[0].item else first
-            worst = heapq.nsmallest(LISTED, [*worst, kept], key=lambda entry: _badness(entry[0]))
-    listed = {"first": first and _with_causes(*first), "worst": [_with_causes(*entry) for entry in worst]}
+            counts["swapped_axes"] += pair.layout is not None
+            first = (found, pair) if first is None or pair.item < first[0].item else first
+            worst = heapq.nsmallest(LISTED, [*worst, (found, pair)], key=lambda entry: _badness(entry[0]))
+    precisions = heading.recipe_changes.get("precision")
+    listed: dict[str, Any] = {
+        "first": first and _with_causes(*first, precisions),
+        "worst": [_with_causes(*entry, precisions) for entry in worst],
+    }
+    if len(equal_by_codebook) == 1 and codebooks > 1:
+        listed["equal_by_codebook"] = (equal_by_codebook[codebooks] / counts["ids"]).tolist()
     return heading.model_copy(update=counts | listed)
 
 
-def _with_causes(found: Difference, rows_a: list[IdRow], rows_b: list[IdRow]) -> Difference:
-    a, b = (np.concatenate([row.ids for row in rows]) for rows in (rows_a, rows_b))
-    return found.model_copy(update={"causes": find_causes(a, b, min(len(rows[0].ids) for rows in (rows_a, rows_b)))})
+def _with_causes(found: Difference, pair: Pair, precisions: tuple[str, str] | None) -> Difference:
+    row_ids = min(len(rows[0].ids) for rows in (pair.a, pair.b))
+    causes = find_causes(flat_ids(pair.a), flat_ids(pair.b), row_ids, pair.a[0].framing, precisions)
+    return found.model_copy(update={"causes": found.causes + causes})
 
 
 def _badness(found: Difference) -> tuple[bool, float, str]:

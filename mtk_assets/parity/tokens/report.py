@@ -13,17 +13,30 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.errors import InputError, from_os_error
 from mtk_assets.media.blocks import Channel
 from mtk_assets.parity.reports import Report
-from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS
-from mtk_assets.parity.tokens.comparison import Comparison, IdRow, Pair, TableIds, compare_tables, open_ids, tally
+from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS, Cause, unswap_axes
+from mtk_assets.parity.tokens.comparison import (
+    Comparison,
+    IdRow,
+    Pair,
+    TableIds,
+    compare_tables,
+    flat_ids,
+    heading_of,
+    open_ids,
+    tally,
+)
 from mtk_assets.parity.tokens.files import IdFile, IdFolder, pair_names, read_ids, reference_recipe, refuse_negative
+from mtk_assets.parity.tokens.frames import Framing
 from mtk_assets.parity.tokens.source_check import Judged, SourceCheck
 from mtk_assets.sources.names import split_channel
 from mtk_assets.tables.format import Recipe
 
 # The size of a 30 s row, for files with no recipe: in ids, as WhisperVQ's, or in frames of several ids, as Mimi's.
 ROW_IDS, ROW_FRAMES = 750, 375
+FRAME_SECONDS, CODEBOOK_SIZE = 0.08, 2048  # of every tokenizer whose frames have several ids
 
 Side = TableIds | IdFolder | Path
+Ids = list[IdRow] | IdFile  # one source, as a table or a file has it
 
 
 class TokensReport(Report, frozen=True):
@@ -41,11 +54,11 @@ def report_tokens(sides: "Sides", min_equal_share: float | None, check: SourceCh
     share = min_equal_share if min_equal_share is not None else 0 if check else 1
     faults = comparison.faults(share)
     if check:
-        _, *both, _ = sides.pair
-        judged = {
-            side: check.judge(np.concatenate([row.ids for row in rows])) for side, rows in zip("ab", both, strict=True)
-        }
+        judged = {"a": check.judge(flat_ids(sides.pair.a)), "b": check.judge(flat_ids(sides.pair.b))}
+        comparison = _with_judged_causes(comparison, judged["a"].causes, judged["b"].causes)
         for side, found in judged.items():
+            if spelled := [cause.cause for cause in found.causes if not cause.is_in_the_encoder]:
+                faults.append(f"{side.upper()} is not written as the reference's ids are: {', '.join(spelled)}.")
             if (found.ids - found.faults) / found.ids < (1 if min_equal_share is None else min_equal_share):
                 faults.append(f"Faults in {side.upper()}: {found.faults}.")
     return TokensReport(
@@ -58,9 +71,29 @@ def report_tokens(sides: "Sides", min_equal_share: float | None, check: SourceCh
     )
 
 
+def _with_judged_causes(comparison: Comparison, of_a: list[Cause], of_b: list[Cause]) -> Comparison:
+    """What running the reference showed takes the place of what the pattern of the ids suggested."""
+    if not (comparison.first and comparison.first.first):
+        return comparison
+    kept = [cause for cause in comparison.first.causes if not cause.is_in_the_encoder]
+    if {"shift", "truncated", "extra_tail"} & {
+        cause.cause for cause in kept
+    }:  # which the reference's run cannot explain
+        of_a, of_b = ([cause for cause in causes if cause.cause != "unexplained"] for causes in (of_a, of_b))
+    # A cause that both sides have is no difference between them.
+    own = [c for c in of_a + of_b if c.is_in_the_encoder and not (c.reproduced and c in of_a and c in of_b)]
+    if not own:
+        return comparison
+    if any(cause.chunk_seconds for cause in own):  # pieces that end inside a frame shift the ids, and add some
+        kept = [cause for cause in kept if cause.harmless]
+    found = comparison.first.model_copy(update={"causes": kept + list(dict.fromkeys(own))})
+    return comparison.model_copy(update={"first": found, "worst": [found]})
+
+
 class Sides:
-    def __init__(self, a: str, b: str, source: str | None, row: int | None) -> None:
-        """`source` and `row` pick the part of each side to compare."""
+    def __init__(self, a: str, b: str, source: str | None, row: int | None, codebooks: int | None = None) -> None:
+        """`source` and `row` pick the part of each side to compare. `codebooks` is for flat lists."""
+        self.codebooks = codebooks
         self.a, self.b, self.source, self.row = _open(a), _open(b), source, row
         self.labels = [name if isinstance(side, Path) else side.label for name, side in ((a, self.a), (b, self.b))]
         self.recipes = [recipe for side in (self.a, self.b) if (recipe := _recipe(side))]
@@ -78,10 +111,12 @@ class Sides:
 
     def compare(self) -> Comparison:
         heading = Comparison(a=self.labels[0], b=self.labels[1])
+        if isinstance(self.a, TableIds) and isinstance(self.b, TableIds):
+            if self.source is None and self.row is None:
+                return compare_tables(self.a, self.b)
+            return tally(heading_of(self.a, self.b), [self.pair])
         if isinstance(self.a, Path) or isinstance(self.b, Path) or self.source is not None:
             return tally(heading, [self.pair])
-        if isinstance(self.a, TableIds) and isinstance(self.b, TableIds):
-            return compare_tables(self.a, self.b) if self.row is None else tally(heading, [self.pair])
         partners, unreadable = pair_names(list(self.a.sources), list(self.b.sources)), []
 
         def pairs() -> Iterator[Pair]:
@@ -119,8 +154,8 @@ class Sides:
         if self.recipes:
             return self.recipes[0].name, dict(self.recipes[0].preprocessing)
         name = next((file.tokenizer for file in self.files.values() if file.tokenizer), None)
-        widths = [width for file in self.files.values() if (width := _codebooks(file.parts[0]))]
-        return name, {"codebooks": widths[0]} if widths else {}
+        codebooks = self.pair.a[0].framing.codebooks
+        return name, {"codebooks": codebooks} if codebooks > 1 else {}
 
     @property
     def channel(self) -> Channel | None:
@@ -135,11 +170,23 @@ class Sides:
             raise InputError(checkpoint.label, "is not the checkpoint that made these ids. Give that as --checkpoint.")
 
     def _rows(self, name_a: str, name_b: str, table_rows: list[IdRow] | None = None) -> Pair:
-        a, b = self._read(self.a, name_a, table_rows), self._read(self.b, name_b, table_rows)
+        a, b, layout = _frames_first(self._read(self.a, name_a, table_rows), self._read(self.b, name_b, table_rows))
         rows_a, rows_b = self._pick(a, b, self.labels[0], name_a), self._pick(b, a, self.labels[1], name_b)
         if any(row.ids.min(initial=0) < 0 for row in rows_b):  # on one side alone it is padding, and a difference
-            refuse_negative(self.labels[0], np.concatenate([row.ids for row in rows_a]))
-        return name_a, *_shared_codebooks((rows_a, _width(self.a, a)), (rows_b, _width(self.b, b))), None
+            refuse_negative(self.labels[0], flat_ids(rows_a))
+        (_, wide_a), (_, wide_b) = _grid(a), _grid(b)
+        rows_a, rows_b, codebooks = _shared_codebooks((rows_a, wide_a), (rows_b, wide_b))
+        row_ids = min(len(rows_a[0].ids), len(rows_b[0].ids))
+        if not layout and (swapped := unswap_axes(flat_ids(rows_a), flat_ids(rows_b), row_ids)):
+            layout, order = swapped
+            if isinstance(b, list) or (wide_b and not wide_a):  # then B is the side whose order is known
+                rows_a = _reordered(rows_a, order.argsort())
+            else:
+                rows_b = _reordered(rows_b, order)
+        codebooks = codebooks or self.codebooks or 1
+        known = Framing.of(self.recipes[0]) if self.recipes else Framing(1, FRAME_SECONDS if codebooks > 1 else None)
+        rows_a = [row._replace(framing=known._replace(codebooks=codebooks)) for row in rows_a]
+        return Pair(name_a, rows_a, rows_b, layout=layout)
 
     def _read(self, side: Side, name: str, table_rows: list[IdRow] | None) -> list[IdRow] | IdFile:
         if isinstance(side, TableIds):
@@ -151,7 +198,7 @@ class Sides:
         if self.row is None:
             return rows
         if isinstance(own, IdFile):
-            ids = np.concatenate([row.ids for row in rows])
+            ids = flat_ids(rows)
             sizes = [len(row.ids) for row in other] if isinstance(other, list) else [part.size for part in other.parts]
             if isinstance(other, list) or len(sizes) > len(rows) == 1:
                 # The file stands for the other side's row, unless it is nearer the whole in length.
@@ -209,27 +256,71 @@ def _is_reference(side: Side) -> bool:
     return isinstance(side, IdFolder) and side.recipe is not None
 
 
-def _width(side: Side, read: list[IdRow] | IdFile) -> int | None:
-    """The codebooks in a frame, where the side shows them."""
+def _grid(read: Ids) -> tuple[int, int | None]:
+    """The frames, and the codebooks in each where the side shows several."""
     if isinstance(read, IdFile):
-        return _codebooks(read.parts[0])
-    return side.recipe.codebooks if isinstance(side, TableIds) else None
+        return sum(map(len, read.parts)), _codebooks(read.parts[0])
+    codebooks = read[0].framing.codebooks
+    return sum(len(row.ids) for row in read) // codebooks, codebooks if codebooks > 1 else None
+
+
+def _frames_first(a: Ids, b: Ids) -> tuple[Ids, Ids, Cause | None]:
+    """Transpose a file whose shape is [codebooks, frames], as transformers' is. If only one side is so, say that."""
+
+    def shape(read: Ids) -> tuple[int, ...]:
+        if isinstance(read, IdFile) and len(read.parts) == 1 and read.parts[0].ndim == 2 and len(read.parts[0]) > 1:
+            return read.parts[0].shape
+        return 0, 0
+
+    def transposed(read: Any) -> IdFile:
+        return read._replace(parts=[read.parts[0].T])
+
+    def is_long(read: Any) -> bool:
+        return 0 < shape(read)[0] <= MOST_CODEBOOKS < shape(read)[1] and read.parts[0].max() < CODEBOOK_SIZE
+
+    def is_crosswise(read: Ids, other: Ids) -> bool:
+        (rows, columns), (frames, codebooks) = shape(read), _grid(other)
+        fits = (rows == codebooks or columns == frames) and rows != frames and columns != codebooks
+        return bool(codebooks and fits and 0 < rows <= MOST_CODEBOOKS)
+
+    def cause(side: str, read: Ids) -> Cause:
+        detail = f"{side} has its axes swapped: its shape is {list(shape(read))}, which is [codebooks, frames]."
+        return Cause(cause="swapped_axes", detail=f"{detail} It was transposed before counting.", harmless=True)
+
+    if is_long(a) and is_long(b):
+        return transposed(a), transposed(b), None
+    # With under 33 frames, either file could be the one. The number of codebooks is usually a power of two.
+    prefer_a = shape(a)[0].bit_count() == 1 and shape(b)[0].bit_count() > 1
+    if is_crosswise(a, b) and (prefer_a or not is_crosswise(b, a)):
+        return transposed(a), b, cause("A", a)
+    return (a, transposed(b), cause("B", b)) if is_crosswise(b, a) else (a, b, None)
+
+
+def _reordered(rows: list[IdRow], order: np.ndarray) -> list[IdRow]:
+    parts = np.split(flat_ids(rows)[order], np.cumsum([len(row.ids) for row in rows[:-1]], dtype=int))
+    return [row._replace(ids=ids) for row, ids in zip(rows, parts, strict=True)]
 
 
 def _shared_codebooks(
     a: tuple[list[IdRow], int | None], b: tuple[list[IdRow], int | None]
-) -> tuple[list[IdRow], list[IdRow]]:
-    """As between two tables, the same frames with more and fewer codebooks are compared on those that both have."""
+) -> tuple[list[IdRow], list[IdRow], int | None]:
+    """As between two tables, the same frames with more and fewer codebooks are compared on those that both have.
+
+    Also gives the codebooks in a frame, unless the sides disagree on them.
+    """
     (rows_a, wide_a), (rows_b, wide_b) = a, b
-    if not (wide_a and wide_b) or any(len(row.ids) % (wide or 1) for rows, wide in (a, b) for row in rows):
-        return rows_a, rows_b
+    if not (wide_a and wide_b) or wide_a == wide_b:
+        return rows_a, rows_b, wide_a or wide_b
+    if any(len(row.ids) % (wide or 1) for rows, wide in (a, b) for row in rows):
+        return rows_a, rows_b, None
     if sum(len(row.ids) for row in rows_a) // wide_a != sum(len(row.ids) for row in rows_b) // wide_b:
-        return rows_a, rows_b
+        return rows_a, rows_b, None
+    shared = min(wide_a, wide_b)
 
     def narrowed(rows: list[IdRow], wide: int) -> list[IdRow]:
-        return [row._replace(ids=row.ids.reshape(-1, wide)[:, : min(wide_a, wide_b)].ravel()) for row in rows]
+        return [row._replace(ids=row.ids.reshape(-1, wide)[:, :shared].ravel()) for row in rows]
 
-    return narrowed(rows_a, wide_a), narrowed(rows_b, wide_b)
+    return narrowed(rows_a, wide_a), narrowed(rows_b, wide_b), shared
 
 
 def _codebooks(ids: np.ndarray) -> int | None:

@@ -3,10 +3,9 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import soundfile
@@ -18,6 +17,8 @@ from mtk_assets.errors import InputError
 from mtk_assets.media.audio import AudioBlock, read_audio
 from mtk_assets.media.blocks import Channel
 from mtk_assets.media.images import read_image_as_stored
+from mtk_assets.parity.tokens.causes import Cause, undo_spelling
+from mtk_assets.parity.tokens.frames import Framing, agreement_in_words, place_in_words
 from mtk_assets.pipeline.audio import WINDOW_SECONDS, AudioModel
 from mtk_assets.pipeline.encoded import Encoded
 from mtk_assets.pipeline.model import Model
@@ -52,18 +53,28 @@ class IdCounts(BaseModel, frozen=True):
 class Judged(IdCounts, frozen=True):
     """One side of a comparison against the reference."""
 
-    first_fault: int | None = None  # its position
+    knock_ons: int = 0  # unequal ids that are right, given the changed id before them in their frame
+    equal_by_codebook: list[float] = []
+    first_fault: int | None = None  # its position, and then the same place as far as the ids are in frames
+    frame: int | None = None
+    codebook: int | None = None
+    seconds: float | None = None
+    causes: list[Cause] = []
     slip: str | None = None  # the usual mistake that gives these ids
 
     @property
     def detail(self) -> str:
-        words = f"{self.unequal} of {counted(self.ids, 'id')} differed from the reference's"
-        kinds = f"{counted(self.near_ties, 'near-tie')} and {counted(self.faults, 'fault')}"
-        words += f": {kinds}." if self.unequal else "."
-        if self.faults:
-            words += f" The first fault is at position {self.first_fault}."
-            words += f" They are the ids of {SLIPS[self.slip]}." if self.slip else " No usual slip gives these ids."
-        return words
+        words = [f"{self.unequal} of {counted(self.ids, 'id')} differed from the reference's."]
+        if self.unequal:
+            words += [f"They have {counted(self.faults, 'fault')} and {counted(self.near_ties, 'near-tie')}."]
+            words += [f"The other {self.knock_ons} only follow from those."] if self.knock_ons else []
+            words += agreement_in_words(self.equal_by_codebook)
+        if self.first_fault is not None:
+            words += [
+                f"The first fault is at {place_in_words(self.first_fault, self.frame, self.codebook, self.seconds)}."
+            ]
+            words += [f"They are the ids of {SLIPS[self.slip]}."] if self.slip else []
+        return " ".join(words + [cause.detail for cause in self.causes])
 
 
 def audio_inputs(model: AudioModel, file: Path, channel: Channel | None) -> dict[str, Inputs]:
@@ -93,11 +104,15 @@ def audio_inputs(model: AudioModel, file: Path, channel: Channel | None) -> dict
     with suppress(soundfile.LibsndfileError):  # the audio track of a video is not tried
         if soundfile.info(file).channels > 1:
             ways["mix_down"] = mixed
-    return {name: partial(_windows, model, way) for name, way in ways.items()}
+    return {name: AudioInputs(model, way) for name, way in ways.items()}
 
 
-def _windows(model: AudioModel, blocks: Callable[[], Iterator[AudioBlock]]) -> Iterator[Any]:
-    return (item.data for item in model.windows(blocks()))
+class AudioInputs(NamedTuple):
+    model: AudioModel
+    blocks: Callable[[], Iterator[AudioBlock]]
+
+    def __call__(self) -> Iterator[Any]:
+        return (item.data for item in self.model.windows(self.blocks()))
 
 
 def frame_inputs(model: Model, files: Sequence[Path]) -> dict[str, Inputs]:
@@ -109,7 +124,7 @@ def frame_inputs(model: Model, files: Sequence[Path]) -> dict[str, Inputs]:
 class SourceCheck:
     def __init__(self, model: Model, inputs: dict[str, Inputs], row: int | None, dump: Store | None) -> None:
         """With `row`, only that row of the source counts. `dump` gets each stage of the reference as a .npy file."""
-        self.model, self.inputs, self.first = model, inputs, row or 0
+        self.model, self.inputs, self.first, self.one_row = model, inputs, row or 0, row is not None
         self.verifier = Verifier(model)
         self.reference = self.verifier.reference
         self.expected: list[Encoded] = []
@@ -121,14 +136,41 @@ class SourceCheck:
             raise InputError("--row", f"the source is too short to have a row {row}.")
 
     def judge(self, ids: np.ndarray) -> Judged:
-        """Of flat ids."""
+        """Of flat ids. An offset and swapped axes are undone first, and are named among the causes."""
+        right, framing = np.concatenate([row.ids.ravel() for row in self.expected]), Framing.of(self.model.recipe)
+        causes, _, undone = undo_spelling(right, ids, self.expected[0].ids.size)
+        causes, ids = (causes, undone) if len(undone) == len(ids) == len(right) else ([], ids)
         starts = np.cumsum([0, *(expected.ids.size for expected in self.expected[:-1])])
         rows = np.split(ids, starts[1:])
         found = Judgement(*map(np.concatenate, zip(*map(self._judge, self.expected, rows), strict=True)))
-        first = int(found.faults.argmax()) if found.faults.any() else None
-        row = int(np.searchsorted(starts, first or 0, side="right")) - 1
-        slip = None if first is None else self._slip(row, ids[starts[row] :])
-        return Judged.of(found, first_fault=first, slip=slip)
+        fields: dict[str, Any] = {
+            "knock_ons": int((found.unequal & ~found.faults & ~found.near_ties).sum()),
+            "equal_by_codebook": framing.agreement(found.unequal),
+        }
+        if found.faults.any():
+            first = int(found.faults.argmax())
+            row = int(np.searchsorted(starts, first, side="right")) - 1
+            proved = self._port_causes(ids, found.distances[: min(len(ids), len(right))], len(right))
+            slip = None if proved else self._slip(row, ids[starts[row] :])
+            if not (proved or slip):
+                detail = "The reference does not give these ids in any of the usual wrong or different ways."
+                proved = [Cause(cause="unexplained", detail=detail, position=first).placed(framing)]
+            causes += proved
+            fields |= {"first_fault": first, "slip": slip, **framing.place(first)}
+        return Judged.of(found, causes=causes, **fields)
+
+    def _port_causes(self, ids: np.ndarray, distances: np.ndarray, expected: int) -> list[Cause]:
+        """For a reference that can run as its ports do, and ids that start where the source does."""
+        source, network, codebooks = self.inputs[RIGHT], self.reference.network, self.model.recipe.codebooks
+        if not (isinstance(source, AudioInputs) and hasattr(network, "encode_like_a_port")):
+            return []
+        if self.first or len(ids) % codebooks:
+            return []
+        from mtk_assets.parity.tokens.ports import PortSearch  # imports torch
+
+        to_the_end = len(ids) >= expected and not (self.one_row and next(islice(source(), 1, None), None))
+        search = PortSearch(source.model, network, source.blocks, ids.reshape(-1, codebooks))
+        return search.causes(distances.reshape(-1, codebooks), to_the_end)
 
     def _judge(self, expected: Encoded, ids: np.ndarray) -> Judgement:
         return self.verifier.judge(expected, ids, self.model.exact_gate)
