@@ -22,7 +22,7 @@ from mtk_assets.errors import InputError, MtkError, Unsuitable, brief
 from mtk_assets.media.blocks import MIXED
 from mtk_assets.media.limits import Limits
 from mtk_assets.redaction import redacted
-from mtk_assets.sources.names import split_channel
+from mtk_assets.sources.names import split_channel, whole_file
 from mtk_assets.sources.partitions import Partition, Scanned
 from mtk_assets.sources.source import DEFAULT_OPTIONS, MEASURED, Modality, ReadOptions, Source, with_pace
 from mtk_assets.tables.agreement import Agreement
@@ -163,17 +163,18 @@ class Builder:
         harmless = {name: getattr(partition.options, name) for name in ("limit", "allow_missing_text")}
         if not previous or ReadOptions(**previous.options | harmless) != partition.options:
             return {}
-        # A folder of frames that was listed holds no other sources.
-        unlisted = {s.name for s in sources if isinstance(s.error, OSError) and not (s.is_folder and s.files)}
+        # A folder of frames that was listed holds no other sources. What looks like a segment may be a whole clip.
+        unread = (s.name for s in sources if isinstance(s.error, OSError) and not (s.is_folder and s.files))
+        unlisted = {holder: entries[name] for name in unread for holder in (name, whole_file(name))}
         earlier: dict[str, Entry] = {}
         for stored in previous.partitions:
-            if stored.first <= retried[-1] + LAST_NAME and stored.last >= retried[0]:
+            if stored.first <= retried[-1] + LAST_NAME and stored.last >= whole_file(retried[0]):
                 with suppress(InputError):  # a damaged list has nothing to keep
                     earlier |= {row["source"]: row for row in self.table.sources_of(previous, stored).to_pylist()}
         kept = {}
         for name, old in earlier.items():
             holders = [split_channel(name)[0], *map(str, PurePosixPath(name).parents)]
-            now = entries.get(name) or next((entries[holder] for holder in holders if holder in unlisted), None)
+            now = entries.get(name) or next((unlisted[holder] for holder in holders if holder in unlisted), None)
             if old["rows"] and now and now["retry"]:
                 kept[name] = old | {key: now[key] for key in ("status", "cause", "retry")}
         found = self.cache.find(old["digest"] for old in kept.values())

@@ -18,6 +18,7 @@ from mtk_assets.sources.source import ReadOptions
 from mtk_assets.tables.build import Builder
 from mtk_assets.tables.table import Table
 from mtk_assets.tables.update import fill_share, update_table
+from tests.support.clips import write_wav
 from tests.support.layouts import put, tar
 from tests.support.rounding import Rounding, write_values
 from tests.support.tokenizers import before_reading, counts, fail, producer_of
@@ -192,3 +193,15 @@ def test_a_column_of_later_shards_can_be_named_though_the_first_has_one_like_it(
     run(where=where)
 
     assert read_table("out").source.tolist() == ["1.tar/a.wav"]
+
+
+def test_a_clip_that_has_the_times_of_its_recording_keeps_its_rows_after_an_io_error(loudness, monkeypatch):
+    write_wav("in/a.wav", seconds=0.5)
+    put("in/clips.jsonl", json.dumps({"audio_filepath": "a.wav", "offset": 30, "duration": 0.5, "text": "Hello."}))
+    update_table(Table("out"), "in/clips.jsonl", producer_of(loudness(), locks_devices=False))
+    break_stat(monkeypatch, "a.wav")
+
+    update_table(Table("out"), "in/clips.jsonl", producer_of(loudness(), locks_devices=False))
+
+    assert read_rejects("out").retry.all()
+    assert read_sources("out")[["source", "text"]].values.tolist() == [["a.wav", "Hello."]]
