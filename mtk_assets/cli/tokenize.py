@@ -44,8 +44,8 @@ def add_tokenize(commands: Any, spec: TokenizerSpec) -> argparse.ArgumentParser:
     parser = commands.add_parser("tokenize", help=f"turn a corpus of {what} into a checked token table")
     parser.add_argument(
         "sources",
-        metavar="SOURCES",
-        help="a folder, manifest, tar or Parquet file, or a quoted glob; on a disk or at a URL",
+        metavar="SOURCE",
+        help="the corpus: a folder, manifest, tar or Parquet file, or a quoted glob; on a disk or at a URL",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the table: a folder or an fsspec URL")
     _add_corpus_flags(parser, spec)
