@@ -127,7 +127,7 @@ def test_the_engine_group_runs_under_a_prefix():
     result = defs.resolve_job_def("mtk_edge_confirm_bs_opt_job").execute_in_process()
 
     made = [event.asset_key.to_user_string() for event in result.get_asset_materialization_events()]
-    assert made == ["edge/dynamic_engine", "edge/bs_opt", "edge/production_engine"]
+    assert made == ["edge/onnx_model", "edge/dynamic_engine", "edge/bs_opt", "edge/production_engine"]
 
 
 def test_a_missing_file_is_an_error_and_an_empty_one_is_no_demo():

@@ -94,5 +94,5 @@ def _sweep_figures(sweep: "Sweep") -> dict[str, Any]:
     drift = {"drift_equal_share": sweep.drift.equal_share} if sweep.drift and sweep.drift.ids else {}
     counts = {field: sweep.total(field) for field in ("ids", "unequal", "near_ties", "faults")}
     equal = {"equal_share": sweep.equal_share} if sweep.sample else {}
-    reach = {"coverage": sweep.coverage, "unchecked_sources": len(sweep.unchecked)}
+    reach = {"coverage": sweep.coverage, "unchecked": len(sweep.unchecked)}
     return {"weights": sweep.weights, **equal, **counts, **reach, **drift}

@@ -90,7 +90,7 @@ def test_the_sweep_moves_on_with_each_run_and_its_check_fails_on_a_fault():
 
     shutil.rmtree("data/rounding_tokens-sources")
     gone, _, checks = materialize(assets, "token_parity_report")
-    assert (checks, gone["rounding_tokens/unchecked_sources"], "rounding_tokens/equal_share" in gone) == (
+    assert (checks, gone["rounding_tokens/unchecked"], "rounding_tokens/equal_share" in gone) == (
         [False],
         1,
         False,
