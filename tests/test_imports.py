@@ -7,11 +7,9 @@ from graphlib import TopologicalSorter
 import grimp
 import pytest
 
-from mtk_assets.models.registry import TOKENIZERS
-
 DAGSTER = {"dagster", "mtk_resources"}
 MEDIA_AND_TABLES = {"av", "soundfile", "PIL", "pyarrow"}
-MODELS = [f"{spec.name}.model" for spec in TOKENIZERS] + ["cosmos.reference"]
+MODELS = ["cosmos.model", "cosmos.reference", "mimi.model", "whispervq.model"]  # Qwen3-TTS runs on Mimi's
 
 WAYS_IN = [
     pytest.param("import mtk_assets.definitions", {"torch", "transformers", "av", "pyarrow"}, id="definitions"),
