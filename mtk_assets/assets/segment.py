@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mtk_assets.sources.corpus import Corpus
     from mtk_assets.tables.update import Update
 
-CLIPS = "clips"
+CLIPS, CODE_VERSION = "clips", "1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class TableOfClips(TokenTable):
         if not made_in_this_run(context, key := self.scope.key(CLIPS)):
             result = _result(_segment(self.config, gpu.settings(), hub.client()), storage)
             if last_shown(context, key).get("digest") != (result.metadata or {})["digest"]:
-                yield from record_upstream(context, key, result)
+                yield from record_upstream(context, key, result, CODE_VERSION, _deps(self.config))
         return (yield from super().update(context, storage, gpu, hub))
 
 
@@ -65,15 +65,14 @@ def segment_assets(config: Config, scope: Scope) -> list[dg.AssetsDefinition]:
         return []
     manifest = Path(config.clips_manifest)  # raises if the settings name none
     readers = [spec for spec in config.tokenizers if spec.modality == "audio"]
-    deps = dict.fromkeys(key for spec in readers for key in config.section_of(spec).deps)
 
     @scope.asset(
         CLIPS,
         readers[0].section,
-        deps=[dg.AssetKey.from_user_string(key) for key in deps],
+        deps=_deps(config),
         description=f"The recordings, cut in their pauses and transcribed. Corrections to `{manifest.name}` are kept.",
         kinds={"pytorch", "json"},
-        code_version="1",
+        code_version=CODE_VERSION,
         pool="gpu",
     )
     def clips(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> dg.MaterializeResult:
@@ -81,6 +80,12 @@ def segment_assets(config: Config, scope: Scope) -> list[dg.AssetsDefinition]:
             return _result(_segment(config, gpu.settings(), hub.client()), storage)
 
     return [clips]
+
+
+def _deps(config: Config) -> list[dg.AssetKey]:
+    """The user's own assets that make the recordings."""
+    sections = (config.section_of(spec) for spec in config.tokenizers if spec.modality == "audio")
+    return list(dict.fromkeys(dg.AssetKey.from_user_string(key) for section in sections for key in section.deps))
 
 
 def _segment(config: Config, gpu: GpuSettings, hub: HubClient) -> "Summary":

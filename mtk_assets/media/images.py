@@ -99,7 +99,7 @@ def look_unrelated(frames: Sequence[Frame]) -> bool:
 
 def is_noise(frame: Frame) -> bool:
     """Whether neighbouring pixels are unrelated, as in static. Such frames differ without being separate pictures."""
-    grey = np.asarray(frame.image().convert("L").crop((0, 0, *(min(side, 256) for side in frame.image().size))), float)
+    grey = np.asarray(frame.image().convert("L"))[:256, :256].astype(np.float64)
     return grey.shape[1] < 2 or bool(np.abs(np.diff(grey)).mean() > 0.7 * grey.std())
 
 

@@ -36,7 +36,7 @@ BANDS = 3 * PATCH**3
 def _names_read(module: torch.jit.ScriptModule) -> set[str]:
     """The full names of the attributes that a trace's graph reads."""
     names: dict[Any, str] = {}
-    graph = module.inlined_graph
+    graph: Any = module.inlined_graph  # torch's stubs lack its methods
     for node in graph.findAllNodes("prim::GetAttr"):
         names[node.output().unique()] = f"{names.get(node.input().unique(), '')}.{node.s('name')}".lstrip(".")
     return set(names.values())
