@@ -10,7 +10,7 @@ from mtk_assets.models.qwen3.codec import Codec
 from mtk_assets.models.qwen3.spec import QWEN3
 
 CODEC_LAYOUT = QWEN3.layout
-CODE_VERSION = 2  # raised when a report's figures or diagnoses change
+CODE_VERSION = 3  # raised when a report's figures or diagnoses change
 
 
 class ParitySettings(Section):

@@ -27,7 +27,7 @@ from mtk_assets.parity.settings import CODE_VERSION, ParitySettings, codec_crite
 log = logging.getLogger(__name__)
 
 COMPARISONS = {"client": "exact_vs_client_chunked", "server": "full_server_vs_exact"}
-LIKE_CHUNKING = ("seams", "unexplained", "different_codes")  # the faults that a chunked decode can look like
+LIKE_CHUNKING = ("seams", "unexplained", "different_codes", "lossy")  # the faults that a chunked decode can look like
 
 ROWS_FILE = "parity_diag.json"
 PLAYED_STREAMS = 3
@@ -59,7 +59,7 @@ class Stream(BaseModel, frozen=True):
         """What the sides suggest together."""
         worst = [side.diagnosis for side in self.failed_sides.values()]
         from_start = [
-            one for one in worst if one.fault in ("noise", "different_codes", "unexplained") and not one.frame
+            one for one in worst if one.fault in ("noise", "lossy", "different_codes", "unexplained") and not one.frame
         ]
         if len(from_start) == 2:
             return "Both sides differ from the start: is this the model that made the capture, or a voice clone?"

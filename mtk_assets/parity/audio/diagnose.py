@@ -10,23 +10,27 @@ from itertools import pairwise
 
 import numpy as np
 
-from mtk_assets.parity.audio import causes
+from mtk_assets.parity.audio import causes, spectra
 from mtk_assets.parity.audio.align import (
     PASSBAND,
     Run,
     Track,
+    aligned_snr,
     fine_lag,
     fit_speed,
     in_blocks,
     lag_track,
     overlap,
     read_at,
+    row_dots,
     stretched,
     usual_stretches,
 )
 from mtk_assets.parity.audio.causes import Residual
 from mtk_assets.parity.audio.faults import Diagnosis, Judge, Span, by_severity
 
+KEPT_DB = 18  # a neural codec's waveform is nowhere this near the original's
+LOUDEST_NOISE_DB = 4  # under the signal. Error as loud as this is another waveform.
 FILTER_REACH = 32  # samples
 UNEXPLAINED = "it differs in the {size} from {place}, and no known cause explains that."
 
@@ -54,7 +58,7 @@ def diagnose(judge: Judge, ref: np.ndarray, test: np.ndarray, rate: int, seams: 
         if other.matched > 0.2:
             found.append(Diagnosis(fault="byte_order", detail="the two bytes of each 16-bit sample are swapped."))
             test, track = swapped, other
-    stretch, fraction = 1.0, 0.0
+    stretch, fraction, as_given = 1.0, 0.0, (judge, ref, test, track)
     filtered = track.same < 0.4 and _is_filtered(judge, ref, test, track)
     if track.same < 0.4 and not filtered and (fit := _other_speed(judge, ref, test, rate, track)):
         stretch, ref, track = fit
@@ -70,7 +74,11 @@ def diagnose(judge: Judge, ref: np.ndarray, test: np.ndarray, rate: int, seams: 
     if rate != judge.rate and stretch == 1 and not track.runs:
         return [*found, *judge.fault_at("unexplained", [(0, len(ref))], UNEXPLAINED)]
 
-    found += _on_one_clock(judge, ref, test, track, stretch, fraction, seams)
+    local = _on_one_clock(judge, ref, test, track, stretch, fraction, seams)
+    best_match_db = np.inf if filtered or track.same > 0.4 else _best_match_db(judge, ref, test, track)
+    if rate == as_given[0].rate and (whole := _of_the_spectrum(*as_given, local, best_match_db)):
+        return by_severity([*(one for one in found if one.fault != "speed"), *whole])
+    found += local
     if not found:  # errors that each pass, and fail together
         start = (judge.first_error(*overlap(ref, test, 0)) or 0) * judge.hop
         found = judge.fault_at("unexplained", [(start, len(ref) - start)], UNEXPLAINED)
@@ -102,6 +110,44 @@ def _on_one_clock(
         levels = [fault for fault in levels if fault.fault != "gain"]
     found += levels + changing + causes.undo_clicks(residual) + causes.undo_seams(residual, seams)
     return found + judge.fault_at("unexplained", causes.unexplained(residual), UNEXPLAINED)
+
+
+def _of_the_spectrum(
+    judge: Judge, ref: np.ndarray, test: np.ndarray, track: Track, local: list[Diagnosis], best_match_db: float
+) -> list[Diagnosis]:
+    """The faults to report in place of the `local` ones, where those left the stream as a whole unexplained."""
+    kinds = {found.fault: found for found in local}
+    noise_db = kinds["noise"].db or 0 if "noise" in kinds else np.inf
+    if not kinds.keys() & {"unexplained", "different_codes"} and noise_db > LOUDEST_NOISE_DB:
+        return []
+    # Resamplers round a length either way.
+    if abs(len(ref) - len(test)) <= 2 and (band := spectra.top_band(judge, *overlap(ref, test, 0))):
+        return band
+    # A codec that keeps the waveform roughly, such as MP3, adds noise that comes and goes with the sound.
+    places = len(kinds["unexplained"].steps or []) if "unexplained" in kinds else 0
+    roughly = places >= 3 and (aligned_snr(ref, test).snr_db or 0) > noise_db - 8  # and little error beside it
+    if best_match_db > KEPT_DB and not roughly:
+        return []
+    found = spectra.lossy(judge, ref, test)
+    if len(track.runs) > 1 and (not found or any(one.fault == "unexplained" for one in found)):
+        timing = Timing(judge, ref, test, track.runs)
+        audio, present = timing.undone()
+        undone = spectra.lossy(judge, ref * present, audio * present)
+        if undone and not any(one.fault == "unexplained" for one in undone):
+            return undone + [
+                one for one in timing.faults() if one.fault != "lag" or abs(one.samples or 0) > judge.block
+            ]
+    return found
+
+
+def _best_match_db(judge: Judge, ref: np.ndarray, test: np.ndarray, track: Track) -> float:
+    """The SNR of the fifth of a second in which the test is most like the reference, whatever its level."""
+    unfit = 1.0
+    for lag, start, stop, _ in track.runs:
+        x, y = (in_blocks(part, 20 * judge.block) for part in (ref[start - lag : stop - lag], test[start:stop]))
+        x, y = (part[: min(len(x), len(y))] - part[: min(len(x), len(y))].mean(1, keepdims=True) for part in (x, y))
+        unfit = (1 - row_dots(x, y) ** 2 / (row_dots(x, x) * row_dots(y, y) + 1e-30)).min(initial=unfit)
+    return float(-10 * np.log10(max(unfit, 1e-12)))
 
 
 def _bytes_swapped(test: np.ndarray) -> np.ndarray | None:
@@ -252,14 +298,7 @@ class Timing:
         delayed = abs(surplus + self.lag) <= self.slack and not self._is_a_loss(reached, len(self.ref))
         if delayed or abs(surplus) <= self.slack:
             return []
-        way = "long" if surplus > 0 else "short"
-        detail = f"it is {self.judge.length(surplus)} too {way}, from {self.judge.place(reached)}."
-        frame = reached // self.judge.hop
-        return [
-            Diagnosis(
-                fault="extra_tail" if surplus > 0 else "truncated", detail=detail, frame=frame, samples=abs(surplus)
-            )
-        ]
+        return [self.judge.length_fault(surplus, reached)]
 
     def _is_a_loss(self, start: int, stop: int) -> bool:
         """Whether this part of the reference is too long for a delay line, and not silent."""

@@ -40,6 +40,7 @@ Kind = Literal[
     "truncated",
     "seams",
     "clipping",
+    "lossy",
     "noise",
     "click",
     "gain",
@@ -66,6 +67,7 @@ class Diagnosis(BaseModel, frozen=True):
     frame: int | None = None  # where it starts
     samples: int | None = None
     db: float | None = None
+    band_hz: tuple[int, int] | None = None  # where in frequency it differs, if not everywhere
     level: float | None = None
     rate: int | None = None
     ratio: float | None = None  # of its speed to the reference's
@@ -133,6 +135,11 @@ class Judge:
 
     def length(self, samples: int) -> str:
         return f"{counted(abs(samples), 'sample')} ({abs(samples) / self.rate * 1000:.1f} ms)"
+
+    def length_fault(self, surplus: int, start: int) -> Diagnosis:
+        detail = f"it is {self.length(surplus)} too {'long' if surplus > 0 else 'short'}, from {self.place(start)}."
+        kind: Kind = "extra_tail" if surplus > 0 else "truncated"
+        return Diagnosis(fault=kind, detail=detail, frame=start // self.hop, samples=abs(surplus))
 
     def fault_at(self, kind: Kind, spans: Sequence[Span], words: str, **fields: Any) -> list[Diagnosis]:
         """One fault for all `spans`, or none if there are none. `words` describes the first: its {size} and {place}."""
