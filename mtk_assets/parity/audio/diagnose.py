@@ -76,8 +76,8 @@ def diagnose(judge: Judge, ref: np.ndarray, test: np.ndarray, rate: int, seams: 
 
     local = _on_one_clock(judge, ref, test, track, stretch, fraction, seams)
     best_match_db = np.inf if filtered or track.same > 0.4 else _best_match_db(judge, ref, test, track)
-    if rate == as_given[0].rate and (whole := _of_the_spectrum(*as_given, local, best_match_db)):
-        return by_severity([*(one for one in found if one.fault != "speed"), *whole])
+    if rate == as_given[0].rate and (spectral := _of_the_spectrum(*as_given, local, best_match_db)):
+        return by_severity([*(one for one in found if one.fault != "speed"), *spectral])
     found += local
     if not found:  # errors that each pass, and fail together
         start = (judge.first_error(*overlap(ref, test, 0)) or 0) * judge.hop

@@ -104,7 +104,7 @@ def chunk_seconds(a: np.ndarray, b: np.ndarray, start: int, frame_seconds: float
 
 def outgrows_the_window(unequal: np.ndarray, start: int, frame_seconds: float) -> bool:
     """Whether differences set in gently once the attention window is full, and go on to the end."""
-    window, frames = round(ATTENTION_SECONDS / frame_seconds), unequal.any(axis=1)
+    window, frames = round(ATTENTION_SECONDS / frame_seconds), np.asarray(unequal.any(axis=1))
     later = frames[(start + len(frames)) // 2 :]
     gentle = unequal[start : start + 8].mean() < BURST
     return bool(window <= start < window + 40 and gentle and frames[start:].sum() >= 3 and later.mean() > 0.1)

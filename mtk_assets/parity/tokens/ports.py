@@ -100,7 +100,8 @@ class PortSearch:
 
     def _faulty(self, port: Port, distances: np.ndarray) -> np.ndarray:
         """By frame."""
-        return ~(distances < (BF16_DISTANCE if port.bf16 else self.model.exact_gate.distance)).all(axis=1)
+        limit = BF16_DISTANCE if port.bf16 else self.model.exact_gate.distance
+        return ~np.asarray((distances < limit).all(axis=1))
 
     def _improve(self, port: Port, distances: np.ndarray, horizon: int) -> Port | None:
         """The port with one more change, if one removes the first faults."""

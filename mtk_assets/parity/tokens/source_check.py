@@ -3,9 +3,10 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import soundfile
@@ -107,7 +108,8 @@ def audio_inputs(model: AudioModel, file: Path, channel: Channel | None) -> dict
     return {name: AudioInputs(model, way) for name, way in ways.items()}
 
 
-class AudioInputs(NamedTuple):
+@dataclass(frozen=True)
+class AudioInputs:
     model: AudioModel
     blocks: Callable[[], Iterator[AudioBlock]]
 
