@@ -102,6 +102,12 @@ def download(tensors: list[torch.Tensor]) -> Callable[[], list[np.ndarray]]:
 
 
 @contextmanager
+def without_autocast() -> Iterator[None]:
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
+
+
+@contextmanager
 def exact_inference() -> Iterator[None]:
     """Inference in the types that the model asks for, whatever the caller has switched on.
 
@@ -115,12 +121,7 @@ def exact_inference() -> Iterator[None]:
         switch.fp32_precision = "ieee"
     attention = sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
     try:
-        with (
-            torch.inference_mode(),
-            attention,
-            torch.autocast("cpu", enabled=False),
-            torch.autocast("cuda", enabled=False),
-        ):
+        with torch.inference_mode(), attention, without_autocast():
             yield
     finally:
         for switch, value in zip(switches, before, strict=True):

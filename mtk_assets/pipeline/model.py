@@ -292,11 +292,13 @@ class LoadedEncoder:
         return f"in {self.precision} {NOT_FINITE}, so no id is valid. {advice} {self.workaround}".strip()
 
     def _load(self, model: Model) -> None:
-        from mtk_assets.core.devices import DTYPES
+        from mtk_assets.core.devices import DTYPES, without_autocast
 
-        with model.explained("choosing a kernel"):
+        with model.explained("choosing a kernel"), without_autocast():
             self.model, self.kernel = model, model.kernel_name if self.path == "fast" else "plain"
-        if (network := self._attempt("loading", lambda: model.load(self.path, DTYPES[self.precision]))) is not None:
+        with without_autocast():  # a fast path multiplies weights together as it loads them
+            network = self._attempt("loading", lambda: model.load(self.path, DTYPES[self.precision]))
+        if network is not None:
             self.network = network
             model.checkpoint.require_unchanged()
 

@@ -175,7 +175,7 @@ def test_megatron_holds_every_tar_in_one_file_for_each_split(add_tar, monkeypatc
 def test_a_text_that_could_not_be_read_stops_an_export_unless_it_wants_none():
     put("media/a.wav", speech=4)
     Path("media/a.txt").write_bytes(b"caf\xe9")
-    tokenize("media", ["speech"])
+    tokenize("media", ["speech"], allow_missing_text=True)
     shutil.rmtree("media")
 
     with pytest.raises(InputError, match=r"a\.txt: is not UTF-8.*--no-text"):

@@ -103,6 +103,7 @@ def test_a_costly_expression_is_refused_and_the_next_one_works(monkeypatch, expr
 
 def test_ctrl_c_stops_a_long_expression():
     matching(ROWS, "true")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     (timer := threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])).start()
 
     try:
@@ -110,6 +111,7 @@ def test_ctrl_c_stops_a_long_expression():
             matching(ROWS, ENDLESS)
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, before)
 
 
 scalars = st.none() | st.booleans() | st.integers(-(2**70), 2**70) | st.floats() | st.sampled_from(["", "a", "\ud800"])
