@@ -33,7 +33,6 @@ from mtk_assets.sources.dataframe import save_dataset, save_manifest
 from mtk_assets.tables.table import Table
 
 if TYPE_CHECKING:
-    import datasets
     import pandas as pd
 
 File = str | PathLike[str]
@@ -54,7 +53,7 @@ def segment(sources: File, out: File, **settings: Any) -> dict[str, Any]:
 
 
 def tokenize(
-    sources: "File | pd.DataFrame | datasets.Dataset", out: str | Path, tokenizer: str = "mimi", **settings: Any
+    sources: "File | pd.DataFrame | Any", out: str | Path, tokenizer: str = "mimi", **settings: Any
 ) -> dict[str, Any]:
     """Bring the table `out` up to date, with the cache and the check, and return what `mtk mimi tokenize` prints.
 
