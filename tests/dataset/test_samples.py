@@ -187,6 +187,25 @@ def test_audio_whose_copies_have_different_transcripts_is_left_out_and_counted()
     assert len(exported(text=False)) == 2
 
 
+def test_a_transcript_that_differs_between_two_tables_of_one_recording_is_left_out():
+    recordings("a.wav", "b.wav", text="as it was")
+    tokenize("media", ["speech"])
+    Path("media/a.txt").write_text("corrected")
+    tokenize("media", ["mimi"])
+
+    assert [row["source"] for row in exported("media-speech", "media-mimi")] == ["b.wav"]
+
+
+def test_of_copies_of_a_video_the_one_beside_the_audio_gives_the_text():
+    for name in "ab":
+        put(f"media/{name}.mp4", chunks=1, seed="same")
+        Path(f"media/{name}.txt").write_text(f"text {name}")
+    recordings("b.wav")
+    tokenize("media")
+
+    assert [row["text"] for row in exported("media-video", "media-speech")] == ["text b"]
+
+
 def test_an_empty_val_is_told_what_fills_it(caplog):
     recordings(*(f"{speaker}/{n}.wav" for speaker in "abc" for n in range(3)))
     tokenize("media", ["speech"])

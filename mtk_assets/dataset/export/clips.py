@@ -54,7 +54,10 @@ class Clip:
         columns: dict[str, Any] = {}
         for record in records:
             columns |= {name: value for name, value in record.columns.items() if columns.get(name) is None}
-        first = next((record for record in records if record.text), Record())
+        # Copies of a video may have other texts. The one beside the audio that joined it goes with that audio.
+        heard = {entry.record.text for entry in self.copies.get(self.separate_audio or "", ())}
+        shown = [entry.record for entry in self.copies[self.lead] if entry.record.text in heard]
+        first = next((record for record in [*shown, *records] if record.text), Record())
         measured = min(self.entries, key=lambda entry: entry.table.is_video).record.measured
         return Record(first.text, first.cues, columns, measured=measured and with_pace(measured, first.text))
 
@@ -78,9 +81,8 @@ class Clip:
     @property
     def has_rival_transcripts(self) -> bool:
         """Whether copies of its audio have other words, so that one at least is wrong. Captions may differ."""
-        audio = (copies for copies in self.copies.values() if copies[1:] and not copies[0].table.is_video)
-        words = ({re.sub(r"\W", "", entry.record.text.casefold()) for entry in copies} - {""} for copies in audio)
-        return any(len(said) > 1 for said in words) and self.has_transcript
+        texts = {entry.record.text for entry in self.entries if not entry.table.is_video}
+        return len({re.sub(r"\W", "", text.casefold()) for text in texts} - {""}) > 1 and self.has_transcript
 
     def name(self, stream: Stream) -> str:
         """As a dataset holds it."""
