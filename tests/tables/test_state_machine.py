@@ -279,7 +279,7 @@ def test_no_sequence_of_events_loses_a_file_or_publishes_a_wrong_id(monkeypatch)
     monkeypatch.setattr(heartbeat, "DEAD_SECONDS", 0)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     limits = settings(
-        max_examples=STEPS * 5 // 4 // STEPS_EACH + 2,  # Hypothesis ends some of them early
+        max_examples=STEPS * 3 // 2 // STEPS_EACH + 3,  # Hypothesis ends some of them early
         stateful_step_count=STEPS_EACH,
         suppress_health_check=list(HealthCheck),
         phases=[Phase.generate],
