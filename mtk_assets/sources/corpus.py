@@ -14,28 +14,27 @@ from pathlib import Path
 from mtk_assets.core.files import File, absolute, walk
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
-from mtk_assets.sources.discovery import find_manifests, head_of, manifests_by_shard, read_found, unused_transcripts
-from mtk_assets.sources.findings import Findings, rows_without_text, unclear_starts
+from mtk_assets.sources.discovery import find_manifests, find_unused_transcripts, preview_file
+from mtk_assets.sources.findings import Findings, row_warnings
 from mtk_assets.sources.inputs import find_inputs, name_under
-from mtk_assets.sources.join import Manifest, Media, join, merged_columns
+from mtk_assets.sources.join import Manifest, Media, has_text, join, merged_columns, read_found
 from mtk_assets.sources.layouts import parquet
 from mtk_assets.sources.layouts.manifest import read_manifest
-from mtk_assets.sources.listing import Folder, list_folder
-from mtk_assets.sources.names import COLUMNAR, IMAGES, LISTS, MANIFESTS, SHARDS, SOURCES, TARS, whole_file
+from mtk_assets.sources.listing import FEWEST_FRAMES, Folder, list_folder
+from mtk_assets.sources.names import COLUMNAR, IMAGES, MANIFESTS, SHARDS, SOURCES, TARS, whole_file
 from mtk_assets.sources.partitions import WHOLE, Partition, Share, groups
 from mtk_assets.sources.rows import sources_of_rows
+from mtk_assets.sources.shards import manifests_by_tar
 from mtk_assets.sources.sidecars import Sidecars
 from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
-from mtk_assets.sources.texts import without_suffix
 
 log = logging.getLogger(__name__)
 
-FEWEST_FRAMES = 8  # in a clip
-EXPORT_MARK = ".nv-meta/mtk.json"  # in a folder that mtk has exported, whose shards are no part of a corpus
+EXPORT_MARK = ".nv-meta/mtk.json"  # marks a folder that mtk has exported, whose shards are not sources
 
 
 class Corpus:
-    """The constructor only lists folders. `partitions` also reads the manifests."""
+    """All that a SOURCE names. The constructor only lists folders, and `partitions` also reads the manifests."""
 
     def __init__(self, root: str | Path, modality: Modality, options: ReadOptions = DEFAULT_OPTIONS) -> None:
         self.root, self.modality, self.options = absolute(root), modality, options
@@ -43,11 +42,12 @@ class Corpus:
         inputs, self.findings = find_inputs(root), Findings()
         self.base = inputs.base  # the folder that sources' names start from
         self.folders: list[Folder] = []  # of loose media
+        # The manifests that are read by themselves, each with the folder that its paths start from.
         self.manifests = [(file, file.folder) for file in inputs.files if not file.has_suffix(SHARDS)]
-        self._given = [file for file in inputs.files if file.has_suffix(TARS)]
-        self._parquet_manifests: set[File] = set()  # those among loose media
-        self._beside: dict[File, tuple[list[File], str]] = {}  # each tar's manifests, and unused transcripts
-        shards = [*self._given, *self._columnar([file for file in inputs.files if file.has_suffix(COLUMNAR)], None)]
+        self._given_tars = [file for file in inputs.files if file.has_suffix(TARS)]
+        self._parquet_manifests: set[File] = set()  # those that lie among other media, and are joined to them
+        self._beside: dict[File, tuple[list[File], str]] = {}  # for each tar: its manifests, and unused transcripts
+        shards = self._given_tars + self._parquet_shards([file for file in inputs.files if file.has_suffix(COLUMNAR)])
         for location in inputs.folders:
             shards += self._add_folder(location)
         if saved := [base for file, base in self.manifests if base != file.folder]:  # from a DataFrame or a Dataset
@@ -59,18 +59,18 @@ class Corpus:
         if not (self.shards or self.manifests or any(folder.sources for folder in self.folders)):
             raise InputError(self.root, self._nothing_found())
         new = partial(Partition, base=self.base, modality=self.modality, options=self.options)
-        sources = _without_repeats(self._loose())
-        is_bare = 2 * sum(not (s.text or s.sidecars or s.error) for s in sources) > len(sources)
-        unused = self.findings.unused if is_bare else ""
+        sources = _without_repeats(self._loose_sources())
+        unused = "" if all(source.text for source in sources) else self.findings.unused
         partitions = [new(name, listed=group, share=share, unused=unused) for name, group in groups(sources)]
         self._look_beside_given_tars()
         for name, file in self.shards.items():
             manifests, unused = self._beside.get(file, ([], ""))
-            partitions += [new(name, shard=file, manifests=tuple(manifests), unused=unused)] * share.has(name)
+            if share.has(name):
+                partitions.append(new(name, shard=file, manifests=tuple(manifests), unused=unused))
         return partitions
 
     def chosen_partitions(self, store: Store | None = None, share: Share = WHOLE) -> list[Partition]:
-        """Those of a run. For a trial with a limit, it scans as many as that takes. It logs what the listing found."""
+        """The partitions that a run reads, which with --limit are only the first few. Logs the listing's warnings."""
         if self.options.limit and share != WHOLE:
             raise InputError("--limit", "is for a trial in one job. Leave it out, or leave --shard out.")
         partitions = self.partitions(share)
@@ -85,56 +85,45 @@ class Corpus:
                 break
         return chosen
 
-    def _loose(self) -> Iterator[Source]:
+    def _loose_sources(self) -> Iterator[Source]:
         for folder in self.folders:
             prefix = name_under(self.base, folder.location)
-            sources = self._with_texts(folder)
+            sources = self._join_folder(folder)
             yield from sources if prefix == "." else (replace(s, name=_under(prefix, s.name)) for s in sources)
         for file, paths_from in self.manifests:
-            if file.has_suffix(COLUMNAR):
-                rows = parquet.index(file, self.modality, self.options.media_column)
-            else:
-                rows = read_manifest(file.location, self.modality, self.options)
-            self.findings.warnings += rows_without_text(file.location, rows, self.options.text_column)
-            self.findings.warnings += unclear_starts(file.location, rows)
+            rows = read_manifest(file, self.modality, self.options)
+            self.findings.warnings += row_warnings(file.location, rows, self.options.text_column)
             yield from sources_of_rows(file, rows, self.base, self.modality, self.options, paths_from)
 
-    def _with_texts(self, folder: Folder) -> list[Source]:
-        """Its loose media, joined to the manifests among them. It also finds the manifests of its tars."""
+    def _join_folder(self, folder: Folder) -> list[Source]:
+        """Give a folder's loose media their manifests' texts and their sidecars, and give its tars their manifests."""
         others, findings, names = folder.others, self.findings, [source.name for source in folder.sources]
-        sidecars = Sidecars(others, names)
+        sidecars, preview = Sidecars(others, names), partial(preview_file, others)
         unclaimed = sidecars.unclaimed()
-        found = find_manifests(unclaimed, set(map(without_suffix, names)), partial(head_of, others), self.options)
-        found = [name for name in found if not others[name].has_suffix(COLUMNAR)]
+        found = find_manifests((n for n in unclaimed if not n.endswith(COLUMNAR)), names, preview, self.options)
         found += [name for name in unclaimed if others[name] in self._parquet_manifests]
-        tars = [file for file in others.values() if file.has_suffix(TARS)]
-        read = (read_found(name, others[name], self.modality, self.options, findings) for name in found if names)
-        manifests = list(read)
+        manifests = [read_found(n, others[n], self.modality, self.options, findings, preview) for n in found if names]
         media = Media(folder.location, (source.location for source in folder.sources) if manifests else ())
         sources = join(folder.sources, manifests, media, self.modality, self.options, findings)
-        for source in sources if others else ():
-            own = (
-                ()
-                if source.error
-                else sidecars.of(whole_file(source.name) if source.span or source.channel is not None else source.name)
-            )
-            source.sidecars = tuple((kind, others[name]) for kind, name in own)
-        unused = ""
-        if tars or 2 * sum(not (source.text or source.sidecars) for source in sources) > len(sources):
-            rest = sorted(set(unclaimed) - set(found))
-            unused = unused_transcripts(rest, names, partial(head_of, others), folder.location)
-        spent = {each.location for each in manifests if findings.matched[each.location] == len(each.rows) > 0}
-        beside = [others[name] for name in found if others[name].location not in spent]
-        self._beside |= {tar: (own, unused) for tar, own in manifests_by_shard(tars, beside, folder.location).items()}
-        if not tars:
-            findings.unused = findings.unused or self._unmatched(manifests) or unused
+        for source in sources:
+            if others and not source.error:
+                name = whole_file(source.name) if source.span or source.channel is not None else source.name
+                source.sidecars = tuple((kind, others[sidecar]) for kind, sidecar in sidecars.of(name))
+        tars, unused = [file for file in others.values() if file.has_suffix(TARS)], ""
+        if tars or not all(source.text for source in sources):
+            rest = {name for name in unclaimed if not name.endswith(COLUMNAR)} - set(found)
+            unused = find_unused_transcripts(rest, names, preview, folder.location)
+            findings.unused = findings.unused or ("" if tars else self._unmatched(manifests)) or unused
+        # A manifest whose rows all name loose files is not meant for the tars.
+        used_up = {each.name for each in manifests if findings.matched[each.location] == len(each.rows) > 0}
+        beside = manifests_by_tar(tars, [others[name] for name in found if name not in used_up], folder.location)
+        self._beside |= {tar: (own, unused) for tar, own in beside.items()}
         return sources
 
     def _unmatched(self, manifests: list[Manifest]) -> str:
-        """Says which manifest's texts have mostly found no media."""
+        """A message about the first manifest most of whose texts name no media, or ""."""
         for manifest in manifests:
-            rows = [row for row in manifest.rows if manifest.has_text(row, self.options.text_column)]
-            rows = rows or (manifest.rows if manifest.location.endswith(LISTS) else [])  # whose text is unclear
+            rows = [row for row in manifest.rows if has_text(row, self.options.text_column)]
             if (count := self.findings.matched[manifest.location]) < len(rows) / 2:
                 example = rows[0].fault or f"names {rows[0].written}."
                 cause = f"only {count:,} of its {len(rows):,} rows name a file that is there."
@@ -142,9 +131,9 @@ class Corpus:
         return ""
 
     def _look_beside_given_tars(self) -> None:
-        """Only in their own folders, which a web server does not list."""
+        """Find manifests in the folders of the tars that SOURCE names. A web server's folders cannot be listed."""
         by_folder = defaultdict(list)
-        for tar in self._given:
+        for tar in self._given_tars:
             by_folder[tar.folder].append(tar)
         for folder, tars in by_folder.items():
             with suppress(PermissionError):
@@ -152,12 +141,12 @@ class Corpus:
                 if isinstance(listed, OSError):
                     raise listed
                 files = {file.name: file for file in sorted(listed)}
-                found = find_manifests(files, (), partial(head_of, files), self.options)
-                beside = manifests_by_shard(tars, [files[name] for name in found], folder)
+                found = find_manifests(files, (), partial(preview_file, files), self.options)
+                beside = manifests_by_tar(tars, [files[name] for name in found], folder)
                 self._beside |= {tar: (own, "") for tar, own in beside.items()}
 
     def _add_folder(self, location: str) -> list[File]:
-        """Returns its shards."""
+        """List a folder, and return the shards in it."""
         self.folders.append(folder := list_folder(location, self.modality))
         holders = {file.folder for file in folder.others.values() if file.has_suffix(SHARDS)} - {location}
         exports = {holder for holder in holders if os.path.exists(f"{holder}/{EXPORT_MARK}")}
@@ -168,34 +157,32 @@ class Corpus:
             f for f in folder.others.values() if f.has_suffix(COLUMNAR) and not re.match(r"cache-.*\.arrow", f.name)
         ]
         shards = [file for file in folder.others.values() if file.has_suffix(TARS)]
-        shards += self._columnar(columnar, self._parquet_manifests if has_media or shards else None)
+        shards += self._parquet_shards(columnar, among_media=has_media or bool(shards))
         if shards and not has_media:
             folder.sources = [source for source in folder.sources if isinstance(source.error, OSError)]
         if not (shards or has_media):  # a Kaldi data folder, whose audio lies elsewhere
             self.manifests += [(file, file.folder) for file in folder.others.values() if file.name == "wav.scp"]
         return shards
 
-    def _columnar(self, files: list[File], joined: set[File] | None) -> list[File]:
-        """Returns those that hold media. Those that hold paths are manifests, or are added to `joined`.
+    def _parquet_shards(self, files: list[File], among_media: bool = False) -> list[File]:
+        """Return the Parquet and Arrow files that hold media, and keep those that hold paths as manifests.
 
-        Of files that differ only in their numbers, the first says which they are.
+        Of files whose names differ only in their numbers, only the first is opened.
         """
         series, shards = defaultdict(list), []
         for file in sorted(files):
             series[file.folder, re.sub("-[0-9a-f]{16}|[0-9]+", "", file.name)].append(file)
         for own in series.values():
-            content = (
-                parquet.content_of(own[0], self.modality, self.options.media_column) if own[0].version else "media"
-            )
-            if isinstance(content, InputError):
-                if joined is None:  # among other media, it may be there for another purpose
-                    raise content
-            elif content == "media":
+            content = parquet.content_of(own[0], self.modality, self.options.media_column)
+            if content == "media":
                 shards += own
-            elif joined is None:
-                self.manifests += [(file, parquet.base_of(file)) for file in own]
+            elif isinstance(content, InputError):
+                if not among_media:  # Among other media, it may be there for another purpose.
+                    raise content
+            elif among_media:
+                self._parquet_manifests.update(own)
             else:
-                joined.update(own)
+                self.manifests += [(file, parquet.base_of(file)) for file in own]
         return shards
 
     def _nothing_found(self) -> str:
@@ -217,7 +204,7 @@ class Corpus:
 
 
 def _without_repeats(sources: Iterable[Source]) -> list[Source]:
-    """By name. Manifests may name a source twice, as Common Voice's do, but not with two texts."""
+    """Sort by name and merge repeats, which Common Voice has. A repeat with another text is a reject."""
     kept: dict[str, Source] = {}
     for source in sources:
         first = kept.setdefault(source.name, source)

@@ -11,6 +11,7 @@ from braceexpand import braceexpand
 
 from mtk_assets.core.files import File, absolute, file_at, file_system, is_url, os_errors, parent, require_folder
 from mtk_assets.errors import InputError
+from mtk_assets.sources.discovery import may_hold_text, preview_file
 from mtk_assets.sources.names import LISTS, MANIFESTS, SHARDS, spelled
 
 MOST_NAMES = 1_000_000  # that the braces of a pattern may stand for
@@ -30,7 +31,7 @@ def name_under(base: str, location: str) -> str:
 
 
 def find_inputs(root: str | Path) -> Inputs:
-    """Nothing is opened. A name that exists is never a pattern."""
+    """Expand a SOURCE. A name that exists is taken as it is, even if it looks like a pattern."""
     top = absolute(root)
     is_web_pattern = top.startswith("http") and "{" in top  # S3 answers 403, not 404, for what it does not have
     if found := None if is_web_pattern else _existing(top):
@@ -50,6 +51,8 @@ def find_inputs(root: str | Path) -> Inputs:
         elif file.version is None:
             require_folder(file.location)
             inputs.folders.append(file.location)
+        elif found and may_hold_text(file.name) and preview_file({file.name: file}, file.name):
+            inputs.files.append(file)  # a list with a suffix of its own, such as train.filelist
         elif found:
             kinds = " ".join(SHARDS + MANIFESTS + LISTS)
             raise InputError(root, f"is a file. Give the folder that holds it, or a manifest or shard: {kinds}")

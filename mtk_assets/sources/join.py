@@ -1,35 +1,40 @@
 """Give media the texts, columns and segments of the manifests that name them, by a path or by an id.
 
-This is the one join. It serves loose files and a tar's members alike, and a manifest may lie beside them, above them,
-in a parallel tree, in the tar, or beside the tar.
+The media are loose files or a tar's members. A manifest may lie beside them, above them, in a parallel tree, in the
+tar, or beside the tar.
 """
 
 import os
-import posixpath
 import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from mtk_assets.core.files import is_url, parent
+from mtk_assets.core.files import File, is_url, parent
 from mtk_assets.errors import InputError
-from mtk_assets.sources.findings import Findings
+from mtk_assets.sources.discovery import Preview
+from mtk_assets.sources.findings import Findings, check_found_manifest
 from mtk_assets.sources.layouts.fields import locations
-from mtk_assets.sources.names import TARS, normalized, split_in, with_channel, with_span
+from mtk_assets.sources.layouts.manifest import Opener, open_regular, read_manifest
+from mtk_assets.sources.names import (
+    TARS,
+    is_metadata,
+    normalized,
+    shard_number,
+    with_channel,
+    with_span,
+    without_suffix,
+)
 from mtk_assets.sources.source import Modality, ReadOptions, Row, Source
-from mtk_assets.sources.splits import more_held_out
-from mtk_assets.sources.texts import add_text, doubt_text, text_columns, without_suffix
+from mtk_assets.sources.splits import SPLIT_BY_WORD, SPLIT_COLUMN, more_held_out, split_word
+from mtk_assets.sources.texts import UNNAMED_COLUMN, add_text, doubt_text, text_columns
 
-_METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)|wav\.scp", re.IGNORECASE)
-_NEMO_SEGMENT = re.compile(r"-sub[0-9]+(?=\.\w+$)")  # its tarred sets number the segments of one member
+_NEMO_SEGMENT = re.compile(r"-sub[0-9]+(?=\.\w+$)")  # NeMo's tarred sets call the second segment of a.wav a-sub1.wav
 _ABSOLUTE = re.compile("/|[A-Za-z]:/")
-
-
-def is_metadata(location: str) -> bool:
-    """Such a file is meant to describe the media around it. Other manifests are merely found, by their content."""
-    return bool(_METADATA.fullmatch(posixpath.basename(location)))
+_SEGMENT_COLUMN = re.compile(r"\b(offset|end|end_time)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -40,9 +45,9 @@ class Manifest:
     is_shared: bool = False  # by several tars, so that most of its rows name no member of any one
 
     @property
-    def rank(self) -> tuple[int, bool]:
-        """The lowest gives a source its text: the deepest, and in one folder the metadata."""
-        return -self.location.count("/"), not is_metadata(self.location)
+    def rank(self) -> int:
+        """The highest rank gives a source its text: the nearest metadata, and after all metadata any other manifest."""
+        return self.location.count("/") if is_metadata(self.location) else 0
 
     @cached_property
     def by_stem(self) -> dict[str, list[Row]]:
@@ -52,12 +57,46 @@ class Manifest:
                 rows[stem].append(row)
         return rows
 
-    def has_text(self, row: Row, text_column: str | None) -> bool:
-        return any(row.columns[name] for name in text_columns(tuple(row.columns), text_column))
+
+def read_found(
+    name: str,
+    file: File,
+    modality: Modality,
+    options: ReadOptions,
+    findings: Findings,
+    preview: Preview,
+    opener: Opener = open_regular,
+) -> Manifest:
+    """Read a manifest that was found among the media. If it is broken, it has no rows and `findings` says why.
+
+    Broken metadata that lists segments stops the run, since whole files would be tokenized in their place.
+    """
+    rows = []
+    try:
+        rows = read_manifest(file, modality, options, opener)
+        check_found_manifest(file.location, rows, options.text_column, findings)
+    except (InputError, PermissionError) as error:
+        fault = (
+            error if isinstance(error, InputError) else InputError(file.location, f"cannot be read: {error.strerror}.")
+        )
+        findings.unused = findings.unused or str(fault)
+        if not is_metadata(name):
+            findings.warnings.append(str(fault))
+        elif _SEGMENT_COLUMN.search(preview(name).partition("\n")[0]):
+            raise InputError(fault.subject, f"{fault.cause} Its segments cannot be read without it.") from None
+        else:
+            findings.faults.append(fault)
+    return Manifest(name, file.location, rows)
+
+
+def has_text(row: Row, text_column: str | None) -> bool:
+    """A cell with no name counts too, since it may be the text."""
+    names = text_columns(tuple(row.columns), text_column) or filter(UNNAMED_COLUMN.fullmatch, row.columns)
+    return any(row.columns[name] for name in names)
 
 
 class Media:
-    """Some media's locations, to be looked up by a manifest's rows."""
+    """An index of the media's locations, in which a manifest's rows are looked up."""
 
     def __init__(self, root: str, places: Iterable[str]) -> None:
         self.root, self.places = normalized(root), {normalized(place): place for place in places}
@@ -65,7 +104,7 @@ class Media:
         self._tails: dict[tuple[str, int], dict[str, list[str]]] = {}
 
     def match(self, manifest: Manifest) -> list[tuple[Row, list[str]]]:
-        """In order, each row that fits any of the media, with all that it fits.
+        """Each row that names some media, with the locations of all that it fits.
 
         Paths start from the manifest's folder, or else from the working folder. Only a manifest that names none of the
         media in those ways is taken to have keys, so that a file which is missing is not mistaken for its namesake.
@@ -74,21 +113,16 @@ class Media:
         named = {id(row): row for stem in stems for row in manifest.by_stem[stem]}
         rows, folder = sorted(named.values(), key=lambda row: row.line or 0), parent(manifest.location)
         for base in (folder, os.getcwd()):
-            found = [(row, next(filter(None, self._at(locations(row, base))), None)) for row in rows]
-            if matches := [(row, [place]) for row, place in found if place]:
+            if matches := [(row, [place]) for row in rows if (place := self._first_of(locations(row, base)))]:
                 return matches
-        scope = self.scope(folder)
+        # Keys name only media under the nearest folder, at or above the manifest's, that has any.
+        scope = normalized(folder)
+        while scope.startswith(f"{self.root}/") and not next(self._under(scope), None):
+            scope = parent(scope)
         return [(row, fits) for row in rows if (fits := self._fitting(row, scope))]
 
-    def scope(self, folder: str) -> str:
-        """The nearest folder at or above a manifest's that has media in it. Keys name no media outside that."""
-        folder = normalized(folder)
-        while folder.startswith(f"{self.root}/") and not next(self._under(folder), None):
-            folder = parent(folder)
-        return folder
-
-    def _at(self, places: Iterable[str]) -> Iterator[str | None]:
-        return (self.places.get(normalized(place)) for place in places)
+    def _first_of(self, places: Iterable[str]) -> str | None:
+        return next(filter(None, (self.places.get(normalized(place)) for place in places)), None)
 
     def _under(self, folder: str) -> Iterator[str]:
         prefix = folder.rstrip("/") + "/"
@@ -101,23 +135,19 @@ class Media:
             parts = without_suffix(normalized(key)).strip("/").split("/")
             if _ABSOLUTE.match(key) and not os.path.lexists(key):  # the corpus has been moved
                 tails = (f"{scope}/{'/'.join(key.split('/')[at:])}" for at in range(1, key.count("/") + 1))
-                if moved := next(filter(None, self._at(tails)), None):
+                if moved := self._first_of(tails):
                     return [moved]
-            fits = [
-                place
-                for place in self._by_tail(scope, len(parts)).get("/".join(parts), ())
-                if self._may_fit(row, place)
-            ]
-            if fits:
+            candidates = self._by_tail(scope, len(parts)).get("/".join(parts), ())
+            if fits := [place for place in candidates if self._may_fit(row, place)]:
                 same_suffix = [place for place in fits if place.endswith(normalized(key))]
                 return [self.places[place] for place in same_suffix or fits]
         return []
 
     def _may_fit(self, row: Row, place: str) -> bool:
-        """Splits and shards number their files alike, so a row of one names no file of another."""
+        """A row of one split or shard never names a file of another, since each may have its own 0.wav."""
         folder = parent(place).removeprefix(self.root)
-        own, other = _split_kind(str(row.columns.get("split"))), _split_kind(folder)
-        if own and other and own != other:
+        splits = {SPLIT_BY_WORD.get(split_word(str(name))) for name in (row.columns.get(SPLIT_COLUMN), folder)}
+        if len(splits - {None}) > 1:
             return False
         shard = row.columns.get("shard_id")
         return not (type(shard) is int and folder.endswith(TARS) and shard_number(folder) not in (None, shard))
@@ -130,10 +160,16 @@ class Media:
         return self._tails[scope, depth]
 
 
-def shard_number(location: str) -> int | None:
-    """The last number in a file's name, apart from a total as in `00003-of-00010`."""
-    numbers = re.findall("[0-9]{1,18}", re.sub(r"-of-[0-9]+|\.bz2$", "", posixpath.basename(location)))
-    return int(numbers[-1]) if numbers else None
+class _Claim(NamedTuple):
+    """A manifest's row that names a file."""
+
+    manifest: Manifest
+    row: Row
+    fits: list[str]  # every file that the row may mean
+
+    @property
+    def origin(self) -> str:
+        return f"{self.manifest.name} {self.row.name}"
 
 
 def join(
@@ -144,39 +180,39 @@ def join(
     options: ReadOptions,
     findings: Findings,
 ) -> list[Source]:
-    """A file for which a manifest gives segments becomes those. `media` has the locations of the `sources`."""
-    claims: dict[str, list[tuple[Manifest, Row, list[str]]]] = defaultdict(list)
-    rejects: list[Source] = []
-    for manifest in sorted(manifests, key=lambda manifest: (manifest.rank, manifest.name)):
-        matches, is_meant = media.match(manifest), is_metadata(manifest.location)
+    """The sources with their texts and columns. A file that a manifest cuts up is replaced by its segments."""
+    claims, joined = defaultdict[str, list[_Claim]](list), list[Source]()
+    for manifest in sorted(manifests, key=lambda manifest: (-manifest.rank, manifest.name)):
+        matches, is_standard = media.match(manifest), is_metadata(manifest.location)
         findings.matched[manifest.location] = len(matches)
         for row, places in matches:
-            if row.span and not row.span.rounded and not (is_meant or manifest.has_text(row, options.text_column)):
+            if row.span and not row.span.rounded and not (is_standard or has_text(row, options.text_column)):
                 advice = "Give it as SOURCE, in place of the folder."
                 findings.warnings.append(f"{manifest.location} lists segments, but whole files are read. {advice}")
-            elif is_meant or not row.fault or row.span:
+            elif is_standard or not row.fault or row.span:
                 for place in places:
-                    claims[place].append((manifest, row, places))
-        if is_meant and not manifest.is_shared:
-            rejects += _unmatched(manifest, {id(row) for row, _ in matches}, findings)
-    return [
-        part for source in sources for part in _parts(source, claims.get(source.location, []), modality, options)
-    ] + rejects
+                    claims[place].append(_Claim(manifest, row, places))
+        if is_standard and not manifest.is_shared:
+            joined += _report_unmatched(manifest, {id(row) for row, _ in matches}, findings)
+    for source in sources:
+        joined += _apply_claims(source, claims.get(source.location, []), modality, options, findings) or [source]
+    return joined
 
 
-def _parts(
-    source: Source, claims: list[tuple[Manifest, Row, list[str]]], modality: Modality, options: ReadOptions
+def _apply_claims(
+    source: Source, claims: list[_Claim], modality: Modality, options: ReadOptions, findings: Findings
 ) -> list[Source]:
-    """What the rows that name one file make of it."""
+    """The sources that one file gives: itself, its segments or its channels, and a reject for each bad row."""
     parts: dict[str, Source] = {}
-    texts: dict[str, tuple[Manifest, str]] = {}  # where each part's text is from
+    text_from: dict[str, _Claim] = {}
     doubts: dict[str, str] = {}
-    for manifest, row, places in claims:
-        origin, span = f"{manifest.name} {row.name}", None if row.span and row.span.rounded else row.span
+    for claim in claims:
+        manifest, row, fits = claim
         if row.fault:
             parts[f"{manifest.name}:{row.line}"] = _reject(manifest, row)
             continue
-        new = replace(source, name=with_span(source.name, span), span=span, origin=origin if span else "")
+        span = None if row.span and row.span.rounded else row.span
+        new = replace(source, name=with_span(source.name, span), span=span, origin=claim.origin if span else "")
         take_channel(new, row, modality)
         add_text(new, row, options.text_column, f"{manifest.location}: {row.name}")
         part = parts.setdefault(new.name, new)
@@ -184,22 +220,24 @@ def _parts(
             part.columns = merged_columns(part.columns or {}, new.columns or {})
         if not new.text and not row.doubt:
             continue
-        first, first_origin = texts.setdefault(part.name, (manifest, origin))
-        if first.rank != manifest.rank:
-            continue
+        first = text_from.setdefault(part.name, claim)
         if not part.text:
             part.text, part.cues, part.text_fault = new.text, new.cues, None
-        if row.doubt:
-            doubts[part.name] = row.doubt if part.origin else f"{origin} {row.doubt}"
-        elif places[1:]:
-            doubts[part.name] = f"{origin} names {row.written}, which fits both {places[0]} and {places[1]}."
+        if first.manifest.rank > manifest.rank:
+            if part.text != new.text and not is_metadata(manifest.location):
+                findings.warnings.append(f"{manifest.name} gives other texts than {first.manifest.name}, which wins.")
+        elif row.doubt:
+            doubts[part.name] = row.doubt if part.origin else f"{claim.origin} {row.doubt}"
+        elif fits[1:]:
+            doubts[part.name] = f"{claim.origin} names {row.written}, which fits both {fits[0]} and {fits[1]}."
         elif part.text != new.text:
-            doubts[part.name] = f"{origin} gives it a second text, which differs from that of {first_origin}. Keep one."
+            way_out = "Keep one." if first.manifest is manifest else "Give one of the two manifests as SOURCE."
+            doubts[part.name] = f"{claim.origin} gives it a second text, unlike that of {first.origin}. {way_out}"
     for name, cause in doubts.items():
         doubt_text(parts[name], cause, options)
-    if source.name in parts and source.name not in texts and any(part.span for part in parts.values()):
-        del parts[source.name]  # a list of the recordings that the segments are from
-    return list(parts.values()) or [source]
+    if source.name in parts and source.name not in text_from and any(part.span for part in parts.values()):
+        del parts[source.name]  # That row only listed the recording that the segments are from.
+    return list(parts.values())
 
 
 def take_channel(source: Source, row: Row, modality: Modality) -> None:
@@ -212,11 +250,11 @@ def take_channel(source: Source, row: Row, modality: Modality) -> None:
 
 
 def merged_columns(first: dict[str, object], second: dict[str, object]) -> dict[str, object]:
-    """Of a source that two rows name. The first's values win, but one that is in two splits is held out."""
+    """The columns of a source that two rows name. The first row wins, but of two splits the held-out one does."""
     return second | first | more_held_out(first, second)
 
 
-def _unmatched(manifest: Manifest, matched: set[int], findings: Findings) -> Iterator[Source]:
+def _report_unmatched(manifest: Manifest, matched: set[int], findings: Findings) -> Iterator[Source]:
     """Report the rows of metadata that name none of the media. Kaldi's bad rows, such as pipes, are rejects."""
     folder = parent(manifest.location)
     for row in (row for row in manifest.rows if id(row) not in matched):
@@ -239,9 +277,3 @@ def _keys(row: Row) -> list[str]:
 
 def _stem(path: str) -> str:
     return without_suffix(normalized(path).rpartition("/")[2])
-
-
-def _split_kind(name: str) -> str | None:
-    """One word for all the spellings of a split."""
-    word = split_in(name)
-    return word and {"eva": "tes", "dev": "val"}.get(word[:3], word[:3])

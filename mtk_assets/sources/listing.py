@@ -11,6 +11,8 @@ from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.names import AUDIO, IMAGES, MAYBE_ANIMATED, MEDIA, SOURCES, VIDEO, spelled, split
 from mtk_assets.sources.source import Modality, Source
 
+FEWEST_FRAMES = 8  # in a folder that is a clip
+GAPS = "gaps in the frame numbers"
 NOT_MEDIA = frozenset(".arrow .csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
 
 
@@ -101,9 +103,6 @@ def _clip(name: str, location: str, frames: list[File]) -> Source:
         first, second = map(spelled, error.frames)
         return Source(name, location, error=InputError(location, f"{first} and {second} {error.cause}"))
     return Source(name, location, tuple(by_name[frame] for frame in ordered), GAPS if gaps else "")
-
-
-GAPS = "gaps in the frame numbers"
 
 
 class Unordered(Exception):

@@ -9,7 +9,6 @@ import re
 import unicodedata
 
 from mtk_assets.sources.source import Span
-from mtk_assets.sources.splits import SPLIT_WORDS
 
 VIDEO = frozenset(
     ".3g2 .3gp .asf .avi .flv .m2ts .m2v .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m".split()
@@ -23,6 +22,7 @@ IMAGES = frozenset(".bmp .jpeg .jpg .png .tif .tiff .webp".split())
 ANIMATIONS = frozenset([".apng", ".gif"])
 MAYBE_ANIMATED = frozenset([".avif", ".webp"])
 MEDIA = VIDEO | AUDIO | ANIMATIONS | MAYBE_ANIMATED
+MEDIA_SUFFIX = r"\.(?i:{})".format("|".join(sorted(suffix[1:] for suffix in MEDIA)))  # as a pattern
 SOURCES = {"video": VIDEO | ANIMATIONS, "audio": VIDEO | AUDIO}  # a video is read for its audio track too
 
 SIDECARS = frozenset([".json", ".srt", ".txt", ".vtt"])
@@ -31,9 +31,7 @@ COLUMNAR = (".parquet", ".arrow")
 SHARDS = (*TARS, *COLUMNAR)
 MANIFESTS = tuple(f".{kind}{packed}" for kind in ("csv", "tsv", "json", "jsonl") for packed in ("", ".gz"))
 LISTS = (".list", ".lst", ".psv", ".scp", ".txt", ".txt.gz")  # manifests too, where their content says so
-
-# A split's word in a name, as in `cuts_dev.jsonl`. Those that are held out come first.
-SPLITS = tuple(word for words in reversed(SPLIT_WORDS.values()) for word in words)
+_METADATA = re.compile(r"metadata\.(csv|tsv|jsonl|parquet)|wav\.scp", re.IGNORECASE)
 
 
 def split(name: str) -> tuple[str, str]:
@@ -42,19 +40,30 @@ def split(name: str) -> tuple[str, str]:
     return (stem, dot + suffix.lower()) if dot and "/" not in suffix else (name, "")
 
 
-def split_in(name: str) -> str | None:
-    """The split that a path names. Of several, it is the one that is held out."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((word for word in SPLITS if word in words), None)
+def without_suffix(name: str) -> str:
+    """Only a media suffix is removed, so an id or a folder of frames keeps its dots."""
+    stem, suffix = split(name)
+    return stem if suffix in MEDIA else name
+
+
+def is_metadata(location: str) -> bool:
+    """Whether a manifest has a standard name, so that it is certainly meant for the media around it."""
+    return bool(_METADATA.fullmatch(posixpath.basename(location)))
+
+
+def shard_number(location: str) -> int | None:
+    """The last number in a file's name. The total in `00003-of-00010` does not count."""
+    numbers = re.findall("[0-9]{1,18}", re.sub(r"-of-[0-9]+|\.bz2$", "", posixpath.basename(location)))
+    return int(numbers[-1]) if numbers else None
 
 
 def spelled(name: str) -> str:
-    """Bytes that are not UTF-8, which Parquet cannot hold, are spelled out."""
+    """Escape the bytes of a file's name that are not UTF-8, since Parquet cannot hold them."""
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
 def composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS keeps the accents of a name apart
+    return unicodedata.normalize("NFC", name)  # macOS stores a letter and its accent as two characters
 
 
 def normalized(location: str) -> str:

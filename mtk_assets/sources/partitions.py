@@ -121,7 +121,7 @@ class Partition:
         if self.options.where:
             _apply_where(found, self.options.where, self.name or self.base, self.is_first)
         place = self.shard.location if self.shard else self.base
-        require_texts(found.sources, found.unused or self.unused, place, self.modality, self.options)
+        found.warnings += require_texts(found.sources, found.unused or self.unused, place, self.modality, self.options)
         sources, (number, of) = found.sources[: self.limit], self.piece
         sources = sources[number * len(sources) // of : (number + 1) * len(sources) // of]
         for source in sources:

@@ -1,36 +1,37 @@
 """Shards, whatever their format: the sources of each, and its members' bytes."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 from mtk_assets.core.digests import Fault, read_digest
-from mtk_assets.core.files import File
-from mtk_assets.sources.discovery import read_beside
+from mtk_assets.core.files import File, parent
+from mtk_assets.sources.discovery import preview_file
 from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.inputs import name_under
-from mtk_assets.sources.join import Manifest, Media, join
+from mtk_assets.sources.join import Manifest, Media, join, read_found
 from mtk_assets.sources.layouts import parquet, tar
-from mtk_assets.sources.names import COLUMNAR
+from mtk_assets.sources.names import COLUMNAR, shard_number
 from mtk_assets.sources.rows import sources_of_rows
 from mtk_assets.sources.sidecars import add_sidecar_row
 from mtk_assets.sources.source import Cue, Member, Modality, ReadOptions, Row, Source, Span
 
-INDEX_VERSION = 5  # raised when the same shard gives other rows
+INDEX_VERSION = 6  # raised when the same shard gives other rows
 
 
 def index_shard(modality: Modality, media_column: str | None, file: File) -> str | Fault:
-    """Its rows as JSON, for a memo."""
+    """Read a shard once, and return its index as JSON for the table to remember."""
     if file.version is None:
         return read_digest(file)  # which gives the same fault as for a loose file
     try:  # an InputError from here on, such as for an unclear media column, stops the run
-        is_columnar = file.has_suffix(COLUMNAR)
-        index = (
-            tar.Index(parquet.index(file, modality, media_column))
-            if is_columnar
-            else tar.index(file, modality, media_column)
-        )
+        if file.has_suffix(COLUMNAR):
+            index = tar.Index(parquet.index(file, modality, media_column))
+        else:
+            index = tar.index(file, modality, media_column)
         file.require_unchanged()
     except OSError as error:
         return error
@@ -40,7 +41,7 @@ def index_shard(modality: Modality, media_column: str | None, file: File) -> str
 def shard_sources(
     file: File, index: str, beside: Sequence[File], base: str, modality: Modality, options: ReadOptions
 ) -> tuple[list[Source], Findings]:
-    """From its index, and from the manifests that lie in it or `beside` it."""
+    """A shard's sources, from its index and from the manifests that lie in it or `beside` it."""
     stored = json.loads(index)
     rows, findings = list(map(_row, stored["rows"])), Findings(unused=stored["unused"])
     if not (beside or stored["manifests"]):
@@ -51,22 +52,68 @@ def shard_sources(
         for own, listed in stored["manifests"].items()
     ]
     for other in beside:
-        manifest, found = read_beside(
-            other, name_under(base, other.location), modality, replace(options, media_column=None)
-        )
+        manifest, found = _read_beside(other, name_under(base, other.location), modality, options)
         manifests.append(manifest)
         findings.unused = findings.unused or found.unused
     members = {f"{file.location}/{row.name}": row for row in rows if row.member}
-    bare = sources_of_rows(
-        file, [Row(row.name, member=row.member, fault=row.fault) for row in rows], base, modality, options
-    )
-    sources = join(list(bare), manifests, Media(base, members), modality, options, findings)
+    media_only = [Row(row.name, member=row.member, fault=row.fault) for row in rows]
+    sources = list(sources_of_rows(file, media_only, base, modality, options))
+    sources = join(sources, manifests, Media(base, members), modality, options, findings)
     for source in sources:
         if source.member:
             add_sidecar_row(source, members[source.location], options, source.location)
     if members and not any(findings.matched.values()) and not findings.unused:
         findings.unused = f"{manifests[0].location}: names none of the media in {name}."
     return sources, findings
+
+
+@lru_cache(8)
+def _read_beside(file: File, name: str, modality: Modality, options: ReadOptions) -> tuple[Manifest, Findings]:
+    """A worker reads a manifest once for all its tars. --media-column chooses among members, so it does not apply."""
+    findings, preview = Findings(), partial(preview_file, {name: file})
+    manifest = read_found(name, file, modality, replace(options, media_column=None), findings, preview)
+    return replace(manifest, is_shared=True), findings
+
+
+def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict[File, list[File]]:
+    """The manifests that may name each tar's members.
+
+    A manifest serves the tars under the nearest folder that has any. If each tar has a manifest with its own name or
+    number, it takes only that one, so that a new pair changes nothing for the others.
+    """
+
+    def folders_up(folder: str) -> Iterator[str]:
+        yield folder
+        while folder.startswith(f"{root}/"):
+            yield (folder := parent(folder))
+
+    def stem(file: File) -> str:
+        return re.sub(r"(\.[a-z]+|\.bz2)+$", "", file.name)
+
+    tars_under, by_folder = defaultdict(list), defaultdict(list)
+    for file in tars:
+        for folder in folders_up(file.folder):
+            tars_under[folder].append(file)
+    for file in manifests:
+        by_folder[file.folder].append(file)
+    own, shared = dict[File, list[File]](), defaultdict[File, list[File]](list)
+    for folder, files in by_folder.items():
+        served = next((tars_under[each] for each in folders_up(folder) if each in tars_under), [])
+        by_key = defaultdict[str | int | None, list[File]](list)
+        for file in files:
+            by_key[stem(file)].append(file)
+            by_key[shard_number(file.name)].append(file)
+        by_key.pop(None, None)
+        pairs = {file: by_key[stem(file)] or by_key[shard_number(file.name)] for file in served}
+        are_paired = all(pairs.values())
+        for file, paired in pairs.items():
+            if not are_paired:
+                shared[file] += files
+                continue
+            # Lhotse Shar's other tars have other audio under the same ids.
+            is_other_audio = paired[0].name.startswith("cuts.") and not file.name.startswith("recording.")
+            own.setdefault(file, []).extend([] if is_other_audio else paired)
+    return {file: own.get(file, shared[file]) for file in tars}
 
 
 def extract(file: File, members: Sequence[Member]) -> Iterator[Iterator[bytes]]:

@@ -14,10 +14,11 @@ from typing import Any
 from mtk_assets.core.digests import READERS, Fault
 from mtk_assets.core.files import File, decode_text, open_file
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.names import MEDIA, SIDECARS, composed, split, whole_file
+from mtk_assets.sources.names import MEDIA, SIDECARS, composed, split, whole_file, without_suffix
 from mtk_assets.sources.source import ReadOptions, Row, Source
 from mtk_assets.sources.subtitles import read_cues
 from mtk_assets.sources.texts import (
+    JSON_TEXT,
     MAX_LINE_BYTES,
     MAX_TEXT_BYTES,
     add_text,
@@ -26,7 +27,6 @@ from mtk_assets.sources.texts import (
     float_literals,
     is_txt,
     without_nul,
-    without_suffix,
 )
 
 _LANGUAGE = re.compile(r"(.*)\.([A-Za-z]{2,3}(?:[-_][A-Za-z0-9]{2,8})*)")
@@ -221,4 +221,6 @@ def _json_object(file: str, content: str) -> dict[str, Any]:
         value = json.loads(content) if content.strip() else None
     except (ValueError, RecursionError) as error:
         raise InputError(file, f"is not JSON: {getattr(error, 'msg', brief(error))}.") from None
-    return value if isinstance(value, dict) else {}
+    if isinstance(value, dict):
+        return value
+    return {"items": value} if JSON_TEXT.search(content) else {}  # so that the texts in a list are not overlooked

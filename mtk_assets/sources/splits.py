@@ -11,6 +11,13 @@ SPLIT_WORDS = {
     "val": ("dev", "val", "valid", "validation"),
     "test": ("test", "testing", "eval", "evaluation"),
 }
+SPLIT_BY_WORD = {word: split for split, words in reversed(SPLIT_WORDS.items()) for word in words}
+
+
+def split_word(name: str) -> str:
+    """The word for a split in a name, as in cuts_dev.jsonl, or "". If there are several, the most held out."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((word for word in SPLIT_BY_WORD if word in words), "")
 
 
 def most_held_out(splits: Iterable[str | None]) -> str | None:
@@ -19,13 +26,13 @@ def most_held_out(splits: Iterable[str | None]) -> str | None:
 
 
 def split_in_value(value: Any) -> str | None:
-    """By a word in a column's value, as in train-clean-100 or dev.other."""
+    """The split that a column's value names, as in train-clean-100 or dev.other."""
     found = _splits_among(re.findall("[a-z]+", str(value).lower()))
     return found[0] if len(found) == 1 else None
 
 
 def split_in_path(path: str) -> str | None:
-    """By a word in the names of its folders and its shard, or else in its own, as in dev-clean/ or test-00000.parquet.
+    """The split that a source's folders or shard name, as in dev-clean/ or test-00000.parquet, or else its file.
 
     A word must be in lower case, so "Val Kilmer.wav" names no split. A folder's whole name may be in any, as in TEST.
     """
@@ -38,7 +45,7 @@ def split_in_path(path: str) -> str | None:
 
 
 def more_held_out(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    """Of two rows for one source, the second's values that name a more held-out split, in whichever column."""
+    """For two rows of one source, the columns in which the second names a more held-out split than the first."""
     found = {}
     for name in first.keys() & second.keys():
         if first[name] != second[name]:

@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 from mtk_assets.errors import InputError
-from mtk_assets.sources.names import MEDIA, split
 from mtk_assets.sources.source import Cue, ReadOptions, Row, Source, is_missing
 from mtk_assets.sources.subtitles import cues_within
 
@@ -15,19 +14,15 @@ TEXT_COLUMNS = ("text", "transcription", "transcript", "caption", "sentence")
 SHORT_TEXT_COLUMNS = ("txt", "wrd")  # WeNet's and SpeechBrain's, used where there is none of the others
 MAX_TEXT_BYTES = 100_000
 MAX_LINE_BYTES = 16 << 20  # of a manifest. It also holds for a source's JSON or subtitles.
-SPARE_BYTES = 256 << 20  # that a manifest's or a tar's text may have, besides MAX_TEXT_BYTES for each record
+SPARE_BYTES = 256 << 20  # The text of a manifest or a tar may be this large, plus MAX_TEXT_BYTES per record.
 NO_TEXT = "To export without text, pass --no-text or set training.text = false."
 GO_ON = "To go on without those texts, pass --allow-missing-text or set allow_missing_text = true."
 
-UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"  # scripts with no spaces between words
+UNNAMED_COLUMN = re.compile("column[0-9]+")  # in a list with no header, where mtk cannot tell which is the text
+JSON_TEXT = re.compile(rf'"({"|".join(TEXT_COLUMNS)})"\s*:\s*"[^"]', re.IGNORECASE)
+_UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"  # scripts with no spaces
 _WORD = r"[^\s\d\"|/_:=]{1,40}"
-PROSE = re.compile(rf"(?:{_WORD} ){{3}}{_WORD}|(?:{UNSPACED} ?){{4}}")
-
-
-def without_suffix(name: str) -> str:
-    """A folder of frames keeps its whole name, dots and all."""
-    stem, suffix = split(name)
-    return stem if suffix in MEDIA else name
+SENTENCE = re.compile(rf"(?:{_WORD} ){{3}}{_WORD}|(?:{_UNSPACED} ?){{4}}")  # four words, or four such characters
 
 
 @lru_cache(1024)
@@ -42,21 +37,21 @@ def is_txt(file: str) -> bool:
 
 
 def without_nul(text: str, file: str) -> str:
-    """UTF-16 with no byte order mark passes for UTF-8."""
+    """Refuse UTF-16 with no byte order mark, which decodes as UTF-8 with NUL characters in it."""
     if "\0" in text:
         raise InputError(file, "is not UTF-8 text: it holds NUL characters. Save it as UTF-8.")
     return text
 
 
 def require_little_text(file: str, size: int, records: int) -> None:
-    """Records are held in memory, and a small compressed file can unpack to many that are huge."""
+    """Limit a file's total text, since it is held in memory and a small compressed file can unpack to gigabytes."""
     if size > SPARE_BYTES + records * MAX_TEXT_BYTES:
         limit = f"{SPARE_BYTES >> 20} MiB and {MAX_TEXT_BYTES:,} bytes a record"
         raise InputError(file, f"has {size:,} bytes of text in {records:,} records, over the limit of {limit}.")
 
 
 def doubt_text(source: Source, cause: str, options: ReadOptions) -> None:
-    """A source whose text may be wrong is a reject, or else has no text."""
+    """Reject a source whose text may be wrong. With --allow-missing-text, keep it without the text."""
     texts = text_columns(tuple(source.columns or ()), options.text_column)
     source.columns = {name: value for name, value in (source.columns or {}).items() if name not in texts}
     source.text, source.cues = "", ()
@@ -73,7 +68,7 @@ def add_text(source: Source, row: Row, text_column: str | None, origin: str) -> 
             source.cues, source.text = tuple(cues), source.text or " ".join(cue.text for cue in cues)
     except InputError as error:
         source.text_fault = error
-    # A bad JSON or subtitle file costs nothing where there is other text.
+    # A bad JSON or subtitle file does not matter if the source has other text.
     if row.text_fault and (not source.text or is_txt(row.text_fault[0])):
         source.text_fault = InputError(*row.text_fault)
 

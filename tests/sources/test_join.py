@@ -79,6 +79,15 @@ FOLDERS = {
     "Kaldi": media("a.wav", "b.wav") | {"data/x/wav.scp": "u a.wav\nv b.wav\n", "data/x/text": f"v {TWO}\nu\t{ONE}\n"},
     "Kaldi segments": media("a.wav")
     | {"wav.scp": "r a.wav\n", "segments": "u r 0 1.5\nv r 2 -1\n", "text": f"u {ONE}\nv {TWO}\n"},
+    "pipes under any suffix": media("a.wav", "b.wav") | {"train.filelist": f"a|{ONE}\nb|{TWO}\n"},
+    "pipes under any name": media("a.wav", "b.wav") | {"credit_card_calls.txt": f"a|{ONE}\nb|{TWO}\n"},
+    "an empty last cell": media("a.wav", "b.wav") | {"metadata.csv": f"a|{ONE}|\nb|{TWO}|\n"},
+    "a manifest named like its media": media("talk.wav")
+    | {
+        "talk.jsonl": lines(
+            *({"path": "talk.wav", "start": n, "end": n + 1, "text": t} for n, t in enumerate([ONE, TWO]))
+        )
+    },
     "Lhotse pair": media("a.wav")
     | {"m/recordings.jsonl": lines(recording()), "m/supervisions.jsonl": lines(said(ONE, 0, 1), said(TWO, 2, 1))},
 }
@@ -97,6 +106,7 @@ def test_a_folder_and_its_tar_give_each_text_to_its_own_media(layout, packed):
     [
         ("pipes above", "list.txt"),
         ("pipes in a parallel tree", "lists/l.txt"),
+        ("pipes under any suffix", "train.filelist"),
         ("Kaldi", "data/x"),
         ("Lhotse pair", "m/recordings.jsonl"),
     ],
@@ -132,6 +142,7 @@ def test_a_key_gives_its_text_only_to_a_file_that_it_alone_fits(keys):
         (media("x/a.wav", "y/a.wav") | {"txt/a.txt": ONE}, "in a parallel tree"),
         (media("a.wav") | {"metadata.csv": "file_name,text\na.wav,x\na.wav,y\n"}, "line 3 gives it a second text"),
         (media("a.wav") | {"l.txt": f"a|{ONE}", "m.txt": f"a|{TWO}"}, "gives it a second text"),
+        (media("w/a.wav") | {"l.txt": f"a|{ONE}", "w/m.txt": f"a|{TWO}"}, "gives it a second text"),
         (media("a.wav") | {"cuts.jsonl": lines(cut(said(ONE, 1, 1), said(TWO, 3, 3)))}, "slices through"),
     ],
 )
@@ -154,13 +165,21 @@ def test_a_missing_file_is_not_taken_for_its_namesake():
     ("files", "cause"),
     [
         ({"l.txt": f"other|{ONE}\n"}, "l.txt: only 0 of its 1 rows"),
-        ({"l.txt": f"utt1|{ONE}|DH AH0 K EH1 T AH0 L IH1 Z\n"}, "Choose one of column2, column3"),
+        ({"l.txt": f"utt1|{ONE}|der Kessel pfeift schon wieder\n"}, "Choose one of column2, column3"),
         ({"metadata.csv": f"file_name,said\nutt1.wav,{ONE}\n"}, "Choose one of said with --text-column"),
         ({"metadata.csv": "file_name,text\nutt1.wav,é\n".encode("cp1252")}, "metadata.csv: is not UTF-8"),
         ({"utt1.srt": "0:0:1 --> 0:0:2\né".encode("cp1252")}, "utt1.srt: is not UTF-8"),
         ({"stm/utt1.stm": f"utt1 1 s 0 1 {ONE}"}, "utt1.stm: seems to hold transcripts.*lhotse prepare"),
         ({"etc/txt.done.data": f'( utt1 "{ONE}" )\n'}, "txt.done.data: seems to hold transcripts"),
         ({"labels/utt1.txt": ONE}, "utt1.txt: is named like some media"),
+        ({"utt1.json": '{"seconds": 3}', "utt1.stm": ONE}, "utt1.stm: seems to hold transcripts"),
+        ({"utt1.txt": "\n", "l.txt": f"other|{ONE}\n"}, "l.txt: only 0 of its 1 rows"),
+        ({"utt1.jsonl": lines({"start": 0, "end": 1, "text": "yes"})}, "utt1.jsonl: seems to hold transcripts"),
+        ({"utt1.tsv": "start\tend\ttext\n0\t900\tyes\n"}, "utt1.tsv: seems to hold transcripts"),
+        ({"utt1.json": json.dumps({"segments": [{"text": "yes"}]})}, "nested in the column segments"),
+        ({"utt1.json": json.dumps([{"start": 0, "text": "yes"}])}, "nested in the column items"),
+        ({"labels.csv": "utt1.wav,yes\n"}, "labels.csv: seems to hold transcripts"),
+        ({"speakers.txt": "utt1|Ann Lee\n"}, "speakers.txt: seems to hold transcripts"),
     ],
 )
 def test_transcripts_that_would_be_lost_stop_the_run(files, cause):
@@ -171,15 +190,87 @@ def test_transcripts_that_would_be_lost_stop_the_run(files, cause):
     assert texts_by_name(allow_missing_text=True) == {"utt1.wav": ""}
 
 
+@pytest.mark.parametrize("root", ["in", "in/l.txt", "all.tar"])
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("yes", "no", ["yes", "no"]),
+        ("7", "8", ["7", "8"]),
+        ("Yes|yes", "No|no", ["Yes", "No"]),
+        ("It cost 5 pounds.|It cost five pounds.", f"{TWO}|{TWO}", ["It cost 5 pounds.", TWO]),
+        ("欧阳娜娜|ZH|今天天气很好", "欧阳娜娜|ZH|我们去公园吧", ["今天天气很好", "我们去公园吧"]),
+    ],
+)
+def test_a_pipe_list_gives_its_texts_however_short(root, first, second, expected):
+    write(files := media("a.wav", "b.wav") | {"l.txt": f"a.wav|{first}\nb.wav|{second}\n"})
+    tar("all.tar", files)
+
+    assert [source.text for source in scanned(root)] == expected
+
+
+@pytest.mark.parametrize("root", ["in", "in/l.txt", "all.tar"])
+@pytest.mark.parametrize(
+    ("speaker", "text"), [("Mary Smith", "yes"), ("spk1", "7"), ("3", "7"), ("Juan Carlos de la Cruz", "no")]
+)
+def test_a_speaker_is_never_taken_for_a_short_text(root, speaker, text):
+    write(files := media("a.wav", "b.wav") | {"l.txt": f"a.wav|{speaker}|{text}\nb.wav|{speaker}|{text}\n"})
+    tar("all.tar", files)
+
+    with pytest.raises(InputError, match="Choose one of column2, column3 with --text-column"):
+        scanned(root)
+    assert [source.text for source in scanned(root, text_column="column3")] == [text, text]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+def test_a_list_that_may_hold_texts_or_labels_stops_the_run_until_it_is_given(separator):
+    write(media("a.wav", "b.wav") | {"l.txt": f"a{separator}yes\nb{separator}{TWO}\n"})
+
+    with pytest.raises(InputError, match=r"l\.txt: seems to hold transcripts.*give it as SOURCE"):
+        scanned()
+    assert texts_by_name("in/l.txt") == {"a.wav": "yes", "b.wav": TWO}
+
+
+def test_metadata_wins_over_any_other_table_and_a_warning_says_so(caplog):
+    write(media("w/a.wav") | {"metadata.csv": f"file_name,text\nw/a.wav,{ONE}\n", "w/old.txt": f"a|{TWO}\n"})
+
+    assert texts_by_name() == {"w/a.wav": ONE}
+    assert "w/old.txt gives other texts than metadata.csv" in caplog.text
+
+
+def test_unread_transcripts_of_a_few_sources_are_warned_of():
+    write(media("a.wav", "b.wav") | {"a.txt": ONE, "b.jsonl": lines({"text": TWO})})
+
+    (partition,) = Corpus("in", "audio").partitions()
+
+    assert "b.jsonl: seems to hold transcripts" in partition.scan().warnings[0]
+
+
+@pytest.mark.parametrize("root", ["in", "in/0.tar"])
+def test_a_manifest_beside_a_tar_stops_the_run_only_if_the_tar_has_no_texts(root):
+    tar("in/0.tar", media("a.wav")), jsonl("in/list.jsonl", [{"audio": "b.wav", "text": ONE}])
+
+    with pytest.raises(InputError, match=r"list\.jsonl: names none of the media"):
+        scanned(root)
+    tar("in/0.tar", media("a.wav") | {"a.txt": TWO})
+    assert texts_by_name(root) == {"0.tar/a.wav": TWO}
+
+
 def test_a_corpus_with_no_transcripts_gets_none_and_goes_on():
     about = {
         "README.txt": f"utt1.wav: {ONE}",
         "speakers.txt": "utt1 Ann Lee\n",
         "metadata.csv": "file_name,label\nutt1.wav,dog",
+        "meta/classes.tsv": "path\tlabel\nutt1.wav\tdog\n",
+        "durations.txt": "utt1 1.5\n",
+        "run.log": f"2024-01-01 10:00 | INFO | {ONE}\n",
+        "utt1.info.json": json.dumps({"id": "utt1", "title": ONE}),
+        "utt1.description": ONE,
+        "utt1.npy": b"\x93NUMPY\x01\x00a|b",
     }
-    write(media("utt1.wav") | about)
+    write(files := media("utt1.wav") | about)
+    tar("all.tar", files)
 
-    assert texts_by_name() == {"utt1.wav": ""}
+    assert [source.text for root in ("in", "all.tar") for source in scanned(root)] == ["", ""]
 
 
 def test_the_stop_comes_before_anything_is_encoded(mtk, whispervq_checkpoint):

@@ -15,10 +15,10 @@ from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
 from mtk_assets.sources.columns import Kind, column_value
 from mtk_assets.sources.expressions import choose, words_of
-from mtk_assets.sources.names import whole_file
+from mtk_assets.sources.names import whole_file, without_suffix
 from mtk_assets.sources.source import MEASURED, Record, with_pace
 from mtk_assets.sources.splits import SPLIT_COLUMN, most_held_out, split_in_value
-from mtk_assets.sources.texts import plain_name, without_suffix
+from mtk_assets.sources.texts import plain_name
 
 TRANSCRIPT_COLUMNS = ("transcript", "transcription", "sentence")
 

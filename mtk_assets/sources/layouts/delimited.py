@@ -3,70 +3,75 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import dropwhile
-from typing import Any
+from itertools import dropwhile, zip_longest
+from typing import Any, NamedTuple
 
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.layouts.fields import END_COLUMNS, KEY_COLUMNS, PATH_COLUMNS, START_COLUMNS
-from mtk_assets.sources.names import MEDIA, split
+from mtk_assets.sources.names import MEDIA, MEDIA_SUFFIX, split
 from mtk_assets.sources.source import ReadOptions
-from mtk_assets.sources.texts import MAX_LINE_BYTES, UNSPACED, may_be_text, plain_name, text_columns
+from mtk_assets.sources.texts import MAX_LINE_BYTES, SENTENCE, may_be_text, plain_name, text_columns
 
-HEADER_WITHIN = 20  # rows, since a spreadsheet may have a title above it
-SAMPLE_ROWS = 200  # that show which cell of a list with no header is the text
+HEADER_WITHIN = 20  # lines, since a spreadsheet may have a title above its header
+SAMPLE_ROWS = 200  # rows that are looked at to find the text in a list with no header
 _LABEL = re.compile(r"(.*_)?(label|class|category|id|code|version|speaker|chapter|section|verse|name|tag)s?")
-# It has no leading zero and at most 18 digits, so that an id such as 007 stays text.
+# A number has no leading zero and at most 18 digits, so that an id such as 007 stays text.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 _QUOTED_QUOTE = re.compile(r'"[^"]*(?:""[^"]*)+"')  # a cell as a CSV writer gives it, with a quotation mark inside
 _MISSING = ("na", "n/a", "nan", "null")  # as R, NumPy and databases write a number that is not there
 
-Cells = Iterator[tuple[int, list[str]]]  # each row with its line number
+Cells = list[tuple[int, list[str]]]  # each row with its line number
 Entry = tuple[int, dict[str, Any], dict[str, str]]  # a row's line number, its cells, and its numbers as written
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
+class Header(NamedTuple):
+    names: list[str]
+    media: int  # the index of the media's column
+    separator: str
+    line: int = 0  # 0 for a list with no header, whose names mtk has chosen
+
+
 def read_delimited(file: str, lines: list[str], options: ReadOptions) -> list[Entry]:
-    """A column that holds only numbers gives numbers."""
+    """Cells are text, except in a column that holds only numbers."""
     if not any(map(str.strip, lines)):
         return []
-    if found := find_header(lines, options):
-        separator, above, header, media = found
-        all_cells = _cells(file, lines, above, separator, header, media)
-    else:
-        separator, header, listed = _without_header(file, lines, options)
-        all_cells, media = iter(listed), header.index("id")
-    names = [plain_name(name) for name in header]
+    header = find_header(lines, options)
+    header, all_cells = (header, _cells(file, lines, header)) if header else _without_header(file, lines, options)
+    names, separator = [plain_name(name) for name in header.names], header.separator
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise InputError(file, f"has two columns named {twice[0]}.")
-    width, rows = max(place for place, name in enumerate(header, 1) if name), list[Entry]()
+    width, rows = max(place for place, name in enumerate(names, 1) if name), list[Entry]()
+    advice = (
+        f"the header. Quote text that has {separator!r}" if header.line else f"the others. Remove its {separator!r}"
+    )
     for line, cells in all_cells:
         if "".join(cells[width:]).strip():
-            if not found:
-                raise InputError(
-                    file, f"line {line} has more cells than the others. Take {separator!r} out of its text."
-                )
-            raise InputError(file, f"line {line} has more cells than the header. Quote text that has {separator!r}.")
+            raise InputError(file, f"line {line} has more cells than {advice}.")
         is_header = plain_name(cells[0] if cells else "") == names[0] and list(map(plain_name, cells)) == names
         if "".join(cells).strip() and not is_header:
-            row = dict.fromkeys(header) | {
-                name: cell.strip() or None for name, cell in zip(header, cells, strict=False)
-            }
-            rows.append((line, {name: cell for name, cell in row.items() if name}, {}))
-    for name in filter(None, header):
-        if name != header[media] and not may_be_text(name, options.text_column):
+            rows.append(
+                (
+                    line,
+                    {
+                        name: cell.strip() or None
+                        for name, cell in zip_longest(header.names, cells, fillvalue="")
+                        if name
+                    },
+                    {},
+                )
+            )
+    for place, name in enumerate(header.names):
+        if name and place != header.media and not may_be_text(name, options.text_column):
             _make_numbers([row for row in rows if row[1][name]], name, decimal_comma=separator == ";")
     return rows
 
 
-def find_header(lines: list[str], options: ReadOptions) -> tuple[str, int, list[str], int] | None:
-    """The separator is the one that sets the media's column apart.
-
-    Returns it, the number of lines before the first row, the columns' names, and the place of the media's.
-    """
+def find_header(lines: list[str], options: ReadOptions) -> Header | None:
+    """The first line that names the media's column, with any of the usual separators."""
     chosen = options.media_column
     for wanted in [(plain_name(chosen),)] if chosen else [PATH_COLUMNS[:1], PATH_COLUMNS, KEY_COLUMNS]:
         for number, line in enumerate(lines[:HEADER_WITHIN], 1):
@@ -76,12 +81,12 @@ def find_header(lines: list[str], options: ReadOptions) -> tuple[str, int, list[
                 if any(split(name)[1] in MEDIA for name in header):  # a row, whose text is a word such as "file"
                     continue
                 if places and (wanted is not KEY_COLUMNS or text_columns(tuple(header), options.text_column)):
-                    return separator, number, header, places[0]
+                    return Header(header, places[0], separator, number)
     return None
 
 
 def _make_numbers(rows: list[Entry], name: str, decimal_comma: bool) -> None:
-    """A missing time stays as it is, and rejects its row: as an empty cell it would mean the file's start or end."""
+    """Convert a column whose cells are all numbers. "NA" counts as empty, except in a time, where it is an error."""
     is_time = plain_name(name) in START_COLUMNS + END_COLUMNS
     numbers = {row[name]: row[name] for _, row, _ in rows if is_time or row[name].lower() not in _MISSING}  # by cell
     # 1,250 could be either kind of number, so another cell must show that the comma is a decimal one.
@@ -99,7 +104,7 @@ def _make_numbers(rows: list[Entry], name: str, decimal_comma: bool) -> None:
 
 
 def _are_labels(name: str, parsed: dict[str, int | float]) -> bool:
-    """Such as 1.10 and 2, which as numbers would be 1.1 and 2.0.
+    """Whether a column holds labels such as 1.10 and 2, which as numbers would become 1.1 and 2.0.
 
     A program writes measurements either in their shortest form, or all with the same number of decimals.
     """
@@ -109,8 +114,8 @@ def _are_labels(name: str, parsed: dict[str, int | float]) -> bool:
     return len(set(map(len, decimals))) > 1 and any(digits[1:].endswith("0") for digits in decimals)
 
 
-def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[str, list[str], list[Any]]:
-    """A list such as `ID|TEXT`, `PATH|SPEAKER|TEXT` or `ID TEXT`. Returns its separator, columns and cells."""
+def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[Header, Cells]:
+    """Read a list such as `ID|TEXT`, `PATH|SPEAKER|TEXT` or `ID TEXT`."""
     filled = [(number, line.rstrip("\n")) for number, line in enumerate(lines, 1) if line.strip()]
     first, is_sheet = filled[0][1].strip(), file.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
     separator = list_separator([line for _, line in filled[:SAMPLE_ROWS]])
@@ -118,10 +123,9 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
         way_out = f"Name the column of the media's paths with --media-column. The first line is {first!r:.200}."
         raise InputError(file, f"has no header row with a {options.media_column or 'file_name'} column. {way_out}")
     if not separator:
-        by_space = r"(.*?\.(?i:{})|\S+)(?:\s+(.*))?".format("|".join(suffix[1:] for suffix in MEDIA))
-        matches = ((number, re.fullmatch(by_space, line.strip(), re.DOTALL)) for number, line in filled)
-        rows = [(number, list(match.groups(""))) for number, match in matches if match]
-        return " ", ["id", "text" if any(_has_letters(cells[1]) for _, cells in rows) else "column2"], rows
+        key_and_text = re.compile(rf"(.*?{MEDIA_SUFFIX}|\S+)(?:\s+(.*))?", re.DOTALL)
+        rows = [(n, list(match.groups(""))) for n, line in filled if (match := key_and_text.fullmatch(line.strip()))]
+        return Header(["id", "text" if any(_has_letters(cells[1]) for _, cells in rows) else "column2"], 0, " "), rows
     filled = list(dropwhile(lambda each: separator not in each[1] or each[1].startswith("sep="), filled))  # a title
     if odd := next((number for number, line in filled if separator not in line), None):
         raise InputError(file, f"line {odd} has no {separator!r}, as the others do. Keep each text on one line.")
@@ -134,16 +138,15 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
     sample = [cells for _, cells in rows if len(cells) == width]
     sample = sample[:: len(sample) // SAMPLE_ROWS + 1]
     columns = {place: [cell.strip() for cell in cells] for place, cells in enumerate(zip(*sample, strict=True))}
-    header = [f"column{place + 1}" for place in columns]
     key = next((place for place, cells in columns.items() if split(cells[0])[1] in MEDIA), 0)
-    header[key] = "id"
-    del columns[key]
-    if options.text_column not in header and (text := _text_place(columns, separator)) is not None:
-        header[text] = "text"
+    names = ["id" if place == key else f"column{place + 1}" for place in columns]
+    others = {place: cells for place, cells in columns.items() if place != key and any(cells)}
+    if options.text_column not in names and (text := _text_place(others, separator)) is not None:
+        names[text] = "text"
         if (key, width) == (0, 3):
-            is_spelled_out = text == 1 and any(map(_has_words, columns[2]))
-            header[3 - text] = "normalized" if is_spelled_out else "speaker"
-    return separator, header, rows
+            is_ljspeech = text == 1 and (_are_similar(columns[1], columns[2]) or any(" " in c for c in columns[2]))
+            names[3 - text] = "normalized" if is_ljspeech else "speaker"
+    return Header(names, key, separator), rows
 
 
 def list_separator(lines: list[str]) -> str | None:
@@ -156,41 +159,37 @@ def _has_letters(cell: str) -> bool:
     return any(map(str.isalpha, cell)) and "://" not in cell
 
 
-def _has_words(cell: str) -> bool:
-    return _has_letters(cell) and bool(re.search(rf"\s|{UNSPACED}", cell))
-
-
 def _text_place(columns: dict[int, list[str]], separator: str) -> int | None:
-    """Which column is the text, and no speaker, language or length. None if that is not clear."""
-    if len(columns) == 1 and separator == "|":
-        return min(columns)
-    columns = {place: cells for place, cells in columns.items() if any(map(_has_letters, cells))}
-    if worded := {place: cells for place, cells in columns.items() if any(map(_has_words, cells))}:
-        sizes = {place: len("".join(cells).encode()) for place, cells in worded.items()}
-        longest = max(sizes.values())
-        is_name = {place: 2 * len(set(cells)) <= len(cells) for place, cells in worded.items()}
-        columns = {
-            place: cells
-            for place, cells in worded.items()
-            if sizes[place] == longest or not (is_name[place] or 3 * sizes[place] < longest)
-        }
-    texts = [" ".join(cells[:10]).casefold()[:1000] for cells in columns.values()]
-    # LJSpeech has each text twice, the second time with its numbers spelled out.
-    if texts and all(SequenceMatcher(None, texts[0], other, autojunk=False).ratio() > 0.6 for other in texts[1:]):
-        return min(columns)
-    return None
+    """The index of the text's column in a list with no header, or None if that is not certain.
+
+    The text is the only column beside the key, or the only one that holds mostly sentences that differ. Columns that
+    say nearly the same count as one, since LJSpeech has each text again with its numbers spelled out.
+    """
+    if separator == "\t" and not any(_has_letters(cell) for cells in columns.values() for cell in cells):
+        return None  # These may be durations.
+    sentences = [at for at, cells in columns.items() if 2 * len(set(filter(SENTENCE.search, cells))) > len(cells)]
+    candidates = sentences or list(columns)
+    similar = [at for at, cells in columns.items() if _are_similar(cells, columns[candidates[0]])]
+    return similar[0] if similar and set(candidates) <= set(similar) else None
 
 
-def _cells(file: str, lines: list[str], above: int, separator: str, header: list[str], media: int) -> Cells:
-    """Scripts join cells with no quoting, so that a quotation in the text can seem to open a cell of many lines."""
+def _are_similar(one: list[str], other: list[str]) -> bool:
+    """Whether two columns have nearly the same cell in most of their first rows."""
+    pairs = [(a[:200].casefold(), b[:200].casefold()) for a, b in zip(one[:20], other, strict=False)]
+    return 2 * sum(SequenceMatcher(None, *pair, autojunk=False).ratio() > 0.7 for pair in pairs) > len(pairs)
+
+
+def _cells(file: str, lines: list[str], header: Header) -> Cells:
+    """Parse the rows as CSV. If that fails but every line is a whole row, a script wrote them with no quoting."""
+    separator, above = header.separator, header.line
 
     def is_row(line: str) -> bool:
         cells = line.split(separator)
-        return len(cells) == len(header) and split(cells[media].strip())[1] in MEDIA
+        return len(cells) == len(header.names) and split(cells[header.media].strip())[1] in MEDIA
 
     unquoted = ((number, line.rstrip("\n").split(separator)) for number, line in enumerate(lines[above:], above + 1))
-    if separator == "\t" and "client_id" in header and not _is_quoted(lines[above - 1 :]):  # Common Voice
-        return unquoted
+    if separator == "\t" and "client_id" in header.names and not _is_quoted(lines[above - 1 :]):  # Common Voice
+        return list(unquoted)
     reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
     rows, line = [], above + 1
     try:
@@ -201,9 +200,9 @@ def _cells(file: str, lines: list[str], above: int, separator: str, header: list
             line = above + reader.line_num + 1
     except csv.Error as error:
         if all(is_row(text) for text in lines[above:] if text.strip()):
-            return unquoted
+            return list(unquoted)
         raise InputError(file, f"line {line} is not valid CSV: {brief(error)}. Check its quotes.") from None
-    return iter(rows)
+    return rows
 
 
 def _is_quoted(lines: list[str]) -> bool:

@@ -12,14 +12,15 @@ from contextlib import AbstractContextManager, suppress
 from itertools import chain
 from typing import Any, BinaryIO
 
-from mtk_assets.core.files import file_at, open_file
+from mtk_assets.core.files import File, file_at, open_file
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.layouts import lhotse
+from mtk_assets.sources.layouts import lhotse, parquet
 from mtk_assets.sources.layouts.delimited import read_delimited
 from mtk_assets.sources.layouts.fields import likely_media, media_column, path_row
 from mtk_assets.sources.layouts.kaldi import read_kaldi
-from mtk_assets.sources.names import MEDIA, SPLITS, split, split_in
+from mtk_assets.sources.names import COLUMNAR, MEDIA, split
 from mtk_assets.sources.source import Modality, ReadOptions, Row
+from mtk_assets.sources.splits import SPLIT_BY_WORD, SPLIT_COLUMN, split_word
 from mtk_assets.sources.texts import MAX_LINE_BYTES, float_literals, may_be_text, require_little_text, without_nul
 
 MOST_BLANK_LINES = 2_000_000  # a spreadsheet has about half as many rows
@@ -27,7 +28,7 @@ BY_RECIPE = (
     "If Lhotse has a recipe for this corpus, run `lhotse prepare NAME` and give the supervisions' manifest as SOURCE."
 )
 
-Opener = Callable[[str], AbstractContextManager[BinaryIO]]  # by location. It raises FileNotFoundError.
+Opener = Callable[[str], AbstractContextManager[BinaryIO]]  # opens a location, or raises FileNotFoundError
 Entry = tuple[int, Any, dict[str, str]]  # a line's number, its values or why it has none, and its numbers as written
 
 
@@ -36,8 +37,22 @@ def open_regular(location: str) -> AbstractContextManager[BinaryIO]:
     return open_file(location, buffered=True)
 
 
-def read_manifest(where: str, modality: Modality, options: ReadOptions, opener: Opener = open_regular) -> list[Row]:
+def read_manifest(file: File, modality: Modality, options: ReadOptions, opener: Opener = open_regular) -> list[Row]:
     """Some layouts have several files, so `opener` may be asked for others in the same folder."""
+    if file.has_suffix(COLUMNAR):
+        rows = parquet.index(file, modality, options.media_column)
+    else:
+        rows = _text_rows(file.location, modality, options, opener)
+    # The folder's name counts if it is just a split, or if the manifest's name is fixed, as in dev_clean/wav.scp.
+    folder = posixpath.basename(file.folder).lower()
+    use_folder = folder in SPLIT_BY_WORD or file.name in ("wav.scp", "data.list")
+    if word := split_word(file.name) or (use_folder and split_word(folder)):
+        for row in rows:
+            row.columns.setdefault(SPLIT_COLUMN, word)
+    return rows
+
+
+def _text_rows(where: str, modality: Modality, options: ReadOptions, opener: Opener) -> list[Row]:
     folder, _, name = where.rpartition("/")
 
     def beside(other: str) -> list[str]:
@@ -51,23 +66,11 @@ def read_manifest(where: str, modality: Modality, options: ReadOptions, opener: 
         top.append(line)
     lines, kind = chain(top, lines), split(name.lower().removesuffix(".gz"))[1]
     if kind == ".scp":
-        rows = read_kaldi(lines, beside)
-    elif kind in (".json", ".jsonl") or top[-1].lstrip().startswith('{"'):
-        rows = _json_rows(where, _json_entries(where, lines, options), modality, options, beside)
-    else:
-        listed = list(lines)
-        entries = _fairseq(name, listed, beside) or read_delimited(where, listed, options)
-        rows = _rows(where, entries, modality, options, {})
-    if own := split_of(where):
-        for row in rows:
-            row.columns.setdefault("split", own)
-    return rows
-
-
-def split_of(where: str) -> str | None:
-    """By a manifest's name, or else its folder's. Where the name is fixed, the folder's may be like `dev_clean`."""
-    folder, name = posixpath.basename(posixpath.dirname(where)).lower(), posixpath.basename(where)
-    return split_in(name) or (split_in(folder) if folder in SPLITS or name in ("wav.scp", "data.list") else None)
+        return read_kaldi(lines, beside)
+    if kind in (".json", ".jsonl") or top[-1].lstrip().startswith('{"'):
+        return _json_rows(where, _json_entries(where, lines, options), modality, options, beside)
+    listed = list(lines)
+    return _rows(where, _fairseq(name, listed, beside) or read_delimited(where, listed, options), modality, options, {})
 
 
 def _rows(
@@ -94,16 +97,15 @@ def _rows(
 def _json_rows(
     where: str, entries: list[Entry], modality: Modality, options: ReadOptions, beside: Callable[[str], list[str]]
 ) -> list[Row]:
-    """Lhotse's recordings and supervisions are two files, and either gives the supervisions."""
+    """Lhotse keeps recordings and supervisions in two files. Given either, this reads both."""
     first = next((values for _, values, _ in entries if isinstance(values, dict)), None)
-    if entries and first is None:
-        raise InputError(where, f"line {entries[0][0]} {entries[0][1]} A manifest has one object on each line.")
-    if first is None or (kind := lhotse.kind_of(first)) not in ("recordings", "supervisions"):
-        if (
-            first
-            and not (kind or options.media_column or likely_media(first, options.text_column))
-            and _is_nested(first)
-        ):
+    if first is None:
+        if entries:
+            raise InputError(where, f"line {entries[0][0]} {entries[0][1]} A manifest has one object on each line.")
+        return []
+    if (kind := lhotse.kind_of(first)) not in ("recordings", "supervisions"):
+        is_nested = any(isinstance(value, list | dict) for value in first.values())
+        if is_nested and not (kind or options.media_column or likely_media(first, options.text_column)):
             raise InputError(where, f"lists its media in nested JSON, which mtk does not read. {BY_RECIPE}")
         return _rows(where, entries, modality, options, {})
     other = "recordings" if kind == "supervisions" else "supervisions"
@@ -117,12 +119,8 @@ def _json_rows(
     return _rows(where, both["supervisions"] or entries, modality, options, recordings)
 
 
-def _is_nested(values: dict[str, Any]) -> bool:
-    return any(isinstance(value, list | dict) for value in values.values())
-
-
 def _json_entries(where: str, lines: Iterator[str], options: ReadOptions) -> list[Entry]:
-    """Of JSON Lines, or of one document: a list of objects, or an object of them by id. Its items count as lines."""
+    """Read JSON Lines, a JSON array of objects, or an object of them by id. Items are numbered like lines."""
     filled = ((number, text) for number, text in enumerate(lines, 1) if text.strip())
     if not (first := next(filled, None)):
         return []
@@ -151,7 +149,7 @@ def _json_entries(where: str, lines: Iterator[str], options: ReadOptions) -> lis
 
 
 def _json(text: str, text_column: str | None) -> tuple[dict[str, Any] | str, dict[str, str]]:
-    """The line's object, or why it has none, and a number that may be its text as it is written."""
+    """A line's object or its error, and its text as written if that is a number such as 1.50."""
     try:
         values = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -162,7 +160,7 @@ def _json(text: str, text_column: str | None) -> tuple[dict[str, Any] | str, dic
 
 
 def _fairseq(name: str, lines: list[str], beside: Callable[[str], list[str]]) -> list[Entry]:
-    """A folder on the first line, and then paths with their lengths. NAME.wrd has the texts, line by line."""
+    """fairseq's NAME.tsv has a folder on line 1, then paths and lengths. NAME.wrd has the texts, line by line."""
     root, rows = lines[0].strip(), [line.strip().split("\t") for line in lines[1:] if line.strip()]
     is_fairseq = rows and all(len(row) == 2 and split(row[0])[1] in MEDIA and row[1].isdecimal() for row in rows)
     if not is_fairseq or "\t" in root or not name.endswith(".tsv"):
@@ -177,7 +175,7 @@ def _fairseq(name: str, lines: list[str], beside: Callable[[str], list[str]]) ->
 
 
 def _lines(where: str, opener: Opener) -> Iterator[str]:
-    """As `decode_text` would give them, but one at a time."""
+    """Decode a file as `decode_text` does, but line by line and within the size limits."""
     with opener(where) as stored:
         content: Any = gzip.open(stored) if where.lower().endswith(".gz") else stored  # noqa: SIM115
         size = blank = 0

@@ -23,7 +23,7 @@ BASE = b"mtk.base"  # in a file's metadata: the folder that its paths start from
 
 
 def index(file: File, modality: Modality, chosen: str | None) -> list[Row]:
-    """Reads it once, in order. `chosen` names the media's column."""
+    """Read a file's rows and hash their media, in one pass. `chosen` names the media's column."""
     rows, text_bytes = list[Row](), 0
     try:
         with _opened(file) as table:
@@ -45,7 +45,9 @@ def index(file: File, modality: Modality, chosen: str | None) -> list[Row]:
 
 
 def content_of(file: File, modality: Modality, chosen: str | None) -> Literal["media", "paths"] | InputError:
-    """What its media's column holds, by its schema alone, or why it has none. A damaged file counts as a shard."""
+    """Whether a file holds media or paths, by its schema. One that cannot be read counts as media, to be rejected."""
+    if not file.version:
+        return "media"
     try:
         with _opened(file) as table:
             column = _media_column(file, table.schema, modality, chosen)
@@ -175,7 +177,7 @@ def _content(cell: pa.Scalar) -> tuple[bytes | None, Any]:
 
 
 def _as_wav(values: pa.Array, rate: Any) -> bytes:
-    """Of float samples, or a list of them for each channel. No bytes, which is a reject, if they are no audio."""
+    """A WAV file from a list of samples, or one list per channel. Anything else gives no bytes, and is rejected."""
     try:
         samples = values.to_numpy(zero_copy_only=False)
         samples = np.stack(list(samples)) if samples.dtype == object else samples[None]

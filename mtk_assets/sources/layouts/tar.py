@@ -12,24 +12,32 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 
 from mtk_assets.core.digests import Fault
 from mtk_assets.core.files import File, open_file
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.discovery import HEAD_BYTES, find_manifests, may_hold_text, read_found, unused_transcripts
+from mtk_assets.sources.discovery import (
+    PREVIEW_BYTES,
+    find_manifests,
+    find_unused_transcripts,
+    may_hold_text,
+    preview_text,
+)
 from mtk_assets.sources.findings import Findings
+from mtk_assets.sources.join import read_found
 from mtk_assets.sources.layouts.fields import MAX_MEMBER_BYTES, too_large
 from mtk_assets.sources.listing import is_animated
 from mtk_assets.sources.names import IMAGES, MAYBE_ANIMATED, MEDIA, SIDECARS, SOURCES, spelled, split
 from mtk_assets.sources.sidecars import Sidecars, require_small, sidecar_row, text_of
 from mtk_assets.sources.source import Member, Modality, ReadOptions, Row
-from mtk_assets.sources.texts import MAX_LINE_BYTES, require_little_text, without_suffix
+from mtk_assets.sources.texts import MAX_LINE_BYTES, require_little_text
 
 CHUNK = 1 << 20
 MOST_TEXT_BYTES = 4 << 30  # in one tar, with its manifests
-_ANY_OPTIONS = ReadOptions(channel="auto")  # an index serves every run
+_OPTIONS = ReadOptions(channel="auto")  # An index is reused by later runs, so it cannot depend on this run's options.
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 _BAD_TAR = (tarfile.TarError, EOFError, RecursionError, ValueError)
 
@@ -40,11 +48,11 @@ class Index:
 
     rows: list[Row]  # its media, with what the members beside each say
     manifests: dict[str, list[Row]] = field(default_factory=dict)  # those inside it, by name
-    unused: str = ""  # a member that holds transcripts, and why they were not used
+    unused: str = ""  # a message about a member whose transcripts could not be used
 
 
 class _Stream:
-    """A tar's bytes. tarfile takes a cut or a damaged header for the end, and believes any header's length."""
+    """A tar's bytes, with two checks that tarfile lacks: that the end mark is there, and that no header is huge."""
 
     def __init__(self, file: Any) -> None:
         self.file, self.seek, self.tell = file, file.seek, file.tell
@@ -84,13 +92,17 @@ class _Texts:
         if not entry.isreg():
             self.places[name] = InputError(name, "is not a regular file.")
             return
-        if split(name)[1] in SIDECARS and entry.size <= MAX_LINE_BYTES:
+        chunks = stream.chunks(entry.offset_data, entry.size)
+        first, is_sidecar = next(chunks, b""), split(name)[1] in SIDECARS
+        if first and not is_sidecar and not preview_text(name, first[:PREVIEW_BYTES]):  # binary, such as KEY.npy
+            return
+        if is_sidecar and entry.size <= MAX_LINE_BYTES:
             self.small_bytes += entry.size
             require_little_text(self.where, self.small_bytes, len(self.places))
         if (offset := self.spool.tell()) + entry.size > MOST_TEXT_BYTES:
             self.places[name] = InputError(name, f"is past the limit of {MOST_TEXT_BYTES:,} bytes of text in a tar.")
             return
-        for chunk in stream.chunks(entry.offset_data, entry.size):
+        for chunk in chain([first], chunks):
             self.spool.write(chunk)
         self.places[name] = offset, entry.size
 
@@ -100,8 +112,8 @@ class _Texts:
         self.spool.seek(place[0])
         return self.spool.read(min(count, place[1]))
 
-    def head(self, name: str) -> bytes:
-        return self.read(name, HEAD_BYTES) if isinstance(self.places.get(name), tuple) else b""
+    def preview(self, name: str) -> str:
+        return preview_text(name, self.read(name, PREVIEW_BYTES)) if isinstance(self.places.get(name), tuple) else ""
 
     def open(self, location: str) -> BinaryIO:
         if (name := location.removeprefix(f"{self.where}/")) not in self.places:
@@ -118,7 +130,7 @@ class _Texts:
 
 
 def index(file: File, modality: Modality, chosen: str | None) -> Index:
-    """Reads it once, in order. `chosen` is the suffix of the media, where a sample has several."""
+    """List and hash a tar's media and read its texts, in one pass. `chosen` is the suffix of the wanted media."""
     part, texts = f".{chosen.lower().lstrip('.')}" if chosen else "", _Texts(file.location)
     with _opened(file) as stream, texts.spool:
         try:
@@ -131,24 +143,19 @@ def index(file: File, modality: Modality, chosen: str | None) -> Index:
         newest, text = {row.name: row for row in rows}, lru_cache(8)(texts.text)
         sidecars = Sidecars(others, newest)
         for number, row in enumerate(rows):
-            if newest[row.name] is not row:  # as in unpacking
+            if newest[row.name] is not row:  # Unpacking would overwrite it too.
                 rows[number] = Row(f"{row.name}#{number}", fault="is replaced by a later member of its name.")
                 continue
             own = sidecars.of(row.name, part)
             beside = sidecar_row(row.name, own, {name: text(name) for _, name in own}, f"{file.location}/")
             rows[number] = replace(beside, name=row.name, member=row.member, fault=row.fault)
-        found, findings, unclaimed = (
-            Index([*rows, Row(fault=fault)] if fault else rows),
-            Findings(),
-            sidecars.unclaimed(part),
-        )
-        readable = (name for name in unclaimed if name in texts.places)
-        for name in find_manifests(readable, set(map(without_suffix, newest)), texts.head, _ANY_OPTIONS):
+        findings, unclaimed, manifests = Findings(), sidecars.unclaimed(part), {}
+        for name in find_manifests(filter(texts.places.get, unclaimed), newest, texts.preview, _OPTIONS):
             member = File(f"{file.location}/{name}")
-            found.manifests[name] = read_found(name, member, modality, _ANY_OPTIONS, findings, texts.open).rows
-        rest = (name for name in unclaimed if name not in found.manifests)
-        found.unused = findings.unused or unused_transcripts(rest, newest, texts.head, file.location)
-    return found
+            manifests[name] = read_found(name, member, modality, _OPTIONS, findings, texts.preview, texts.open).rows
+        rest = set(unclaimed) - set(manifests)
+        unused = findings.unused or find_unused_transcripts(rest, newest, texts.preview, file.location)
+    return Index([*rows, Row(fault=fault)] if fault else rows, manifests, unused)
 
 
 def extract(file: File, members: Sequence[Member]) -> Iterator[Iterator[bytes]]:
@@ -174,7 +181,7 @@ def _opened(file: File) -> Iterator[_Stream]:
 
 
 def _read_members(stream: _Stream, texts: _Texts, modality: Modality, part: str) -> tuple[list[Row], set[str], str]:
-    """The media, the names of the members that are no kind of media, and what is wrong with the tar, if anything."""
+    """Returns a row for each media member, the names of the other members, and the tar's damage or ""."""
     wanted = (part,) if part else tuple(SOURCES[modality])
     rows, others, last = list[Row](), set[str](), ""
     try:
