@@ -1,40 +1,33 @@
 """The inspect page that each version of a table gets in Dagster, at a cost that does not grow with the table."""
 
-import re
 from collections.abc import Callable
 
 from mtk_assets.config import Config
-from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.inspection.page import inspect_page
 from mtk_assets.media.limits import Limits
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.tables.changes import version_before
 from mtk_assets.tables.format import Manifest, StoredPartition, Tally
+from mtk_assets.tables.layout import inspect_page_name
 from mtk_assets.tables.table import Table
 
 SAMPLES = 3
 # A page reads one partition, and then more while they stay within all three limits.
 MOST_PARTITIONS, MOST_SOURCES, MOST_IDS = 16, 5_000, 5_000_000
 
-FOLDER = "inspect"
-_PAGE = re.compile(r"[0-9]{6}-[0-9a-f]{8}\.html")  # named like its version's folder
-
 
 def version_page(
     table: Table, manifest: Manifest, spec: TokenizerSpec, limits: Limits, own_settings: Callable[[], Config]
 ) -> str:
-    """Write the version's page unless it exists, remove the pages of versions that are gone, and say where it is."""
-    store = Store(table.store.location)
-    pages = set(filter(_PAGE.fullmatch, store.names(FOLDER)))
-    for name in pages - {f"{folder}.html" for folder in table.store.names("versions")}:
-        store.remove(f"{FOLDER}/{name}")
-    if (name := f"{manifest.folder.rpartition('/')[2]}.html") not in pages:
+    """Write the version's page unless it exists, and say where it is. `mtk gc` removes it with the version."""
+    store, name = table.store, inspect_page_name(manifest.folder)
+    if not store.exists(name):
         part = _some_partitions(manifest, version_before(table, manifest))
         whole = manifest if len(part.partitions) < len(manifest.partitions) else None
         settings = own_settings if spec.modality == "audio" else _no_video_decoder
-        store.write(f"{FOLDER}/{name}", inspect_page(table, part, spec, SAMPLES, limits, settings, whole))
-    return store.where(f"{FOLDER}/{name}")
+        store.write(name, inspect_page(table, part, spec, SAMPLES, limits, settings, whole))
+    return store.where(name)
 
 
 def _no_video_decoder() -> Config:

@@ -18,7 +18,7 @@ from mtk_assets.sources.dataframe import SAVED, SAVED_SHARDS
 from mtk_assets.tables import heartbeat
 from mtk_assets.tables.cache import PUBLISHED
 from mtk_assets.tables.format import Manifest
-from mtk_assets.tables.layout import AWAITING
+from mtk_assets.tables.layout import AWAITING, inspect_page_name
 from mtk_assets.tables.publish import point_at_newest
 from mtk_assets.tables.shards import (
     FULL_BYTES,
@@ -177,5 +177,6 @@ def _live_bytes(part: ShardPart) -> float:
 
 
 def _remove_version(store: Store, manifest: Manifest) -> None:
-    store.remove(manifest_name(manifest.version))  # first, so that no manifest ever lacks its files
+    store.remove(inspect_page_name(manifest.folder))
+    store.remove(manifest_name(manifest.version))  # before its files, so that no manifest ever lacks them
     store.remove(manifest.folder)

@@ -31,6 +31,7 @@ _OWN_FILES = [
     r"cache/(damaged|stamps|unchanged|reconstruction)\.json",
     r"cache/(dataframe|dataset/part-[0-9]{6})\.parquet",
     f"running/{_RUN}",
+    rf"inspect/([0-9]{{6}}-[0-9a-f]{{8}}\.html|{DRAFT})",
     f"{_RECIPE}/published-shards",
     f"({_OWN_FOLDERS})/{DRAFT}",
 ]
@@ -43,6 +44,11 @@ LINKS = {"current": "rows", "rejects.parquet": "rejects.parquet"}  # each with i
 def new_name(time_ns: int | None = None) -> str:
     """For a run or a merged shard. Names sort by time."""
     return f"{time_ns or time.time_ns():020d}-{uuid.uuid4().hex[:8]}"
+
+
+def inspect_page_name(version_folder: str) -> str:
+    """Where Dagster keeps a version's inspect page."""
+    return f"inspect/{version_folder.removeprefix('versions/')}.html"
 
 
 class TableStore(Store):

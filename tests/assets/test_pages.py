@@ -91,8 +91,8 @@ def test_each_version_has_an_inspect_page_for_as_long_as_it_is_kept(page, mtk):
 
     mtk("gc", TABLE, "--keep", 1, "--days", 0)
 
-    assert Path(page()["inspect"]).stat().st_ino == written
     assert list(second.parent.iterdir()) == [second]
+    assert Path(page()["inspect"]).stat().st_ino == written
 
 
 def test_the_inspect_page_of_a_large_table_reads_only_what_is_new(page, monkeypatch):
