@@ -70,16 +70,20 @@ class _Printable:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="mtk", description="Turn video and speech into checked model tokens.")
+    parser = argparse.ArgumentParser(
+        prog="mtk",
+        description="Turn video and speech into checked model tokens.",
+        epilog="To start: mtk mimi tokenize RECORDINGS --out tokens, then mtk dataset export --table tokens --out data",
+    )
     parser.add_argument("--version", action="version", version=f"mtk {version('mtk')}")
-    parser.add_argument("--debug", action="store_true", help="show the traceback of an error; it may stand anywhere")
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error (allowed anywhere)")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (init, demo, fetch, status, inspect, gc, segment):
         module.register(commands)
     for spec in TOKENIZERS:
-        group = commands.add_parser(spec.name, help=f"{spec.title} tokens of {spec.modality}")
+        group = commands.add_parser(spec.name, help=f"tokenize {spec.modality} with {spec.title}")
         add_actions = OWN_ACTIONS.get(spec.name, audio.add_actions if spec.modality == "audio" else add_tokenize)
-        add_actions(group.add_subparsers(metavar="ACTION", required=True), spec)
+        add_actions(group.add_subparsers(title="commands", metavar="COMMAND", required=True), spec)
     for module in (dataset, engine, doctor, parity):
         module.register(commands)
     return parser

@@ -25,11 +25,11 @@ from mtk_assets.pipeline.spec import TokenizerSpec
 def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     add_tokenize(actions, spec)
 
-    encode = actions.add_parser("encode", help='print {"count": N, "grid": [frames, codebooks], "ids": [...]}')
+    encode = actions.add_parser("encode", help="print the ids of one recording, as JSON")
     audio = encode.add_mutually_exclusive_group(required=True)
     audio.add_argument("file", nargs="?", type=Path, metavar="AUDIO", help="an audio file, or a video with audio")
-    audio.add_argument("--audio", type=Path, metavar="F", help="the same, as `mtk whispervq ids` takes it")
-    encode.add_argument("--output", type=Path, metavar="FILE", help="write the line here too")
+    audio.add_argument("--audio", type=Path, metavar="FILE", help="another way to give AUDIO")
+    encode.add_argument("--output", type=Path, metavar="FILE", help="also write the JSON to this file")
     add_model_flags(encode, path=None)
     add_channel_flag(encode, spec, "auto|N|mix")
     add_options(encode, spec)
@@ -37,9 +37,13 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
 
     if spec.decodes:
         decode = actions.add_parser("decode", help="turn ids back into audio")
-        decode.add_argument("ids", metavar="IDS", help="a table, a JSON file from `encode`, or a model's text")
+        decode.add_argument(
+            "ids", metavar="IDS", help="a table, a JSON file from `encode`, or a text file of a model's tokens"
+        )
         add_source_flags(decode)
-        decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="a WAV, FLAC or Ogg file")
+        decode.add_argument(
+            "--output", type=Path, required=True, metavar="OUT.wav", help="the WAV, FLAC or Ogg file to write"
+        )
         add_checkpoint_flags(decode)
         add_options(decode, spec)
         decode.set_defaults(run=partial(_decode, spec))

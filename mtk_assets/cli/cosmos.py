@@ -31,23 +31,32 @@ SQUARE_GRID = (2, 10, 10)
 
 def add_actions(actions: Any, spec: TokenizerSpec) -> None:
     encode = actions.add_parser("encode", help="print the ids of eight frames")
-    encode.add_argument("--frames", nargs="+", type=Path, required=True, metavar="F", help="eight images, in order")
-    encode.add_argument("--output", metavar="FILE", help="also write the ids here")
-    encode.add_argument("--text", action="store_true", help="spell the ids as <cosmos_N>, not with commas")
+    encode.add_argument("--frames", nargs="+", type=Path, required=True, metavar="IMAGE", help="eight images, in order")
+    encode.add_argument("--output", metavar="FILE", help="also write the ids to this file")
+    encode.add_argument("--text", action="store_true", help="print tokens such as <cosmos_17> instead of numbers")
     add_model_flags(encode, path=None)
     encode.set_defaults(run=_encode)
 
     decode = actions.add_parser("decode", help="turn ids back into a video or frames")
     decode.add_argument("ids", metavar="IDS", help="a text file of ids, or a table")
-    decode.add_argument("--output", required=True, metavar="OUT", help="a video, as in clip.mp4, or a folder for PNGs")
+    decode.add_argument(
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="the video to write, such as clip.mp4, or a new folder for PNG frames",
+    )
     add_source_flags(decode)
-    decode.add_argument("--grid", type=_grid, metavar="TxHxW", help="for text: a chunk's shape, unless it has 200 ids")
+    decode.add_argument(
+        "--grid", type=_grid, metavar="TxHxW", help="the shape of each chunk in a text file (default: 2x10x10)"
+    )
     add_model_flags(decode, path="reference")
     decode.set_defaults(run=_decode)
 
     add_options(encode, spec)
     bulk = add_tokenize(actions, spec)
-    bulk.add_argument("--max-pixels", type=int, metavar="N", help="reject a source with larger frames")
+    bulk.add_argument(
+        "--max-pixels", type=int, metavar="N", help="reject a source with more pixels in a frame (default: 40 million)"
+    )
 
 
 def _encode(args: argparse.Namespace) -> None:

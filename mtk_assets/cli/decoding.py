@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--source", help="for a table: the source to decode")
-    parser.add_argument("--start", type=_seconds, metavar="TIME", help="seconds or [H:]M:S on the source's clock")
-    parser.add_argument("--end", type=_seconds, metavar="TIME", help="the same (default: the source's end)")
+    parser.add_argument("--source", help="which recording or video of a table to decode, by its `source` column")
+    parser.add_argument("--start", type=_seconds, metavar="TIME", help="decode from this time, in seconds or [H:]M:S")
+    parser.add_argument("--end", type=_seconds, metavar="TIME", help="decode up to this time (default: the end)")
 
 
 def _seconds(text: str) -> float:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def register(commands: Any) -> None:
     parser = commands.add_parser("demo", help="run every asset through Dagster, on sample media or on your own")
     parser.add_argument("--media", type=Path, metavar="DIR", help="tokenize this folder, with the published weights")
-    parser.add_argument("--stand-ins", action="store_true", help="use stand-in weights throughout")
+    parser.add_argument("--stand-ins", action="store_true", help="use small stand-in weights for every model, Mimi too")
     parser.set_defaults(run=_demo)
 
 

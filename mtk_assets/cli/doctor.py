@@ -35,8 +35,8 @@ def register(commands: Any) -> None:
         "--benchmark",
         nargs="*",
         choices=[spec.name for spec in BENCHMARKED],
-        help="time these models, or all, against the reference and ONNX Runtime, and print a table for a bug report. "
-        "On a CPU it takes 5 to 10 minutes and 9 GiB",
+        help="time these models (default: all) against the reference and ONNX Runtime. "
+        "On a CPU it takes 5 to 10 minutes and 9 GiB of memory",
     )
     parser.set_defaults(run=_doctor)
 

@@ -28,29 +28,35 @@ def register(commands: Any) -> None:
 
     sweep = engine.add_parser(
         "sweep",
-        help="measure your TensorRT engine in DeepStream",
-        description="Find bs_opt for a dynamic TensorRT engine, and print it on the last line.",
+        help="find how many streams your own TensorRT engine serves in DeepStream",
+        description="Find bs_opt, the most streams that a dynamic TensorRT engine serves. Prints it last.",
         epilog="The variable DS_ERR_LOG moves the pipelines' stderr from ENGINES_DIR/ds_sweep_gst_errors.log.",
     )
-    sweep.add_argument("dynamic_engine", metavar="ENGINE", help="an engine that takes batches from 1 up")
-    sweep.add_argument("model", metavar="ONNX", help="its model, for the input's name and size")
+    sweep.add_argument("dynamic_engine", metavar="ENGINE", help="a TensorRT engine that takes batches from 1 up")
+    sweep.add_argument("model", metavar="ONNX", help="its ONNX file, which gives the input's name and size")
     sweep.add_argument("template", metavar="TEMPLATE", help="an nvinfer config")
     sweep.add_argument("parser", metavar="PARSER", help='the parser library, or "" to keep the template\'s')
     sweep.add_argument("labels", metavar="LABELS", help='the label file, or "" to keep the template\'s')
-    sweep.add_argument("engines_dir", metavar="ENGINES_DIR", help="for bs_opt.txt, the profile and logs")
-    sweep.add_argument("configs_dir", metavar="CONFIGS_DIR", help="for each run's nvinfer config")
+    sweep.add_argument("engines_dir", metavar="ENGINES_DIR", help="the folder for bs_opt.txt, the profile and logs")
+    sweep.add_argument("configs_dir", metavar="CONFIGS_DIR", help="the folder for each run's nvinfer config")
     sweep.add_argument("video", metavar="VIDEO", nargs="?", help="the clip to play (default: DeepStream's sample)")
     sweep.set_defaults(run=_sweep, backend="nvidia")
 
     profile = engine.add_parser(
         "profile",
-        help="find bs_opt for an ONNX model, then build and check its production engine",
-        description="Find bs_opt, build the production engine and check it. Prints one line of JSON.",
+        help="find how many streams an ONNX model serves, then build and check an engine for that many",
+        description="Find bs_opt, the most video streams that a model serves at the target frame rate. "
+        "Then build an engine with that batch size, and check it. Prints one line of JSON.",
     )
     profile.add_argument("model", metavar="ONNX", help='the model, or "stand-in"')
     profile.add_argument("video", metavar="VIDEO", help="the clip that every stream plays")
-    profile.add_argument("--out", metavar="DIR", help="for the results (default: <model's name>-profile)")
-    profile.add_argument("--engine", dest="dynamic_engine", metavar="FILE", help="your own dynamic TensorRT engine")
+    profile.add_argument("--out", metavar="DIR", help="the folder for the results (default: <model's name>-profile)")
+    profile.add_argument(
+        "--engine",
+        dest="dynamic_engine",
+        metavar="FILE",
+        help="measure this dynamic TensorRT engine instead of building one",
+    )
     profile.add_argument("--template", metavar="FILE", help="an nvinfer config, so that parsing is measured too")
     profile.add_argument("--parser", metavar="FILE", help="the template's parser library")
     profile.add_argument("--labels", metavar="FILE", help="the template's label file")
@@ -58,7 +64,7 @@ def register(commands: Any) -> None:
 
     compare = engine.add_parser(
         "compare",
-        help="find bs_opt for several models or sizes, and print one table",
+        help="compare how many streams several models or input sizes serve",
         description="Find bs_opt for each model at each size, and print a table. Builds no production engine.",
     )
     compare.add_argument("models", metavar="ONNX", nargs="+", help='the models, or "stand-in"')
@@ -67,32 +73,54 @@ def register(commands: Any) -> None:
         "--size",
         metavar="WxH",
         action="append",
-        help="such as 640 or 640x384, for models that leave it open; repeatable",
+        help="an input size to try where a model's is dynamic, such as 640 or 640x384; repeat it for several",
     )
-    compare.add_argument("--out", metavar="DIR", default="comparison", help="for the results (default: comparison)")
+    compare.add_argument(
+        "--out", metavar="DIR", default="comparison", help="the folder for the results (default: comparison)"
+    )
     compare.set_defaults(run=_compare)
 
     for command in (profile, compare):
         command.add_argument(
-            "--backend", choices=["auto", "nvidia", "cpu"], help="auto is nvidia if its tools are present"
+            "--backend",
+            choices=["auto", "nvidia", "cpu"],
+            help="DeepStream or ONNX Runtime (default: nvidia if its tools are present)",
         )
-        command.add_argument("--precision", choices=["fp16", "fp32"], help="of TensorRT's engines (default: fp16)")
-    for command in (sweep, profile, compare):
-        command.add_argument("--target-fps", metavar="FPS", help="the rate that each stream must hold (default: 30)")
         command.add_argument(
-            "--headroom", metavar="SHARE", help="with 0.2 or 20%%, each must run 20%% faster than that"
+            "--precision", choices=["fp16", "fp32"], help="the precision of TensorRT's engines (default: fp16)"
+        )
+    for command in (sweep, profile, compare):
+        command.add_argument(
+            "--target-fps", metavar="FPS", help="the frame rate that each stream must hold (default: 30)"
+        )
+        command.add_argument(
+            "--headroom",
+            metavar="SHARE",
+            help="require each stream to beat the target by this much, such as 0.2 or 20%%",
         )
         command.add_argument("--streams", metavar="N", help="ask whether N streams fit, and exit 1 if they do not")
-        command.add_argument("--max-streams", metavar="N", help="try no more than this (default: 1024)")
-        command.add_argument("--input-name", metavar="NAME", help="the image input (or the variable INPUT_NAME)")
+        command.add_argument("--max-streams", metavar="N", help="try no more streams than this (default: 1024)")
         command.add_argument(
-            "--constant", dest="constants", metavar="NAME=1,2", action="append", help="for another input; repeatable"
+            "--input-name", metavar="NAME", help="the name of the model's image input (or set INPUT_NAME)"
         )
-        command.add_argument("--trtexec-args", metavar="ARGS", help='as in --trtexec-args="--int8 --calib=FILE"')
-        command.add_argument("--muxer-size", metavar="WxH", help="what nvstreammux scales to (default: 1280x720)")
+        command.add_argument(
+            "--constant",
+            dest="constants",
+            metavar="NAME=1,2",
+            action="append",
+            help="the values of another input of the model; repeat it for several",
+        )
+        command.add_argument(
+            "--trtexec-args",
+            metavar="ARGS",
+            help='more arguments for trtexec, as in --trtexec-args="--int8 --calib=FILE"',
+        )
+        command.add_argument(
+            "--muxer-size", metavar="WxH", help="the size that nvstreammux scales frames to (default: 1280x720)"
+        )
     for command in (sweep, profile):
-        command.add_argument("--height", metavar="H", help="if the model leaves it dynamic (or the variable H)")
-        command.add_argument("--width", metavar="W", help="if the model leaves it dynamic (or the variable W)")
+        command.add_argument("--height", metavar="H", help="the input's height, if it is dynamic (or set H)")
+        command.add_argument("--width", metavar="W", help="the input's width, if it is dynamic (or set W)")
 
 
 def _sweep(args: argparse.Namespace) -> None:

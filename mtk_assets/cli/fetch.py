@@ -22,9 +22,12 @@ GROUPS = [*(spec.section for spec in TOKENIZERS), "parity"]
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("fetch", help="download the checkpoints ahead, and print the settings that pin them")
+    parser = commands.add_parser("fetch", help="download the weights, and print the settings that pin them")
     parser.add_argument(
-        "--only", nargs="+", choices=GROUPS, help="default: the groups that are on, or all of them if none is"
+        "--only",
+        nargs="+",
+        choices=GROUPS,
+        help="fetch only for these sections of mtk.toml (default: those in use, or else all)",
     )
     parser.set_defaults(run=_fetch)
 

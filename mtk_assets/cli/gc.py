@@ -21,9 +21,12 @@ REPORTS = ("token_parity_report", "codec_parity_report")
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("gc", help="remove what nothing needs any more, and merge small cache files")
+    parser = commands.add_parser("gc", help="remove old versions, reports and engines, and compact the cache")
     parser.add_argument(
-        "places", nargs="*", metavar="DIR", help="tables, datasets or reports (default: all in the settings)"
+        "places",
+        nargs="*",
+        metavar="DIR",
+        help="the tables, datasets or reports to clean (default: all that mtk.toml names)",
     )
     parser.add_argument("--dry-run", action="store_true", help="say what would be done, and change nothing")
     parser.add_argument(

@@ -45,8 +45,10 @@ TRIAL = {"engine.model": DEMO["engine"]["model"], "engine.video": DEMO["engine"]
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("init", help="set up a folder as a project, keeping the files that it already has")
-    parser.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR", help="default: the working folder")
+    parser = commands.add_parser("init", help="set up a folder as a Dagster project, keeping its existing files")
+    parser.add_argument(
+        "folder", nargs="?", default=".", type=Path, metavar="DIR", help="the folder (default: the working folder)"
+    )
     parser.set_defaults(run=_init)
 
 

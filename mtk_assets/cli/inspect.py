@@ -18,12 +18,22 @@ MOST_SAMPLES = 100
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("inspect", help="write a page with a table's figures, and samples to see or hear")
+    parser = commands.add_parser("inspect", help="write an HTML page with a table's totals, and samples to see or hear")
     parser.add_argument(
-        "table", metavar="TABLE[@VERSION]", help="a folder, a URL, an asset's key, or a path on its page"
+        "table",
+        metavar="TABLE[@VERSION]",
+        help="the table's folder, URL or asset key, or a path copied from Dagster's UI",
     )
-    parser.add_argument("--out", default="inspect.html", metavar="PAGE", help="default: inspect.html")
-    parser.add_argument("--samples", type=int, default=6, metavar="N", help="0 opens no media or weights (default: 6)")
+    parser.add_argument(
+        "--out", default="inspect.html", metavar="PAGE", help="the file to write (default: inspect.html)"
+    )
+    parser.add_argument(
+        "--samples",
+        type=int,
+        default=6,
+        metavar="N",
+        help="how many sources to play; with 0, no media or weights are opened (default: 6)",
+    )
     add_checkpoint_flags(parser)
     parser.set_defaults(run=_inspect)
 

@@ -40,9 +40,17 @@ def register(commands: Any) -> None:
     chunking, tokens = add("chunking", _chunking), add("tokens", _tokens)
     audio.add_argument("reference", type=Path, metavar="REFERENCE", help="the right audio: a WAV or FLAC file")
     audio.add_argument("test", type=Path, metavar="TEST", help="the audio to judge")
-    audio.add_argument("--delay", type=int, default=0, metavar="SAMPLES", help="allow TEST to be so many samples late")
+    audio.add_argument(
+        "--delay",
+        type=int,
+        default=0,
+        metavar="SAMPLES",
+        help="allow TEST to be exactly this late, or early if negative",
+    )
     audio.add_argument("--resample", action="store_true", help="allow TEST to be resampled to another rate")
-    audio.add_argument("--hop", type=_at_least(64), metavar="SAMPLES", help="in a frame of the codec (default: 80 ms)")
+    audio.add_argument(
+        "--hop", type=_at_least(64), metavar="SAMPLES", help="the length of the codec's frame (default: 80 ms)"
+    )
     audio.add_argument(
         "--max-samples",
         type=_at_least(1),
@@ -50,55 +58,102 @@ def register(commands: Any) -> None:
         metavar="N",
         help=f"refuse a file with more samples in all its channels (default: {MAX_SAMPLES})",
     )
-    audio.add_argument("--out", metavar="DIR", help="also write the report there, as JSON and HTML")
+    audio.add_argument("--out", metavar="DIR", help="also write a report to this folder, as JSON and HTML")
     decode.add_argument("codes", type=Path, metavar="CODES", help="a .npy file of integers, [frames, 16]")
-    decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="it gets float32 samples")
+    decode.add_argument("--output", type=Path, required=True, metavar="OUT.wav", help="the float32 WAV file to write")
     decode.add_argument("--ref-codes", type=Path, metavar="FILE", help="for a voice clone: the reference clip's codes")
     for action in (codec, chunking):
-        action.add_argument("--dir", required=True, help="the folder of client_<i>.codes.npy and WAV files")
+        action.add_argument(
+            "--dir", required=True, help="the folder of captures: client_<i>.codes.npy and their WAV files"
+        )
         action.add_argument("--out", metavar="DIR", help="where the report goes (default: --dir)")
     for action in (codec, chunking, decode):
-        action.add_argument("--model", "--checkpoint", help='a folder, a hub repo, or "stand-in"')
-        action.add_argument("--revision", help="the hub repo's branch, tag or commit")
-        action.add_argument("--device", help='"auto", "cpu", "cuda" or "cuda:N"')
+        action.add_argument(
+            "--model",
+            "--checkpoint",
+            metavar="WEIGHTS",
+            help='the weights: a folder, a Hugging Face repo, or "stand-in"',
+        )
+        action.add_argument("--revision", help="that repo's branch, tag or commit")
+        action.add_argument("--device", help="where to run: auto, cpu, cuda or cuda:N (default: auto)")
     for action in (audio, codec, chunking):
-        action.add_argument("--min-snr-db", type=float, metavar="DB", help="the floor for a stream (default: 40)")
-        action.add_argument("--min-frame-snr-db", type=float, metavar="DB", help="and for each frame (default: 30)")
+        action.add_argument(
+            "--min-snr-db", type=float, metavar="DB", help="the lowest overall SNR that passes (default: 40)"
+        )
+        action.add_argument(
+            "--min-frame-snr-db",
+            type=float,
+            metavar="DB",
+            help="the lowest SNR of any one frame that passes (default: 30)",
+        )
     for action in (audio, codec, chunking, decode):
-        action.add_argument("--max-capture-seconds", type=float, metavar="S", help="of one stream (default: 1800)")
-    for action, verb in ((codec, "accept"), (decode, "be")):
-        action.add_argument("--chunk", type=int, metavar="FRAMES", help=f"{verb} a stateless decoder with such chunks")
-        action.add_argument("--context", type=int, metavar="FRAMES", help="and this much left context")
-    chunking.add_argument("--stream", type=_at_least(0), metavar="I", help="whose codes to use (default: the longest)")
+        action.add_argument(
+            "--max-capture-seconds",
+            type=float,
+            metavar="S",
+            help="refuse audio or codes longer than this (default: 1800)",
+        )
+    for action, verb in ((codec, "accept"), (decode, "imitate")):
+        action.add_argument(
+            "--chunk",
+            type=int,
+            metavar="FRAMES",
+            help=f"{verb} a decoder that starts afresh for each chunk of this size",
+        )
+        action.add_argument(
+            "--context", type=int, metavar="FRAMES", help="the frames that such a decoder reads before each chunk"
+        )
     chunking.add_argument(
-        "--chunks", type=_at_least(1), nargs="+", default=CHUNKS, metavar="FRAMES", help=f"default: {CHUNKS}"
+        "--stream", type=_at_least(0), metavar="I", help="the number of the capture to use (default: the longest)"
+    )
+    chunking.add_argument(
+        "--chunks",
+        type=_at_least(1),
+        nargs="+",
+        default=CHUNKS,
+        metavar="FRAMES",
+        help=f"the chunk sizes to try (default: {CHUNKS})",
     )
     chunking.add_argument(
         "--contexts",
         type=_at_least(0),
         nargs="+",
         metavar="FRAMES",
-        help=f"if given, each chunk size must pass with one of them (default: {CONTEXTS})",
+        help=f"the left contexts to try; if given, each chunk size must pass with one (default: {CONTEXTS})",
     )
     tokens.add_argument("a", metavar="A", help="a token table, TABLE@VERSION, a file of ids, or a folder of such files")
-    tokens.add_argument("b", metavar="B", help="likewise")
+    tokens.add_argument("b", metavar="B", help="the ids to compare with A, in any of those forms")
     tokens.add_argument("--source", help="compare only this source of a table or a folder")
-    tokens.add_argument("--row", type=_at_least(0), help="and only this row of it, or of a file, from 0")
-    tokens.add_argument("--min-equal-share", type=float, metavar="SHARE", help="from 0 to 1 (default: 1)")
-    tokens.add_argument("--out", metavar="DIR", help="also write the report there, as JSON and HTML")
-    group: Any = tokens.add_argument_group("judging by the source, so that near-ties pass and usual slips are named")
+    tokens.add_argument(
+        "--row", type=_at_least(0), help="compare only this row, from 0: one video chunk, or 30 s of audio"
+    )
+    tokens.add_argument(
+        "--min-equal-share", type=float, metavar="SHARE", help="the share of the ids that must be equal (default: 1)"
+    )
+    tokens.add_argument("--out", metavar="DIR", help="also write a report to this folder, as JSON and HTML")
+    group: Any = tokens.add_argument_group("given the media, mtk lets rounding differences pass and names more causes")
     media = group.add_mutually_exclusive_group()
-    media.add_argument("--audio", type=Path, metavar="F", help="the recording that the ids were made from")
-    media.add_argument("--frames", type=Path, nargs="+", metavar="F", help="or the images, in order")
-    group.add_argument("--tokenizer", metavar="NAME", help="default: the one that A and B show, or else whispervq")
+    media.add_argument("--audio", type=Path, metavar="FILE", help="the recording that the ids were made from")
+    media.add_argument(
+        "--frames", type=Path, nargs="+", metavar="IMAGE", help="the images that the ids were made from, in order"
+    )
+    group.add_argument(
+        "--tokenizer", metavar="NAME", help="the tokenizer that made the ids (default: told from A, B and the media)"
+    )
     add_checkpoint_flags(group)
-    group.add_argument("--codebooks", type=_at_least(1), metavar="N", help="in a frame, if neither A nor B shows that")
-    group.add_argument("--convention", metavar="NAME", help="by which the images are resized (default: square)")
-    group.add_argument("--dump", metavar="DIR", help="write the reference's samples, mel, latents and ids there")
+    group.add_argument(
+        "--codebooks", type=_at_least(1), metavar="N", help="the ids in a frame, if A and B are flat lists"
+    )
+    group.add_argument(
+        "--convention", metavar="NAME", help="how the images are resized: square or aspect (default: square)"
+    )
+    group.add_argument(
+        "--dump", metavar="DIR", help="write the reference's samples, mel, latents and ids to this folder"
+    )
 
 
 def _audio(args: argparse.Namespace) -> None:
-    """Name every fault by which one audio file differs from another. It needs no model, and serves any codec."""
+    """Compare two audio files, and name every fault. It needs no model, so it serves any codec."""
     from mtk_assets.core.store import Store
     from mtk_assets.parity.audio.pair import report_audio
 
@@ -171,7 +226,7 @@ def _chunking(args: argparse.Namespace) -> None:
 
 
 def _tokens(args: argparse.Namespace) -> None:
-    """Compare the ids of token tables and of other implementations, and say why they differ."""
+    """Compare two sets of ids, and say where and why they differ."""
     from mtk_assets.config import load_config
     from mtk_assets.core.store import Store
     from mtk_assets.parity.tokens.report import Sides, report_tokens

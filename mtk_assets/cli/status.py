@@ -26,9 +26,14 @@ INSIDE_A_TABLE = re.compile(
 def register(commands: Any) -> None:
     parser = commands.add_parser("status", help="show the settings in force, and what the tables hold")
     parser.add_argument(
-        "tables", nargs="*", metavar="TABLE", help="as for `mtk inspect` (default: those that the settings name)"
+        "tables",
+        nargs="*",
+        metavar="TABLE",
+        help="a table's folder, URL or asset key (default: all that mtk.toml names)",
     )
-    parser.add_argument("--verify", action="store_true", help="compare every file with its digest, in datasets too")
+    parser.add_argument(
+        "--verify", action="store_true", help="check every file of these tables or datasets against its SHA-256"
+    )
     parser.set_defaults(run=_status)
 
 

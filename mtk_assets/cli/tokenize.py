@@ -20,46 +20,64 @@ log = logging.getLogger(__name__)
 
 
 def add_checkpoint_flags(parser: argparse.ArgumentParser, *aliases: str) -> None:
-    parser.add_argument("--checkpoint", *aliases, metavar="D", help='a local folder, a hub repo, or "stand-in"')
-    parser.add_argument("--revision", help="the hub repo's branch, tag or commit")
-    parser.add_argument("--device", help="auto, cpu, cuda, cuda:N, or several with commas (default: auto)")
+    parser.add_argument(
+        "--checkpoint", *aliases, metavar="WEIGHTS", help='the weights: a folder, a Hugging Face repo, or "stand-in"'
+    )
+    parser.add_argument("--revision", help="that repo's branch, tag or commit")
+    parser.add_argument(
+        "--device", help="where to run: auto, cpu, cuda, cuda:N, or several with commas (default: auto)"
+    )
 
 
 def add_model_flags(parser: argparse.ArgumentParser, *aliases: str, path: CodePath | None) -> None:
     add_checkpoint_flags(parser, *aliases)
     parser.add_argument(
-        "--precision", choices=get_args(Precision), help="of the model; fp16 and bf16 change some ids (default: fp32)"
+        "--precision",
+        choices=get_args(Precision),
+        help="the model's arithmetic; fp16 and bf16 change some ids (default: fp32)",
     )
-    implementation = f"which implementation runs: the plain reference, or mtk's fast one (default: {path or 'fast'})"
+    implementation = f"the implementation to run: the plain reference, or mtk's fast one (default: {path or 'fast'})"
     parser.add_argument("--path", choices=get_args(CodePath), default=path, help=implementation)
     parser.add_argument(
         "--kernel",
         choices=get_args(KernelName),
-        help="how the fast path multiplies matrices (default: the fastest here)",
+        help="how the fast implementation multiplies matrices (default: the fastest on this device)",
     )
 
 
 def add_tokenize(commands: Any, spec: TokenizerSpec) -> argparse.ArgumentParser:
     what = {"video": "videos and folders of frames", "audio": "recordings and audio tracks"}[spec.modality]
-    parser = commands.add_parser("tokenize", help=f"turn a corpus of {what} into a checked token table")
+    parser = commands.add_parser(
+        "tokenize",
+        help=f"turn a corpus of {what} into a table of ids",
+        description=f"Turn a corpus of {what} into a Parquet table of {spec.title} ids, and check a sample of them "
+        "against the reference. A second run encodes only what is new.",
+    )
     parser.add_argument(
         "sources",
         metavar="SOURCE",
-        help="the corpus: a folder, manifest, tar or Parquet file, or a quoted glob; on a disk or at a URL",
+        help="the corpus: a folder, manifest, tar or Parquet file, or a quoted glob, on a disk or at a URL",
     )
-    parser.add_argument("--out", required=True, metavar="DIR", help="the table: a folder or an fsspec URL")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the table to create or update: a folder or a URL")
     _add_corpus_flags(parser, spec)
     add_model_flags(parser, path=None)
-    parser.add_argument("--digest", metavar="HEX", help="refuse a checkpoint with any other digest")
     parser.add_argument(
-        "--batch-size", type=_count, metavar="N", help="video chunks, or units of 30 s of audio (default: auto)"
+        "--digest", metavar="HEX", help="refuse weights with any other digest, as `mtk fetch` prints it"
     )
     parser.add_argument(
-        "--decoders", type=_count, metavar="N", help="decoding processes for each worker (default: auto)"
+        "--batch-size",
+        type=_count,
+        metavar="N",
+        help="video chunks, or units of 30 s of audio, in a batch (default: auto)",
     )
-    parser.add_argument("--max-seconds", type=float, metavar="S", help="reject a source that lasts longer")
     parser.add_argument(
-        "--timeout-seconds", type=float, metavar="S", help="reject a source whose decoder is silent for this long"
+        "--decoders", type=_count, metavar="N", help="processes that decode media for each device (default: auto)"
+    )
+    parser.add_argument(
+        "--max-seconds", type=float, metavar="S", help="reject a source longer than this (default: 24 hours)"
+    )
+    parser.add_argument(
+        "--timeout-seconds", type=float, metavar="S", help="reject a source if decoding stalls this long (default: 120)"
     )
     parser.add_argument(
         "--max-rejected-share",
@@ -68,38 +86,55 @@ def add_tokenize(commands: Any, spec: TokenizerSpec) -> argparse.ArgumentParser:
         help="fail if a larger share of the sources is rejected (default: 0.1)",
     )
     parser.add_argument(
-        "--allow-shrink", action="store_true", default=None, help="publish even if many sources are gone"
+        "--allow-shrink",
+        action="store_true",
+        default=None,
+        help="update the table even if over a tenth of its sources are gone",
     )
-    parser.add_argument("--retry-rejects", action="store_true", default=None, help="try the rejected sources again")
+    parser.add_argument(
+        "--retry-rejects", action="store_true", default=None, help="retry sources that earlier runs rejected"
+    )
     parser.add_argument("--ray-address", metavar="ADDRESS", help="encode on this Ray cluster: auto or HOST:PORT")
     step = parser.add_mutually_exclusive_group()
-    step.add_argument("--shard", type=_shard, metavar="I/N", help="run as job I of N, from 0, and publish nothing")
-    step.add_argument("--commit", action="store_true", help="publish what the --shard jobs made, and encode nothing")
+    step.add_argument(
+        "--shard", type=_shard, metavar="I/N", help="encode part I of N, counted from 0, for a later --commit"
+    )
+    step.add_argument("--commit", action="store_true", help="publish the table once all --shard jobs are done")
     add_options(parser, spec)
     parser.set_defaults(run=partial(_tokenize, spec))
     return parser
 
 
 def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> None:
-    parser.add_argument("--where", metavar="EXPR", help="read only these sources, in SQL: \"language = 'en'\"")
-    parser.add_argument("--limit", type=_count, metavar="N", help="read only the first N sources, for a trial")
-    parser.add_argument("--media-column", metavar="NAME", help="the column, or the suffix in a tar, of the media")
-    parser.add_argument("--text-column", metavar="NAME", help="the column, or the subtitles' language, of the text")
     parser.add_argument(
-        "--allow-missing-text", action="store_true", default=None, help="go on where transcripts cannot be used"
+        "--where", metavar="EXPR", help="read only sources that meet this SQL condition, such as \"language = 'en'\""
+    )
+    parser.add_argument("--limit", type=_count, metavar="N", help="read only the first N sources, for a trial")
+    parser.add_argument("--media-column", metavar="NAME", help="the column that has the media, or its suffix in a tar")
+    parser.add_argument(
+        "--text-column", metavar="NAME", help="the column that has the text, or the subtitles' language"
+    )
+    parser.add_argument(
+        "--allow-missing-text",
+        action="store_true",
+        default=None,
+        help="go on even if the corpus has transcripts that mtk cannot use",
     )
     add_channel_flag(parser, spec, "auto|N|mix|each")
     parser.add_argument(
         "--on-damage",
         choices=get_args(OnDamage),
-        help="what to do with a file that has a few bad packets (default: reject)",
+        help="reject a file with a few bad packets, or keep it and fill the gaps (default: reject)",
     )
 
 
 def add_channel_flag(parser: argparse.ArgumentParser, spec: TokenizerSpec, choices: str) -> None:
     if "channel" in spec.settings.model_fields:
         default = spec.settings.model_fields["channel"].default
-        meaning = f"the audio channel; auto reads 0, or the mix if 0 lacks sound that another has (default: {default})"
+        meaning = (
+            "the audio channel, from 0; mix averages them; auto takes 0, or mixes if 0 lacks sound that another has"
+            f"{'; each makes a source of every channel' if 'each' in choices else ''} (default: {default})"
+        )
         parser.add_argument("--channel", type=_count, metavar=choices, help=meaning)
 
 
@@ -107,11 +142,13 @@ def add_options(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> None:
     """A flag for each of the tokenizer's own settings."""
     for name in spec.options:
         field = spec.settings.model_fields[name]
+        meaning = (field.description or "").rstrip(".")
         parser.add_argument(
             f"--{name.replace('_', '-')}",
+            metavar="N" if field.annotation is int else None,
             type=_count if field.annotation is int else str,
             choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else None,
-            help=f"{field.description} (default: {field.default})".replace("%", "%%"),
+            help=f"{meaning[:1].lower()}{meaning[1:]} (default: {field.default})".replace("%", "%%"),
         )
 
 

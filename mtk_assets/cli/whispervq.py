@@ -16,15 +16,19 @@ log = logging.getLogger(__name__)
 
 
 def add_actions(actions: Any, spec: TokenizerSpec) -> None:
-    ids = actions.add_parser("ids", help='print {"count": N, "ids": [...]} for one recording')
-    ids.add_argument("--audio", type=Path, required=True, metavar="F", help="an audio file, or a video with audio")
+    ids = actions.add_parser("ids", help="print the ids of one recording, as JSON")
+    ids.add_argument("--audio", type=Path, required=True, metavar="FILE", help="an audio file, or a video with audio")
     add_model_flags(ids, "--model-dir", path="reference")
     ids.set_defaults(run=_ids)
 
     bulk = add_tokenize(actions, spec)
     for parser in (ids, bulk):
-        parser.add_argument("--reference-dir", metavar="D", help="a GLM-TTS checkout, to run and compare with")
-        parser.add_argument("--reference-python", metavar="P", type=_program, help="the Python that runs the checkout")
+        parser.add_argument(
+            "--reference-dir", metavar="DIR", help="also run this GLM-TTS checkout, and compare the ids"
+        )
+        parser.add_argument(
+            "--reference-python", metavar="PYTHON", type=_program, help="the Python that runs that checkout"
+        )
 
 
 def _program(name: str) -> str:

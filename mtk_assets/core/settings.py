@@ -82,19 +82,28 @@ class StorageSettings(Section):
 
 
 class GpuSettings(Section):
-    device: str = Field(default="auto", description='"auto", "cpu", "cuda", "cuda:N", or a list: "cuda:0,cuda:2".')
-    precision: Precision = Field(default="fp32", description="fp16 and bf16 change some ids.")
-    kernel: KernelName = Field(default="auto", description="How the fast path multiplies in fp32. auto times them.")
-    batch_size: CountOrAuto = Field(default=None, description='Video chunks, or units of 30 s of audio, or "auto".')
-    decoders: CountOrAuto = Field(default=None, description='Processes that decode for each worker, or "auto".')
+    device: str = Field(
+        default="auto",
+        description='Where models run: "auto", "cpu", "cuda", "cuda:N", or a list such as "cuda:0,cuda:2".',
+    )
+    precision: Precision = Field(default="fp32", description="The models' arithmetic. fp16 and bf16 change some ids.")
+    kernel: KernelName = Field(
+        default="auto", description="How the fast path multiplies matrices. auto takes the fastest."
+    )
+    batch_size: CountOrAuto = Field(default=None, description="Video chunks, or units of 30 s of audio, in a batch.")
+    decoders: CountOrAuto = Field(default=None, description="Processes that decode media for each device.")
     ray_address: str | None = Field(default=None, description='Tokenize on this Ray cluster: "auto" or "HOST:PORT".')
 
 
 class AutomationSettings(Section):
     running: bool = Field(default=False, description="Start the sensor and the schedules, without a click in the UI.")
     interval_seconds: int = Field(default=60, ge=1, description="How often the sensor looks for changes.")
-    settle_seconds: float = Field(default=15, ge=0, description="A file changed this lately is still being copied.")
+    settle_seconds: float = Field(
+        default=15, ge=0, description="The sensor waits until files have not changed for this long."
+    )
     refresh_cron: str = Field(default="0 * * * *", description="When to pick up changes and retry failures.")
-    parity_cron: str = Field(default="30 2 * * *", description="When to sweep the token tables.")
+    parity_cron: str = Field(default="30 2 * * *", description="When to run the parity sweep.")
     bs_opt_cron: str = Field(default="30 4 * * 0", description="When to measure bs_opt again.")
-    timezone: Annotated[str, AfterValidator(_zone)] = Field(default="UTC", description='Such as "Europe/Berlin".')
+    timezone: Annotated[str, AfterValidator(_zone)] = Field(
+        default="UTC", description='The schedules\' time zone, such as "Europe/Berlin".'
+    )

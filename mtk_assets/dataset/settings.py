@@ -27,10 +27,12 @@ def dataset_name(format: Format) -> str:
 
 class TrainingSettings(Section):
     out: LocalPath | None = Field(default=None, description="Where the dataset goes, if not under storage.root.")
-    format: Format = Field(default="energon", description="What the command writes. Any other adds its own asset.")
+    format: Format = Field(
+        default="energon", description="The file format. In Dagster, another format is made beside Energon's."
+    )
     tokenizer: CheckpointName | None = Field(default=None, description="Megatron's text tokenizer: a folder or repo.")
     ref_audio: LocalPath | None = Field(default=None, description="For qwen3-tts: a recording of the voice to learn.")
-    template: str | None = Field(default=None, description='The order and framing of a sample: "{text}{media}".')
+    template: str | None = Field(default=None, description='How a sample is laid out, by default "{text}{media}".')
     weight: float = Field(default=0, ge=0, description="The corpus's weight in blended_dataset. At 0 it is left out.")
     val_share: float = Field(default=0.02, ge=0, lt=1, description="The share of recordings held out for validation.")
     where: str | None = Field(default=None, description="A SQL condition on the corpus's columns, for what to keep.")
@@ -56,9 +58,9 @@ class TrainingSettings(Section):
     media: bool = Field(default=False, description="Also store each source's own bytes.")
     index: bool = Field(default=False, description="Also write Energon's index of keys, for its `join` and `aux`.")
     video_begin: Marker = Field(default="<cosmos>", description="The token before a chunk's ids.")
-    video_end: Marker = Field(default="</cosmos>", description="The token after them.")
+    video_end: Marker = Field(default="</cosmos>", description="The token after a chunk's ids.")
     speech_begin: Marker = Field(default="<|begin_of_audio|>", description="The token before a run of speech ids.")
-    speech_end: Marker = Field(default="<|end_of_audio|>", description="The token after it.")
+    speech_end: Marker = Field(default="<|end_of_audio|>", description="The token after a run of speech ids.")
     separator: str = Field(default="", pattern=r"^\s*$", description="White space between spelled-out tokens.")
 
     def for_format(self, format: Format) -> Self:

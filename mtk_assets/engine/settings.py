@@ -71,11 +71,11 @@ Arguments = Annotated[list[Annotated[str, AfterValidator(_trtexec_argument)]], B
 
 class EngineSettings(Section):
     model: Literal["stand-in"] | LocalPath | None = Field(
-        default=None, description='An ONNX file, or "stand-in". Without it the group is off.'
+        default=None, description='An ONNX file, or "stand-in". Setting it adds the assets.'
     )
     video: LocalPath | None = Field(default=None, description="The clip that every stream plays.")
     folder: LocalPath | None = Field(
-        default=None, description="Where the group writes, in place of storage.root. Needed if that is a URL."
+        default=None, description="Where engines and profiles go, in place of storage.root. Needed if that is a URL."
     )
     backend: Literal["auto", "nvidia", "cpu"] = Field(
         default="auto", description='"auto" is "nvidia" where its tools are present.'
@@ -85,11 +85,13 @@ class EngineSettings(Section):
     streams: int | None = Field(
         default=None, ge=1, le=MAX_BATCH, description="The streams that must fit. No more are tried."
     )
-    max_streams: int = Field(default=MAX_BATCH, ge=1, le=MAX_BATCH, description="Nothing larger is built or tried.")
+    max_streams: int = Field(
+        default=MAX_BATCH, ge=1, le=MAX_BATCH, description="The most streams to try, and the largest batch to build."
+    )
 
-    input_name: str | None = Field(default=None, description="The image input, which is read from the file.")
-    height: int | None = Field(default=None, ge=1, le=MAX_SIDE, description="Needed if the model leaves it dynamic.")
-    width: int | None = Field(default=None, ge=1, le=MAX_SIDE, description="Needed if the model leaves it dynamic.")
+    input_name: str | None = Field(default=None, description="The name of the model's image input, if mtk cannot tell.")
+    height: int | None = Field(default=None, ge=1, le=MAX_SIDE, description="The input's height, if it is dynamic.")
+    width: int | None = Field(default=None, ge=1, le=MAX_SIDE, description="The input's width, if it is dynamic.")
     constants: Constants | None = Field(
         default=None, description="Values for the model's other inputs, such as {threshold = 0.25}."
     )
@@ -98,25 +100,34 @@ class EngineSettings(Section):
         default=None, ge=0, lt=1, description="The share of the target that noise may cost: 0.05, or 0.1 on a CPU."
     )
     output_tolerance: float | None = Field(
-        default=None, ge=0, description="The error allowed, over an output's largest value: 0.02, or 0.001 on a CPU."
+        default=None,
+        ge=0,
+        description="The error allowed, as a share of an output's largest value: 0.02, or 0.001 on a CPU.",
     )
     hang_seconds: float = Field(
-        default=120, gt=0, le=86400, description="A pipeline that is silent for this long has hung."
+        default=120,
+        gt=0,
+        le=86400,
+        description="A pipeline that is silent for this long has hung. A build gets four hours.",
     )
 
     dynamic_engine: LocalPath | None = Field(default=None, description="Your own TensorRT engine, to measure as it is.")
-    precision: Literal["fp16", "fp32"] = Field(default="fp16", description="TensorRT 11 takes it from the model.")
+    precision: Literal["fp16", "fp32"] = Field(
+        default="fp16", description="The precision of TensorRT's engines. TensorRT 11 takes it from the model."
+    )
     trtexec_args: Arguments | None = Field(
-        default=None, description='More for trtexec, such as ["--int8", "--calib=model.cache"].'
+        default=None, description='More arguments for trtexec, such as ["--int8", "--calib=model.cache"].'
     )
     muxer_size: Size | None = Field(default=None, description='What nvstreammux scales frames to, if not "1280x720".')
-    template: LocalPath | None = Field(default=None, description="An nvinfer config. Without it nothing is parsed.")
+    template: LocalPath | None = Field(
+        default=None, description="An nvinfer config. With it, parsing the outputs is measured too."
+    )
     parser: LocalPath | None = Field(default=None, description="The library for the template's custom-lib-path.")
     labels: LocalPath | None = Field(default=None, description="The file for the template's labelfile-path.")
     trtexec: LocalPath | None = Field(
-        default=None, description="The program, if it is not on PATH or in its usual place."
+        default=None, description="The path of trtexec, if it is not on PATH or in its usual place."
     )
-    gst_launch: LocalPath | None = Field(default=None, description="The program, if it is not on PATH.")
+    gst_launch: LocalPath | None = Field(default=None, description="The path of gst-launch-1.0, if it is not on PATH.")
 
     @property
     def needed_fps(self) -> float:

@@ -15,7 +15,7 @@ CODE_VERSION = 3  # raised when a report's figures or diagnoses change
 
 class ParitySettings(Section):
     captures: LocalPath | None = Field(
-        default=None, description="The folder of captured streams. Without it the codec's assets are off."
+        default=None, description="The folder of captured streams. Setting it adds the codec's assets."
     )
     checkpoint: CheckpointName = Field(
         default="Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice",
@@ -29,12 +29,12 @@ class ParitySettings(Section):
     min_snr_db: float = Field(default=40, description="The least SNR of a stream that passes.")
     min_frame_snr_db: float = Field(default=30, description="The least SNR of its worst frame.")
     chunk: int | None = Field(
-        default=None, ge=1, description="Accept a stateless decoder with chunks of so many frames."
+        default=None, ge=1, description="Accept a stateless decoder with chunks of this many frames."
     )
     context: int | None = Field(
         default=None,
         ge=0,
-        description="And so many frames of left context. Alone, it is for the chunks in client_<i>.json.",
+        description="That decoder's frames of left context. Alone, it is for the chunks in client_<i>.json.",
     )
     min_equal_share: float | None = Field(
         default=None,

@@ -28,28 +28,39 @@ AssetKey = Annotated[str, Field(pattern=r"^[^/\s]+(/[^/\s]+)*$")]
 
 class TokenizerSettings(Section):
     sources: Location | None = Field(
-        default=None, description="A folder, manifest, shard or glob. Without it the group is off."
+        default=None, description="The corpus: a folder, manifest, shard or glob. Setting it adds the assets."
     )
     deps: Annotated[list[AssetKey], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)] = Field(
         default=[], description='Dagster assets of your own that make the sources, as in ["raw/recordings"].'
     )
-    checkpoint: CheckpointName = Field(description='A local folder, a hub repo, or "stand-in".')
+    checkpoint: CheckpointName = Field(description='The weights: a folder, a Hugging Face repo, or "stand-in".')
     revision: str | None = Field(default=None, description="The hub repo's branch, tag or commit.")
     digest: Digest | None = Field(default=None, description="Refuse a checkpoint with any other digest.")
-    path: CodePath = Field(default="fast", description="Which implementation encodes.")
-    max_rejected_share: float = Field(default=0.1, ge=0, le=1, description="More rejects than this fail the run.")
-    allow_shrink: bool = Field(default=False, description="Let one run drop many sources from the table.")
+    path: CodePath = Field(default="fast", description="The implementation to run.")
+    max_rejected_share: float = Field(
+        default=0.1, ge=0, le=1, description="Fail if a larger share of the sources is rejected."
+    )
+    allow_shrink: bool = Field(
+        default=False, description="Update the table even if over a tenth of its sources are gone."
+    )
     retry_rejects: bool = Field(default=False, description="Try the sources that were rejected again.")
     max_seconds: float = Field(default=DEFAULT_LIMITS.max_seconds, gt=0, description="A longer source is rejected.")
     timeout_seconds: float = Field(
-        default=DEFAULT_LIMITS.timeout_seconds, gt=0, le=1e6, description="A decoder that is silent this long has hung."
+        default=DEFAULT_LIMITS.timeout_seconds,
+        gt=0,
+        le=1e6,
+        description="Reject a source if decoding stalls this long.",
     )
-    on_damage: OnDamage = Field(default="reject", description="Reject a file with a few bad packets, or conceal them.")
-    where: str | None = Field(default=None, min_length=1, description="Read only sources for which this SQL is true.")
-    limit: int | None = Field(default=None, ge=1, description="Read only the first so many sources, for a trial.")
-    media_column: str | None = Field(default=None, description="The column, or the suffix in a tar, of the media.")
-    text_column: str | None = Field(default=None, description="The column, or the subtitles' language, of the text.")
-    allow_missing_text: bool = Field(default=False, description="Go on where the corpus's transcripts cannot be used.")
+    on_damage: OnDamage = Field(default="reject", description="Reject a file with a few bad packets, or fill the gaps.")
+    where: str | None = Field(default=None, min_length=1, description="Read only sources that meet this SQL condition.")
+    limit: int | None = Field(default=None, ge=1, description="Read only the first N sources, for a trial.")
+    media_column: str | None = Field(default=None, description="The column that has the media, or its suffix in a tar.")
+    text_column: str | None = Field(
+        default=None, description="The column that has the text, or the subtitles' language."
+    )
+    allow_missing_text: bool = Field(
+        default=False, description="Go on even if the corpus has transcripts that mtk cannot use."
+    )
 
     @property
     def read_options(self) -> ReadOptions:
@@ -76,8 +87,8 @@ ChannelSetting = Annotated[
     Annotated[int, Field(ge=0)] | Literal["auto", "mix", "each"],
     WrapValidator(_channel),
     Field(
-        description='A channel from 0, "mix" for their mean, or "each" for a source of each. "auto" is channel 0, or '
-        "the mean if channel 0 lacks sound that another has."
+        description='A channel from 0, "mix" for their mean, or "each" to make every channel a source. '
+        '"auto" is channel 0, or the mean if channel 0 lacks sound that another has.'
     ),
 ]
 

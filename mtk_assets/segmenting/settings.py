@@ -31,20 +31,29 @@ class SegmentSettings(Section):
         default="openai/whisper-large-v3-turbo", description='A Whisper model\'s folder or hub repo, or "none".'
     )
     revision: str | None = Field(default=None, description="The hub repo's branch, tag or commit.")
-    language: str | None = Field(default=None, description='Such as "en". By default it is detected in each clip.')
+    language: str | None = Field(
+        default=None, description='The spoken language, such as "en". By default it is detected in each clip.'
+    )
     min_seconds: float = Field(default=1, ge=0, description="The shortest clip.")
     max_seconds: float = Field(default=WHISPER_SECONDS, gt=0, le=3600, description="The longest clip.")
     channel: Annotated[int, Field(ge=0)] | Literal["auto", "mix", "each"] = Field(
         default="auto", description='As for a tokenizer. With "each", every channel is a speaker.'
     )
-    where: str | None = Field(default=None, min_length=1, description="Cut only recordings for which this SQL is true.")
-    limit: int | None = Field(default=None, ge=1, description="Cut only the first so many recordings, for a trial.")
-    media_column: str | None = Field(default=None, description="The column of the recordings, in a manifest of them.")
-    on_damage: OnDamage = Field(default="reject", description="Reject a file with a few bad packets, or conceal them.")
-    timeout_seconds: float = Field(
-        default=DEFAULT_LIMITS.timeout_seconds, gt=0, le=1e6, description="A decoder that is silent this long has hung."
+    where: str | None = Field(
+        default=None, min_length=1, description="Cut only recordings that meet this SQL condition."
     )
-    max_rejected_share: float = Field(default=0.1, ge=0, le=1, description="More rejects than this fail the run.")
+    limit: int | None = Field(default=None, ge=1, description="Cut only the first N recordings, for a trial.")
+    media_column: str | None = Field(default=None, description="The manifest's column that names the recordings.")
+    on_damage: OnDamage = Field(default="reject", description="Reject a file with a few bad packets, or fill the gaps.")
+    timeout_seconds: float = Field(
+        default=DEFAULT_LIMITS.timeout_seconds,
+        gt=0,
+        le=1e6,
+        description="Reject a recording if decoding stalls this long.",
+    )
+    max_rejected_share: float = Field(
+        default=0.1, ge=0, le=1, description="Fail if a larger share of the recordings is rejected."
+    )
 
     @model_validator(mode="after")
     def _require_possible_lengths(self) -> Self:

@@ -22,7 +22,9 @@ ConventionName = Literal["square", "aspect"]
 class VideoSettings(TokenizerSettings):
     checkpoint: CheckpointName = "nvidia/Cosmos-0.1-Tokenizer-DV8x16x16"
     decoder_digest: Digest | None = Field(default=None, description="Refuse a decoder.jit with any other digest.")
-    convention: ConventionName = Field(default="square", description="How frames are sized and chosen.")
+    convention: ConventionName = Field(
+        default="square", description="How frames are resized: to 160x160, or keeping their aspect ratio."
+    )
     max_pixels: int = Field(default=DEFAULT_LIMITS.max_pixels, ge=1, description="A larger frame rejects its source.")
 
 

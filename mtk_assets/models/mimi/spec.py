@@ -14,7 +14,10 @@ from mtk_assets.pipeline.spec import AudioSettings, TokenizerSpec, TokenSpelling
 class MimiSettings(AudioSettings):
     checkpoint: CheckpointName = "kyutai/mimi"
     codebooks: int = Field(
-        default=8, ge=1, le=MAX_CODEBOOKS, description=f"Ids in each frame, from 1 to {MAX_CODEBOOKS}. Moshi uses 8."
+        default=8,
+        ge=1,
+        le=MAX_CODEBOOKS,
+        description=f"Ids in each frame, from 1 to {MAX_CODEBOOKS}. Moshi uses 8, and CSM 32.",
     )
 
 

@@ -17,7 +17,7 @@ class SpeechSettings(AudioSettings):
     checkpoint: CheckpointName = "zai-org/GLM-TTS"
     reference_dir: LocalPath | None = Field(default=None, description="A GLM-TTS checkout to compare with.")
     reference_python: LocalPath | None = Field(default=None, description="The Python that runs that checkout.")
-    reference_sample: int = Field(default=4, ge=1, description="Sources in whispervq_reference_ids.")
+    reference_sample: int = Field(default=4, ge=1, description="How many sources whispervq_reference_ids covers.")
 
     @model_validator(mode="after")
     def _python_needs_a_checkout(self) -> Self:
