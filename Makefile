@@ -61,7 +61,7 @@ docs: $(DEV)
 	$(IN_VENV) python -m docs.generate
 
 bench: $(DEV)
-	$(IN_VENV) for topic in models tokenizers mimi clips segment decoding codec dataset engine_search engine_cpu scale corpora growth definitions; do python -m benchmarks.$$topic || exit; done
+	$(IN_VENV) for topic in models tokenizers mimi clips host segment decoding codec dataset engine_search engine_cpu scale corpora growth definitions; do python -m benchmarks.$$topic || exit; done
 
 # One file for every Python and platform. A pin stays while it fits. torch chooses its own GPU libraries.
 pin:

@@ -6,12 +6,13 @@ multiprocessing would import the user's main script again, and leave its workers
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from mtk_assets.errors import MtkError, brief
@@ -19,7 +20,29 @@ from mtk_assets.errors import MtkError, brief
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
 
-_parent: Connection | None = None  # in a child
+SEND_BUFFER = 1 << 22  # so that a block of samples goes at once. The system may allow less.
+
+
+class Pipe:
+    """One end of a socket that carries pickles. An array is read straight into its place, with the GIL released."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.setblocking(True)  # whatever default timeout the program has set
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER)
+        self.socket, self._reader = end, end.makefile("rb")
+        weakref.finalize(self, end.close)
+
+    def send(self, value: object) -> None:
+        self.socket.sendall(pickle.dumps(value, protocol=5))
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._reader)
+        except pickle.UnpicklingError as error:  # the sender ended in the middle of it
+            raise EOFError from error
+
+
+_parent: Pipe | None = None  # in a child
 
 
 class NotStarted(ChildProcessError):
@@ -38,7 +61,8 @@ class Child:
 
     def __init__(self, **environment: str) -> None:
         self.stopped = False
-        self.pipe, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        self.pipe = Pipe(ours)
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import main; main()", str(theirs.fileno())],
@@ -57,15 +81,16 @@ class Child:
         """What `function` yields. `timeout` is the longest wait for one value. Leaving early ends the process."""
         kind = None
         try:
-            self.pipe.send((function, args))
-            kind, value = self.pipe.recv()  # the function's imports are done
+            self.pipe.socket.settimeout(None)
+            self.pipe.send(pickle.dumps((function, args)))  # apart, since the child may fail to import it
+            kind, value = self.pipe.receive()  # the function's imports are done
+            self.pipe.socket.settimeout(timeout)
             while kind != "end":
-                if not self.pipe.poll(timeout):
-                    value = ChildProcessError(f"gave nothing for {timeout:g} s")
-                    break
-                kind, value = self.pipe.recv()
+                kind, value = self.pipe.receive()
                 if kind == "value":
                     yield value
+        except TimeoutError:
+            value = ChildProcessError(f"gave nothing for {timeout:g} s")
         except (EOFError, OSError):
             code = self.process.wait()
             cause = f"died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
@@ -89,9 +114,9 @@ def still_working() -> None:
         _parent.send(("heartbeat", None))
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Pipe) -> None:
     while True:
-        call = pipe.recv_bytes()
+        call = pipe.receive()
         try:
             function, args = pickle.loads(call)
         except Exception as error:
@@ -129,6 +154,6 @@ def main() -> None:
     global _parent
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        _serve(_parent := Connection(int(sys.argv[1])))
+        _serve(_parent := Pipe(socket.socket(fileno=int(sys.argv[1]))))
     except (EOFError, OSError):
         os._exit(0)

@@ -54,6 +54,8 @@ def _windows_of_part(blocks: Iterator[AudioBlock], rate: int, seconds: int) -> I
 
 def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     """torchaudio's resampler with its defaults. It is part of the recipe: another changes a few percent of ids."""
+    if rate == new_rate:
+        return samples
     if rate * new_rate // math.gcd(rate, new_rate) ** 2 > LARGEST_FILTER:
         return resample_sparsely(samples, rate, new_rate)
     with torch.autocast("cpu", enabled=False):  # a caller's would reach its convolution
