@@ -63,7 +63,10 @@ def frame_size(convention: ConventionName, width: Fraction | int, height: Fracti
 
 
 def resize(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    """Pillow's filter is part of the recipe: FFmpeg's bilinear scaler changes 5% of ids."""
+    """Pillow's filter is part of the recipe: FFmpeg's bilinear scaler changes 5% of ids.
+
+    torch's SIMD resize rounds the weights, and so changes pixels. Exact banded matrix products are no faster.
+    """
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
 
 
