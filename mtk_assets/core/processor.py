@@ -1,9 +1,13 @@
-"""Name this machine's CPU."""
+"""This machine's CPU, and the memory that a process may use."""
 
+import os
 import platform
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 CPU_INFO = Path("/proc/cpuinfo")
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def processor_name() -> str:
@@ -12,3 +16,15 @@ def processor_name() -> str:
     # Virtual machines give one name to processors of different vector widths.
     vectors = [kind for kind in ("avx2", "avx512f") if kind in facts.get("flags", "").split()]
     return ", ".join([facts.get("model name", platform.machine()), *vectors[-1:]])
+
+
+def usable_memory() -> int:
+    """In bytes: the host's, or the lowest limit that a container or a scheduler has set."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controller, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder, name in product([group, *group.parents], ["memory.max", "memory.limit_in_bytes"]):
+            with suppress(OSError, ValueError):  # "max" is no limit
+                limits.append(int((CGROUPS / controller / folder / name).read_text()))
+    return min(limits)

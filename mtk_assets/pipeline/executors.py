@@ -1,7 +1,8 @@
 """Where a model runs: in this process, in a process for each device, or on Ray."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from itertools import chain
@@ -16,8 +17,10 @@ from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.progress import Progress
 from mtk_assets.pipeline.ray_cluster import ray_slots
 from mtk_assets.pipeline.workers import LocalWorker, Slot, dispatch
-from mtk_assets.sources.partitions import Partition
+from mtk_assets.sources.partitions import Partition, Scanned
 from mtk_assets.tables.build import Builder, Built
+
+WORTH_WORKERS = 120  # seconds of work that must be left on a CPU, since each new worker loads and checks the model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +42,7 @@ class Executor(ABC):
 
 
 class LocalExecutor(Executor):
-    """In this process for one device, and otherwise in a process for each. Until it must encode, it needs neither."""
+    """In this process for one device, or else in several workers. Until it must encode, it needs no device."""
 
     def build(self, model: Model, builder: Builder, partitions: list[Partition]) -> Generator[Built, None, None]:
         with ExitStack() as stack:
@@ -56,18 +59,40 @@ class LocalExecutor(Executor):
             self._require_upstream_runs(model)
             devices, cpus = [str(device) for device in resolve_devices(model.gpu.device)], usable_cpus()
             stack.enter_context(self.lock(*devices))
-            if len(devices) > 1:
+            if len(devices) == 1:
+                builder.cache.refresh()  # the step that had the lock may have done the same work
+                may_spread = model.gpu.device == "auto" and devices == ["cpu"]
+                scans_left = chain([(partition, scanned)], scans)
+                partitions, workers = yield from _build_here(model, builder, partitions, scans_left, may_spread)
+                devices *= workers
+            if partitions:
                 scans.close()
                 slots = [Slot(device, cpus // len(devices), LocalWorker) for device in devices]
                 yield from dispatch(model, self.hub, builder, partitions, slots)
-                return
-            builder.cache.refresh()  # the step that had the lock may have done the same work
-            loop = Loop(model, builder.cache, cpus)
-            progress = stack.enter_context(closing(Progress(model.spec.name, partitions)))
-            for each, found in chain([(partition, scanned)], scans):
-                built = builder.build(each, found, lambda _, missing: loop.run(missing, progress))
-                progress.finish(each.name, built.partition)
-                yield built
+
+
+def _build_here(
+    model: Model,
+    builder: Builder,
+    partitions: list[Partition],
+    scans: Iterable[tuple[Partition, Scanned]],
+    may_spread: bool,
+) -> Generator[Built, None, tuple[list[Partition], int]]:
+    """It stops early if several workers would be faster, and returns the partitions that are left and that number."""
+    loop, began = Loop(model, builder.cache, usable_cpus()), time.monotonic()
+    total, done = sum(partition.size for partition in partitions), 0
+    with closing(Progress(model.spec.name, partitions)) as progress:
+        for count, (partition, scanned) in enumerate(scans, start=1):
+            built = builder.build(partition, scanned, lambda _, missing: loop.run(missing, progress))
+            progress.finish(partition.name, built.partition)
+            yield built
+            done += partition.size
+            seconds_left = (time.monotonic() - began) * (total - done) / max(done, 1)
+            if may_spread and loop.has_kept_rows and seconds_left > WORTH_WORKERS:
+                if (workers := loop.fastest_workers(usable_cpus())) > 1:
+                    return partitions[count:], workers
+                may_spread = False
+    return [], 1
 
 
 @dataclass(frozen=True, kw_only=True)

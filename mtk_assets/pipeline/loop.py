@@ -11,7 +11,7 @@ from mtk_assets.pipeline.encoded import Encoded, Pending
 from mtk_assets.pipeline.feeder import Batch, Feeder, Work
 from mtk_assets.pipeline.model import Item, LoadedEncoder, Model
 from mtk_assets.pipeline.progress import Progress
-from mtk_assets.pipeline.tuning import BatchSize
+from mtk_assets.pipeline.tuning import BatchSize, fastest_workers
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.source import Source
 from mtk_assets.tables.agreement import Agreement
@@ -37,6 +37,7 @@ class Loop:
         self.verifier = Verifier(model)
         self.checked: dict[str, Agreement] = {}  # by digest
         self.has_kept_rows = False
+        self._fullest: list[Item] = []  # of the batches so far
         self.writer = ShardWriter(cache, None if model.is_reference else self.checked)
 
     @cached_property
@@ -46,6 +47,10 @@ class Loop:
     def run(self, sources: list[Source], progress: Progress | None = None) -> None:
         """Put each source's outcome in the cache."""
         self.writer.write(self._outcomes(sources, progress))
+
+    def fastest_workers(self, cpus: int) -> int:
+        inputs = [item.data for item in self._fullest]
+        return fastest_workers(lambda: list(self.encoder.queue(inputs)), cpus) if inputs else 1
 
     def _outcomes(self, sources: list[Source], progress: Progress | None) -> Iterator[tuple[Outcome, Rows]]:
         not_finite = []
@@ -104,6 +109,7 @@ class Loop:
             advice = [self.encoder.workaround, "fp32 is exact." if self.model.gpu.precision != "fp32" else ""]
             raise Mismatch(" ".join(filter(None, [f"{error} Nothing was published.", *advice]))) from None
         self.has_kept_rows |= bool(items)
+        self._fullest = max(self._fullest, items, key=lambda each: sum(item.load for item in each))
         for i, (work, item, result) in enumerate(zip(works, items, results, strict=True)):
             if i in found:
                 work.checked = found[i] + (work.checked or Agreement())

@@ -1,9 +1,14 @@
-"""Find the batch size while a run does its real work, and remember such measurements for later runs."""
+"""Find the batch size and the number of CPU workers by timing a run's real batches."""
 
 import contextlib
 import logging
+import resource
+import sys
+import timeit
+from collections.abc import Callable
 
 from mtk_assets.core.digests import digest_of, user_cache
+from mtk_assets.core.processor import usable_memory
 from mtk_assets.core.store import Store
 
 log = logging.getLogger(__name__)
@@ -11,6 +16,8 @@ FIRST = {"cpu": 1, "cuda": 4}
 LARGEST = 64
 TRIALS = 4  # batches of each size. The best counts, since the first also warms the device up.
 GAIN = 1.1  # the speed-up that is worth doubling the size for
+WORKERS_GAIN = 1.25  # likewise for the workers. It is higher, since a timed one has the caches to itself.
+FEWEST_THREADS = 2  # for a worker
 
 
 class Remembered:
@@ -67,3 +74,30 @@ class BatchSize:
         self.size, self.probing = size, False
         log.info("Batches of %g are the fastest here.", size)
         self.remembered.write(int(size))
+
+
+def fastest_workers(encode: Callable[[], object], cpus: int) -> int:
+    """How many workers should share the cores. One operation spread over many threads leaves most of them waiting.
+
+    `encode` runs a real batch. The workers, each as large as this process has been, may take half the memory.
+    """
+    import torch
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    threads = torch.get_num_threads()
+    cores = min(cpus, threads)
+    most = min(cores // FEWEST_THREADS, usable_memory() // 2 // peak)
+    if most < 2:
+        return 1
+
+    def rate(workers: int) -> float:
+        torch.set_num_threads(cores // workers)
+        return workers / min(timeit.repeat(encode, number=1, repeat=2))
+
+    try:
+        workers, best = 1, rate(1)
+        while 2 * workers <= most and (doubled := rate(2 * workers)) >= WORKERS_GAIN * best:
+            workers, best = 2 * workers, doubled
+    finally:
+        torch.set_num_threads(threads)
+    return workers

@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets import MtkError
+from mtk_assets.core import processor
+from mtk_assets.pipeline import tuning
 from mtk_assets.pipeline.encoded import Pending
-from mtk_assets.pipeline.tuning import LARGEST, BatchSize
+from mtk_assets.pipeline.tuning import LARGEST, BatchSize, fastest_workers
 from tests.support.clips import write_wav
 from tests.support.tokenizers import content, network
 
@@ -118,3 +120,32 @@ def test_auto_probes_on_a_real_run_and_changes_no_id(update, speech, monkeypatch
 
     assert content("out") == content("fixed")
     assert [file.read_text() for file in Path("mtk/batch-sizes").iterdir()] in (["1"], ["2"])
+
+
+@pytest.mark.parametrize(
+    ("cores", "useful_threads", "memory", "expected"),
+    [(64, 8, 2**50, 8), (64, 64, 2**50, 1), (64, 1, 2**50, 32), (2, 1, 2**50, 1), (64, 8, 2**20, 1)],
+)
+def test_workers_double_while_that_pays_and_they_fit(cores, useful_threads, memory, expected, monkeypatch):
+    threads = [cores]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    monkeypatch.setattr(tuning, "usable_memory", lambda: memory)
+    monkeypatch.setattr(tuning.timeit, "repeat", lambda *_, **__: [1 / min(threads[-1], useful_threads)])
+
+    assert fastest_workers(lambda: None, cores) == expected
+    assert threads[-1] == cores
+
+
+@pytest.mark.parametrize(
+    ("own", "limit"),
+    [("0::/slurm/job/step", "slurm/job/memory.max"), ("4:memory:/slurm/job", "memory/slurm/job/memory.limit_in_bytes")],
+)
+def test_a_schedulers_limit_on_memory_is_found(own, limit, tmp_path, monkeypatch):
+    for name, text in {"own": own, "memory.max": "max", limit: "1000000"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(processor, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(processor, "CGROUPS", tmp_path)
+
+    assert processor.usable_memory() == 1_000_000

@@ -13,8 +13,9 @@ import pytest
 from mtk_assets import CheckFailed, MtkError, read_rejects
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.errors import OutOfMemory
-from mtk_assets.pipeline import workers
+from mtk_assets.pipeline import executors, loop, workers
 from mtk_assets.pipeline.ray_cluster import ray_slots
+from mtk_assets.sources import partitions
 from mtk_assets.sources.layouts import tar as tar_layout
 from mtk_assets.sources.partitions import WHOLE, Partition, Share
 from mtk_assets.sources.source import ReadOptions, Source
@@ -124,6 +125,23 @@ def test_a_worker_for_each_device_gives_the_local_table_though_one_dies(local, u
     assert "A worker on cpu was lost" in caplog.text
     assert len(loads("fast")) == len(set(loads("fast"))) >= 2
     assert str(os.getpid()) not in loads("fast")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("device", "processes"), [("auto", {2, 3}), ("cpu", {1})])
+def test_a_long_run_on_a_cpu_goes_on_in_as_many_workers_as_are_fastest(
+    device, processes, local, update, speech, monkeypatch
+):
+    monkeypatch.setattr("mtk_assets.core.devices.usable_gpus", lambda: 0)
+    monkeypatch.setattr(partitions, "GROUP_SOURCES", 2)
+    monkeypatch.setattr(executors, "WORTH_WORKERS", 0)
+    monkeypatch.setattr(loop, "fastest_workers", lambda encode, cpus: encode() and 2)
+
+    update(speech(kind=Mortal, sources="in", device=device))
+
+    assert content("out") == local
+    assert loads("fast")[0] == str(os.getpid())
+    assert len(loads("fast")) in processes
 
 
 @pytest.mark.slow
