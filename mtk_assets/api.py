@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mtk_assets.config import Config, load_config
+from mtk_assets.config import load_config
 from mtk_assets.core.settings import CodePath, GpuSettings, KernelName, Precision
 from mtk_assets.dataset import export as exporting
 from mtk_assets.errors import InputError
@@ -21,6 +21,7 @@ from mtk_assets.models.cosmos.spec import COSMOS, ConventionName
 from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.models.qwen3.spec import QWEN3
 from mtk_assets.models.registry import spec_named
+from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline import token_text
 from mtk_assets.pipeline import tokenize as tokenizing
 from mtk_assets.pipeline.audio import AudioDecoder, AudioModel
@@ -149,8 +150,22 @@ class Cosmos:
 
 
 class _AudioTokenizer:
-    def __init__(self, name: str, config: Config) -> None:
-        self._model: AudioModel = config.open_model(spec_named(name))
+    _spec: ClassVar[TokenizerSpec]
+    _options: Mapping[str, Any] = {}  # the settings that only this tokenizer has
+
+    def __init__(
+        self,
+        checkpoint: str | Path | None = None,
+        *,
+        revision: str | None = None,
+        device: str | None = None,
+        precision: Precision | None = None,
+        path: CodePath | None = None,
+        kernel: KernelName | None = None,
+    ) -> None:
+        own = {"checkpoint": checkpoint, "revision": revision, "path": path, **self._options}
+        gpu = {"device": device, "precision": precision, "kernel": kernel}
+        self._model: AudioModel = load_config(None, gpu=gpu, **{self._spec.section: own}).open_model(self._spec)
         _ = self._model.preprocessing  # a checkpoint of another model is refused now
 
     def encode(self, audio: Any, sample_rate: int | None = None) -> Any:
@@ -175,28 +190,38 @@ class _AudioTokenizer:
 class _AudioCodec(_AudioTokenizer):
     """An audio tokenizer with several codebooks and a decoder."""
 
-    _spec: ClassVar[TokenizerSpec]
-
     @property
     def sample_rate(self) -> int:
         """Of the samples that `decode` returns."""
         return self._model.sample_rate
 
-    def decode(self, ids: Any) -> np.ndarray:
-        """float32 (samples,) from ids of shape (frames, codebooks), or from a table's row.
+    def decode(self, ids: Any, codebooks: int | None = None) -> np.ndarray:
+        """float32 (samples,) from ids of shape (frames, codebooks), or from a row of `read_table`.
 
-        Flat ids, such as `row.ids`, are taken as frames of this object's codebooks. A whole row has its own `grid`.
+        `codebooks` keeps the first so many. For flat ids, such as `row.ids`, it says how many make a frame. Mimi's
+        flat ids need it, since a table may have from 1 to 32.
         """
-        width = self._model.codebooks or 1
         fields = ids._asdict() if hasattr(ids, "_asdict") else ids  # a row of `itertuples`
         if hasattr(fields, "keys") and {"ids", "grid"} <= set(fields.keys()):
-            ids, width = fields["ids"], int(fields["grid"][-1])
+            ids = np.reshape(fields["ids"], fields["grid"])
         frames = checked_ids(as_array(ids), self._model.codebook_size)
+        if codebooks is not None and codebooks < 1:
+            raise InputError(f"codebooks = {codebooks}", "must be at least 1.")
         if frames.ndim == 1:
-            if len(frames) % width:
-                raise InputError("ids", f"are {len(frames)} in a flat list, which do not fill frames of {width}.")
-            frames = frames.reshape(-1, width)
+            frames = self._as_frames(frames, codebooks)
+        elif frames.ndim == 2 and codebooks:
+            if codebooks > frames.shape[1]:
+                raise InputError("ids", f"have {frames.shape[1]} codebooks, so codebooks cannot be {codebooks}.")
+            frames = frames[:, :codebooks]
         return np.concatenate(list(self._model.decode(self._decoder, frames)))
+
+    def _as_frames(self, flat: np.ndarray, codebooks: int | None) -> np.ndarray:
+        if not codebooks and "codebooks" in self._spec.options:
+            way_out = "Give the whole row, as in decode(row), or the table's codebooks, as in decode(ids, codebooks=8)."
+            raise InputError("ids", f"are {len(flat)} in a flat list, so the size of a frame is unknown. {way_out}")
+        if len(flat) % (width := codebooks or self._spec.max_codebooks):
+            raise InputError("ids", f"are {len(flat)} in a flat list, which do not fill frames of {width}.")
+        return flat.reshape(-1, width)
 
     @classmethod
     def to_text(cls, ids: ArrayLike) -> str:
@@ -223,19 +248,7 @@ class WhisperVQ(_AudioTokenizer):
     Example: `WhisperVQ().encode("talk.wav")`.
     """
 
-    def __init__(
-        self,
-        checkpoint: str | Path | None = None,
-        *,
-        revision: str | None = None,
-        device: str | None = None,
-        precision: Precision | None = None,
-        path: CodePath | None = None,
-        kernel: KernelName | None = None,
-    ) -> None:
-        own = {"checkpoint": checkpoint, "revision": revision, "path": path}
-        gpu = {"device": device, "precision": precision, "kernel": kernel}
-        super().__init__("whispervq", load_config(speech=own, gpu=gpu))
+    _spec = WHISPERVQ
 
 
 class Mimi(_AudioCodec):
@@ -258,9 +271,8 @@ class Mimi(_AudioCodec):
         path: CodePath | None = None,
         kernel: KernelName | None = None,
     ) -> None:
-        own = {"checkpoint": checkpoint, "codebooks": codebooks, "revision": revision, "path": path}
-        gpu = {"device": device, "precision": precision, "kernel": kernel}
-        super().__init__("mimi", load_config(mimi=own, gpu=gpu))
+        self._options = {"codebooks": codebooks}
+        super().__init__(checkpoint, revision=revision, device=device, precision=precision, path=path, kernel=kernel)
 
 
 class Qwen3(_AudioCodec):
@@ -270,20 +282,6 @@ class Qwen3(_AudioCodec):
     """
 
     _spec = QWEN3
-
-    def __init__(
-        self,
-        checkpoint: str | Path | None = None,
-        *,
-        revision: str | None = None,
-        device: str | None = None,
-        precision: Precision | None = None,
-        path: CodePath | None = None,
-        kernel: KernelName | None = None,
-    ) -> None:
-        own = {"checkpoint": checkpoint, "revision": revision, "path": path}
-        gpu = {"device": device, "precision": precision, "kernel": kernel}
-        super().__init__("qwen3", load_config(qwen3=own, gpu=gpu))
 
 
 def export(tables: File | Iterable[File], out: File, **settings: Any) -> dict[str, int | bool | str]:

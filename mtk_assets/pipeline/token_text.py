@@ -61,6 +61,11 @@ def from_text(text: str, spec: TokenizerSpec, codebooks: int | None = None, orig
         cut_off += len(frame)
     if not frames:
         raise InputError(origin, f"has no whole frame: none goes through {counted(width, 'codebook')} in order.")
+    # Only the next frame or the closing marker shows that a frame has no more codebooks.
+    ends_with_it = len(frames) == 1 and len(blocks[-1]) >= width and numbers[-1] // size == width - 1
+    if ends_with_it and not codebooks and width < spec.max_codebooks:
+        cause = f"may be cut off in its first frame, after {counted(width, 'codebook')}"
+        raise InputError(origin, f"{cause}. If the model has no more, give that number as codebooks.")
 
     losses = {"of a cut-off frame": cut_off, "out of codebook order": misplaced, "outside a block": outside}
     dropped = [f"{counted(count, 'token')} {where}" for where, count in losses.items() if count]

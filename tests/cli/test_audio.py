@@ -126,9 +126,13 @@ def test_the_class_encodes_a_list_and_decodes_a_row_of_a_table(mimi):
     ids, short = model.encode(["in/talk.wav", {"array": np.zeros(1920), "sampling_rate": 24000}])
 
     assert (ids.shape, short.shape) == ((13, 4), (1, 4))
-    np.testing.assert_array_equal(model.decode(table.ids[0]), expected := model.decode(ids))
+    other, expected = Mimi("weights", codebooks=2), model.decode(ids)
+    with pytest.raises(InputError, match=r"52 in a flat list.*decode\(row\)"):
+        other.decode(table.ids[0])  # they would also fill frames of 2
+    np.testing.assert_array_equal(other.decode(table.ids[0], codebooks=4), expected)
     for row in (table.iloc[0], next(table.itertuples())):
-        np.testing.assert_array_equal(Mimi("weights", codebooks=2).decode(row), expected)
+        np.testing.assert_array_equal(other.decode(row), expected)
+    np.testing.assert_array_equal(other.decode(table.iloc[0], codebooks=3), other.decode(ids[:, :3]))
 
 
 def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(mimi, mtk, monkeypatch):

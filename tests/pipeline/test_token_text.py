@@ -48,6 +48,8 @@ def test_whole_frames_are_kept_and_one_warning_names_the_rest(text, dropped, cap
     [
         ("Hello", None, "holds no block of Mimi tokens"),
         ("<mimi><mimi_1><mimi_4096>", None, "none goes through 3 codebooks"),
+        (f"<mimi>{ONE}", None, "may be cut off in its first frame"),
+        (f"<mimi><mimi_9>{ONE}<|endoftext|>", None, "may be cut off in its first frame"),
         (ONE, 8, "none goes through 8 codebooks"),
         (ONE, 0, "must be from 1 to 32"),
         ([ONE], None, "is of type list"),
@@ -56,6 +58,11 @@ def test_whole_frames_are_kept_and_one_warning_names_the_rest(text, dropped, cap
 def test_a_text_with_no_frame_gets_one_message(text, codebooks, message):
     with pytest.raises(InputError, match=message):
         Mimi.from_text(text, codebooks)
+
+
+def test_a_lone_frame_is_whole_if_it_is_closed_or_has_the_codebooks_that_were_given_or_all():
+    assert Mimi.from_text(f"<mimi>{ONE}</mimi>").tolist() == Mimi.from_text(ONE, codebooks=2).tolist() == [[1, 2]]
+    assert Mimi.from_text(Mimi.to_text([[1] * 32]).removesuffix("</mimi>")).shape == (1, 32)
 
 
 def test_flat_ids_are_not_spelled_since_their_codebooks_are_unknown():
