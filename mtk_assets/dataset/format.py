@@ -4,7 +4,7 @@ import gzip
 import io
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from itertools import groupby
 from pathlib import Path
@@ -17,6 +17,7 @@ from mtk_assets.dataset.settings import Format
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.dataset.versions import INFO
 from mtk_assets.errors import InputError, brief
+from mtk_assets.sources.columns import column_value, printable
 from mtk_assets.tables.format import Recipe
 
 FORMAT_VERSION = 3
@@ -27,6 +28,23 @@ SPLITS = ("train", "val", "test")
 
 TEXT, FRAMING = "text", "framing"  # a user's text, and a template's own, which may hold special tokens
 Span = tuple[str, str | int]  # one of those and its string, or a stream and the number of frames in its next block
+
+
+def fill_template(
+    parts: Iterable[tuple[str, str | None]], text: str, columns: Mapping[str, Any], blocks: Mapping[str, list[Span]]
+) -> list[Span]:
+    """The spans of a sample or a prompt. A part is framing and the field after it, and `blocks` fill media fields."""
+    spans: list[Span] = []
+    for framing, name in parts:
+        spans.append((FRAMING, framing))
+        if name in blocks:
+            spans += blocks[name]
+        elif name:
+            value = text if name == TEXT else column_value(columns, name)
+            if isinstance(value, float) and value.is_integer():  # one 2.5 in a column makes its 2 a float
+                value = int(value)
+            spans.append((TEXT, "" if value is None else printable(str(value))))
+    return [span for span in spans if span[1]]
 
 
 def split_of(shard: str) -> str:

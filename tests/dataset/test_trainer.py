@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -90,6 +92,18 @@ def test_a_prompt_is_the_start_of_its_sample():
     assert prompt.count(data.vocabulary.end) == 1
     with pytest.raises(InputError, match="takes speaker, text, but it was given text, spaeker"):
         data.prompt(text="hello", spaeker="ann")
+
+
+@pytest.mark.parametrize(("stored", "given"), [("19", 19.0), ("19.0", np.float32(19)), ("", np.nan), ("", pd.NA)])
+def test_a_prompt_spells_a_value_from_pandas_as_the_export_does(stored, given):
+    put("media/a.wav", speech=6)
+    put("media/b.wav", speech=4)
+    Path("media/metadata.csv").write_text(f"file_name,text,age\na.wav,hi,{stored}\nb.wav,hello,2.5\n")
+    tokenize("media", ["mimi"])
+    mtk_assets.export("media-mimi", "out", val_share=0, template="{age}: {text}{audio}", where="text = 'hi'")
+    data = TokenDataset("out")
+
+    assert data.prompt(text="hi", age=given) == data[0]["input_ids"].tolist()[: -3 * 4 - 2]
 
 
 @pytest.mark.parametrize(("template", "expected"), [("{text}{media}", "hi"), ("{text}{media}{speech}", "hi<mimi>")])

@@ -10,11 +10,10 @@ import numpy as np
 
 from mtk_assets.dataset.export.clips import Clip
 from mtk_assets.dataset.export.tables import Track
-from mtk_assets.dataset.format import FRAMING, TEXT, Span, Window
+from mtk_assets.dataset.format import TEXT, Span, Window, fill_template
 from mtk_assets.dataset.settings import WINDOW_TOKENS, TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
-from mtk_assets.sources.columns import column_value, printable
 from mtk_assets.sources.source import Cue
 
 DEFAULT_TEMPLATE = "{text}{media}"
@@ -57,17 +56,8 @@ class Template:
                 raise InputError("template", cause)
 
     def sequence(self, blocks: list[Span], text: str, columns: Mapping[str, Any]) -> list[Span]:
-        spans: list[Span] = []
-        for framing, name in self.parts:
-            spans.append((FRAMING, framing))
-            if name in self.streams:
-                spans += [block for block in blocks if block[0] in self.streams[name]]
-            elif name:
-                value = text if name == TEXT else column_value(columns, name)
-                if isinstance(value, float) and value.is_integer():  # one 2.5 in a column makes its 2 a float
-                    value = int(value)
-                spans.append((TEXT, "" if value is None else printable(str(value))))
-        return [span for span in spans if span[1]]
+        by_field = {name: [block for block in blocks if block[0] in own] for name, own in self.streams.items()}
+        return fill_template(self.parts, text, columns, by_field)
 
 
 def frames_per_chunk(chunk_starts: np.ndarray, frame_starts: np.ndarray) -> list[int]:

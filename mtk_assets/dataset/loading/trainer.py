@@ -7,12 +7,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, get_args
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessor, LogitsProcessorList
 
-from mtk_assets.dataset.format import STAND_IN_NOTICE, Window
+from mtk_assets.dataset.format import FRAMING, STAND_IN_NOTICE, TEXT, Window, fill_template
 from mtk_assets.dataset.loading.exported import open_export, read_window, require_fit, shards_of, too_long_error
 from mtk_assets.dataset.spelling import Stream
 from mtk_assets.dataset.vocabulary import IGNORE, LossOn, Vocabulary, encode_sample
@@ -86,11 +87,11 @@ class TokenDataset(torch.utils.data.Dataset):
         if set(given) != set(fields):
             wanted, got = (", ".join(names) or "nothing" for names in (fields, given))
             raise InputError(self.path, f"has a template whose prompt takes {wanted}, but it was given {got}.")
+        values = {name: _plain(value) for name, value in given.items()}
+        parts = [*template[:media], (template[media][0], None)]
         ids: list[int] = []
-        for framing, field in template[: media + 1]:
-            ids += self.vocabulary.framing(framing)
-            if field and given.get(field) is not None:
-                ids += self.vocabulary.text(str(given[field]))
+        for kind, words in fill_template(parts, values.get(TEXT, ""), values, blocks={}):
+            ids += (self.vocabulary.framing if kind == FRAMING else self.vocabulary.text)(str(words))
         first, *others = self._streams_of(template[media][1])
         return ids if others else [*ids, self.vocabulary.markers[first][0]]
 
@@ -121,6 +122,11 @@ class TokenDataset(torch.utils.data.Dataset):
             others = [name for _, name in self._template() if name != "media"]
             return [stream for stream in streams if not any(stream in self._streams_of(name) for name in others)]
         return [stream for stream in streams if field == stream or (field == "audio" and stream != "video")]
+
+
+def _plain(value: Any) -> Any:
+    """A value from pandas or numpy, as the Python value that the export had."""
+    return None if value is pd.NA else value.tolist() if hasattr(value, "tolist") else value
 
 
 def pad_batch(samples: Sequence[Sample], pad: int) -> dict[str, Tensor]:
