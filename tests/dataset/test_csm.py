@@ -161,12 +161,12 @@ def test_speakers_come_from_a_column(tokenizer, column, arguments, starts):
 @pytest.mark.parametrize(
     ("rows", "changes", "message"),
     [
-        (["a,0", ",0"], {}, r"1 of 2 train samples with no text, such as '1.wav'.*--where"),
+        (["a,0", ",0"], {}, r"1 of 2 train samples with no text, such as '1.wav'.\n.*--where"),
         (["a,0", "b,"], {}, r"1 of 2 train samples with no speaker, such as '1.wav'"),
-        (["a,0"], {"codebooks": 8}, r"has 4 codebooks, but the model needs 8.*--codebooks 8"),
+        (["a,0"], {"codebooks": 8}, r"has 4 codebooks, and CSM needs 8.*--codebooks 8"),
         (["a,0"], {"vocab_size": 20}, r"has codebooks of 50 ids"),
         (["a,0"], {"text_vocab_size": 100}, r"the model's own tokenizer"),
-        (["a,0"] * 3, {"max_position_embeddings": 9}, r"1 of 3 .* up to 10 positions.*'2.wav'.*seconds <= 0.1[56]"),
+        (["a,0"] * 3, {"max_position_embeddings": 9}, r"1 of 3 .* up to 10 positions.*'2.wav'.\n.*seconds <= 0.1[56]"),
     ],
 )
 def test_what_csm_would_drop_cut_or_crash_on_is_refused(tokenizer, rows, changes, message):
@@ -174,6 +174,15 @@ def test_what_csm_would_drop_cut_or_crash_on_is_refused(tokenizer, rows, changes
 
     with pytest.raises(InputError, match=message):
         CsmDataset("out", tokenizer, small_config(tokenizer, **changes))
+
+
+def test_all_faults_are_told_at_once_with_one_filter_that_settles_them(tokenizer):
+    export(["a,0", ",0", "b,", "long,0"])
+
+    with pytest.raises(InputError, match=r"(?s)4 codebooks.*no text.*no speaker.*over the model's 11") as raised:
+        CsmDataset("out", tokenizer, small_config(tokenizer, codebooks=8, max_position_embeddings=11))
+
+    assert str(raised.value).endswith("""--where "trim(text) <> '' AND speaker IS NOT NULL AND seconds <= 0.24".""")
 
 
 def test_ids_of_another_checkpoint_are_refused_unless_the_codec_was_replaced(tokenizer):

@@ -60,7 +60,7 @@ def test_sources_with_no_text_stop_the_export_until_they_are_left_out(export):
     result = export(["one", " "])
 
     assert (result.code, Path("data").exists()) == (2, False)
-    assert "1.wav: has no text, and the trainer needs one. 1 of 2 sources lack it." in result.err
+    assert "1.wav (1 of 2 sources) has no text." in result.err
     assert export.again("--ref-audio", "voice.wav", "--where", "text <> ''").code == 0
     assert [line["text"] for line in lines()] == ["one"]
 
@@ -74,7 +74,7 @@ def test_sources_with_no_text_stop_the_export_until_they_are_left_out(export):
         ("one", [], "silent.wav", "silent.wav: is silent"),
         ("one", ["--no-text"], "voice.wav", "--no-text: cannot be used here"),
         ("one", ["--codebooks", 8], "voice.wav", "trains on all 16"),
-        ("one<|im_end|>", [], "voice.wav", "0.wav: has <|im_end|> in its text"),
+        ("one<|im_end|>", [], "voice.wav", "0.wav (1 of 1 source) has a control token"),
         pytest.param("word " * 7000, [], "voice.wav", "exceeds the model's length", id="long"),
     ],
 )
@@ -86,6 +86,12 @@ def test_what_the_trainer_cannot_take_is_refused(text, flags, ref, message, expo
 
     assert (result.code, Path("data").exists()) == (2, False)
     assert message in result.err
+
+
+def test_every_kind_of_fault_is_told_at_once(export):
+    result = export(["one", " ", "word " * 7000, "<|im_end|>"])
+
+    assert all(fault in result.err for fault in ("has no text", "exceeds the model's length", "has a control token"))
 
 
 def test_another_tokenizers_table_is_refused(export, mtk, mimi_checkpoint):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from mtk_assets.models.qwen3.spec import QWEN3
 from mtk_assets.tables.format import Stored
 
 STREAM, CODEBOOKS = QWEN3.section, QWEN3.max_codebooks
+FRAME_RATE = 12.5
 REF_RATE = 24_000  # the trainer asserts it
 # The speaker encoder mirrors four mel frames of 256 samples at each end, so it needs five.
 SHORTEST_REF, LONGEST_REF = 5 * 256, 600 * REF_RATE
@@ -40,7 +42,7 @@ class Qwen3TtsWriter(Writer):
             way_out = "Give --ref-audio FILE, or set training.ref_audio: a few seconds of the voice to learn."
             raise InputError("--format qwen3-tts", f"needs a reference recording. {way_out}")
         self.reference = _reference_wav(self.settings.ref_audio)
-        _require_texts(survey)
+        _require_usable_clips(survey)
         # The trainer opens this path at every step, from its own working folder. The digest is in the name so that a
         # later export cannot change the voice of a run that is under way.
         self.reference_path = link / f"ref-{Stored.of(self.reference).sha256[:12]}.wav"
@@ -49,15 +51,11 @@ class Qwen3TtsWriter(Writer):
     def write(self, shard: Path, samples: list[Sample]) -> None:
         with shard.open("a", encoding="ascii") as file:  # the trainer reads it in the locale's encoding
             for _, _, window in samples:
-                text, codes = window.text.strip(), window.ids[STREAM]
-                if len(codes) + len(text.encode()) + FRAMING > POSITIONS:
-                    cause = f"lasts {window.end - window.start:.0f} s, and with its text exceeds the model's length."
-                    raise InputError(window.source, f"{cause} Cut it with `mtk segment`, or leave it out with --where.")
                 row = {
                     "audio": window.source,
-                    "text": text,
+                    "text": window.text.strip(),
                     "ref_audio": str(self.reference_path),
-                    "audio_codes": codes.tolist(),
+                    "audio_codes": window.ids[STREAM].tolist(),
                 } | ({"stand_in": True} if window.stand_in else {})
                 file.write(json.dumps(row, separators=(",", ":")) + "\n")
 
@@ -80,23 +78,31 @@ def _require_codes(survey: Survey, spelling: Spelling) -> None:
         raise InputError("--codebooks", f"cannot be used here, since Qwen3-TTS trains on all {CODEBOOKS}.")
 
 
-def _require_texts(survey: Survey) -> None:
+def _require_usable_clips(survey: Survey) -> None:
+    """One message names every kind of fault, with how many sources have it and the first of them."""
     if not survey.settings.text:
         raise InputError("--no-text", "cannot be used here, since Qwen3-TTS learns to speak each line's text.")
-    sources, untranscribed, first = 0, 0, ""
+    counts, first, total = Counter[str](), dict[str, str](), 0
     for number in range(len(survey.partitions)):
         for clip in make_clips(survey.entries(number), survey.settings, survey.columns, Counter()):
-            sources += 1
-            if not clip.record.text.strip():
-                untranscribed, first = untranscribed + 1, first or clip.first.name
-            elif token := CONTROL_TOKEN.search(clip.record.text):
-                cause = f"has {token[0]} in its text, which the trainer may take for a control token."
-                raise InputError(clip.first.name, f"{cause} Fix it and tokenize again, or leave it out with --where.")
-    if untranscribed:
-        cause = (
-            f"has no text, and the trainer needs one. {untranscribed:,} of {counted(sources, 'source', ',')} lack it."
-        )
-        raise InputError(first, f"{cause} Add texts and tokenize again, or leave them out: --where \"text <> ''\".")
+            total += 1
+            if fault := _fault(clip.record.text.strip(), clip.record.measured.get("seconds") or 0):
+                counts[fault] += 1
+                first.setdefault(fault, clip.first.name)
+    if counts:
+        sources = counted(total, "source", ",")
+        lines = [f"{first[fault]} ({count:,} of {sources}) {fault}" for fault, count in counts.items()]
+        raise InputError("--format qwen3-tts", "\n".join(["the trainer cannot take these sources.", *lines]))
+
+
+def _fault(text: str, seconds: float) -> str | None:
+    if not text:
+        return "has no text. Add texts and tokenize again, or leave them out: --where \"text <> ''\"."
+    if CONTROL_TOKEN.search(text):
+        return "has a control token such as <|im_end|> in its text. Fix it and tokenize again, or use --where."
+    if math.ceil(seconds * FRAME_RATE) + len(text.encode()) + FRAMING > POSITIONS:
+        return "exceeds the model's length, with its text. Cut it with `mtk segment`, or leave it out with --where."
+    return None
 
 
 def _reference_wav(file: Path) -> bytes:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mtk_assets.dataset.format import STAND_IN_NOTICE, Info
-from mtk_assets.dataset.loading.exported import open_export, seconds_filter, shards_of
+from mtk_assets.dataset.loading.exported import open_export, shards_of, shorter_than
 from mtk_assets.dataset.loading.trainer import Sample, pad_batch
 from mtk_assets.dataset.vocabulary import IGNORE, unwrapped
 from mtk_assets.errors import InputError, brief
@@ -54,7 +54,9 @@ class CsmDataset(torch.utils.data.Dataset):
         if getattr(config, "model_type", None) != "csm":
             raise InputError("config", f"is a {type(config).__name__}, not a CsmConfig. Give the model's config.")
         folder, info = open_export(path, "parquet", self)
-        _require_csms_codec(path, info, config, custom_codec)
+        if "mimi" not in info.spelling.streams:
+            way_out = f"Export a table from `mtk mimi tokenize --codebooks {config.num_codebooks}`."
+            raise InputError(path, f"has no Mimi ids, which are what CSM reads. {way_out}")
         shards = [folder / name for name in shards_of(path, info, split)]
         self.config, tokenizer = config, unwrapped(tokenizer)
         if None in (tokenizer.bos_token_id, tokenizer.eos_token_id):
@@ -67,29 +69,43 @@ class CsmDataset(torch.utils.data.Dataset):
         rows = pa.concat_tables(_read(shard, wanted) for shard in shards).to_pandas(integer_object_nulls=True)
         self._codes = [codes for shard in shards for codes in _read_codes(shard, info, config.num_codebooks)]
 
-        def refuse(bad: pd.Series | list[bool], fault: str, way_out: str) -> None:
-            if len(sources := rows.source[bad]):
-                count = f"{len(sources):,} of {len(rows):,} {split} samples"
-                raise InputError(path, f"has {count} {fault}, such as {sources.iloc[0]!r}. {way_out}")
-
-        refuse([not len(codes) for codes in self._codes], "with no Mimi ids", "Export the Mimi table alone.")
-        refuse(rows.text.str.strip() == "", "with no text", """Export with --where "trim(text) <> ''".""")
-        if column:
-            refuse(rows[column].isna(), f"with no {column}", f'Export with --where "{column} IS NOT NULL".')
-        numbers = [self._speakers[name] for name in rows[column]] if column else [0] * len(rows)
+        numbers = [self._speakers.get(name, 0) for name in rows[column]] if column else [0] * len(rows)
         texts = [f"[{number}]{text}" for number, text in zip(numbers, rows.text, strict=True)]
         encoded = tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
         self._texts = [np.array([tokenizer.bos_token_id, *ids, tokenizer.eos_token_id]) for ids in encoded]
 
-        reserved = [config.audio_token_id, config.audio_eos_token_id]
-        foreign = [ids.max() >= config.text_vocab_size or np.isin(ids, reserved).any() for ids in self._texts]
-        refuse(foreign, "whose text has ids that the model does not take as text", "Give the model's own tokenizer.")
-        lengths = [len(text) + len(codes) + 1 for text, codes in zip(self._texts, self._codes, strict=True)]
-        if any(too_long := [length > config.max_position_embeddings for length in lengths]):
-            fault = f"of up to {max(lengths):,} positions, over the model's {config.max_position_embeddings:,}"
-            refuse(too_long, fault, f"Export with {seconds_filter((rows.end - rows.start)[too_long].min())}.")
+        if faults := [*_codec_faults(info, config, custom_codec), *self._sample_faults(rows, split, column)]:
+            raise InputError(path, "cannot train this CSM as it is.\n" + "\n".join(faults))
         if info.stand_in:
             log.warning(STAND_IN_NOTICE)
+
+    def _sample_faults(self, rows: pd.DataFrame, split: str, speaker: str | None) -> Iterator[str]:
+        """A line for each kind of sample that CSM would crash on or learn wrongly, and one filter for them all."""
+        config, conditions = self.config, []
+
+        def described(bad: Any, fault: str) -> str:
+            sources = rows.source[bad]
+            return f"It has {len(sources):,} of {len(rows):,} {split} samples {fault}, such as {sources.iloc[0]!r}."
+
+        frames = np.array([len(codes) for codes in self._codes])
+        if not frames.all():
+            yield f"{described(frames == 0, 'with no Mimi ids')} Export the Mimi table alone."
+        reserved = [config.audio_token_id, config.audio_eos_token_id]
+        if any(foreign := [ids.max() >= config.text_vocab_size or np.isin(ids, reserved).any() for ids in self._texts]):
+            fault = described(foreign, "whose text has ids that the model does not take as text")
+            yield f"{fault} Give the model's own tokenizer."
+        if any(untranscribed := rows.text.str.strip() == ""):
+            yield described(untranscribed, "with no text")
+            conditions.append("trim(text) <> ''")
+        if speaker and any(unnamed := rows[speaker].isna()):
+            yield described(unnamed, f"with no {speaker}")
+            conditions.append(f"{speaker} IS NOT NULL")
+        lengths, most = frames + [len(text) + 1 for text in self._texts], config.max_position_embeddings
+        if any(too_long := lengths > most):
+            yield described(too_long, f"of up to {lengths.max():,} positions, over the model's {most:,}")
+            conditions.append(shorter_than((rows.end - rows.start)[too_long].min()))
+        if conditions:
+            yield f'To leave those out, export with --where "{" AND ".join(conditions)}".'
 
     @property
     def speakers(self) -> dict[Any, int]:
@@ -119,19 +135,16 @@ class CsmDataset(torch.utils.data.Dataset):
         return pad_batch(samples, self._pad) | {"audio_codes": codes}
 
 
-def _require_csms_codec(path: str | Path, info: Info, config: Any, custom_codec: bool) -> None:
+def _codec_faults(info: Info, config: Any, custom_codec: bool) -> Iterator[str]:
     again = f"Tokenize with `mtk mimi tokenize --codebooks {config.num_codebooks}"
-    if "mimi" not in info.spelling.streams:
-        raise InputError(path, f"has no Mimi ids, which are what CSM reads. {again}`, and export that table.")
     if (codebooks := _codebooks(info)) < config.num_codebooks:
-        fault = f"has {codebooks} codebooks, but the model needs {config.num_codebooks}"
-        raise InputError(path, f"{fault}. {again}`, and export them all.")
+        yield f"It has {codebooks} codebooks, and CSM needs {config.num_codebooks}. {again}`, and export them all."
     recipe = info.recipes["mimi"]
     if recipe.checkpoint != MIMI_DIGEST and not (recipe.stand_in or custom_codec):
         way_out = f"{again} --checkpoint kyutai/mimi --revision {MIMI_REVISION}`, or pass custom_codec=True"
-        raise InputError(path, f"has ids from another checkpoint than CSM's codec. {way_out} if you replaced that.")
+        yield f"It has ids from another checkpoint than CSM's codec. {way_out} if you replaced that."
     if (size := info.spelling.sizes["mimi"] // codebooks) > config.vocab_size:
-        raise InputError(path, f"has codebooks of {size:,} ids, but the model's have only {config.vocab_size:,}.")
+        yield f"It has codebooks of {size:,} ids, but the model's have only {config.vocab_size:,}."
 
 
 def _codebooks(info: Info) -> int:

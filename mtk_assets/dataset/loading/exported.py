@@ -93,7 +93,7 @@ def too_long_error(samples: list[tuple[int, Window]], seq_length: int, unmeasure
     ways_out = [f"Raise seq_length to {max(length, unmeasured_length)}."]
     if room > 0 and not any(window.chunk_starts for _, window in samples):
         shortest = min(window.end - window.start for _, window in samples)
-        ways_out.append(f"Or leave out the long recordings: export with {seconds_filter(shortest)}.")
+        ways_out.append(f'Or leave out the long recordings: export with --where "{shorter_than(shortest)}".')
     if room > 0:
         ways_out.append(f"Videos and subtitled recordings are cut to fit by an export with --max-tokens {room}.")
     fault = f"has a sample of {length} tokens, but seq_length is {seq_length}"
@@ -105,6 +105,6 @@ def _media_tokens(window: Window) -> int:
     return sum(ids.size + 2 for _, ids in window.spans() if not isinstance(ids, str))
 
 
-def seconds_filter(duration: float) -> str:
-    """The export's flag that leaves out every recording whose sample lasts this long or longer."""
-    return f'--where "seconds <= {math.floor((duration - LONGEST_FRAME) * 100) / 100:g}"'
+def shorter_than(duration: float) -> str:
+    """The condition that leaves out every recording whose sample lasts this long or longer."""
+    return f"seconds <= {math.floor((duration - LONGEST_FRAME) * 100) / 100:g}"
