@@ -120,6 +120,9 @@ def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> N
         default=None,
         help="go on even if the corpus has transcripts that mtk cannot use",
     )
+    if "allow_unrelated_frames" in spec.settings.model_fields:
+        meaning = "take a folder of images that look unrelated as a clip"
+        parser.add_argument("--allow-unrelated-frames", action="store_true", default=None, help=meaning)
     add_channel_flag(parser, spec, "auto|N|mix|each")
     parser.add_argument(
         "--on-damage",

@@ -8,7 +8,6 @@ from itertools import repeat
 
 from PIL import Image
 
-UNLIKE_FRAMES = "its first images look unrelated, and may be no clip"
 HALF = Fraction(1, 2)
 
 

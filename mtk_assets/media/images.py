@@ -97,12 +97,6 @@ def look_unrelated(frames: Sequence[Frame]) -> bool:
     return unlike > len(frames) / 2
 
 
-def is_noise(frame: Frame) -> bool:
-    """Whether neighbouring pixels are unrelated, as in static. Such frames differ without being separate pictures."""
-    grey = np.asarray(frame.image().convert("L"))[:256, :256].astype(np.float64)
-    return grey.shape[1] < 2 or bool(np.abs(np.diff(grey)).mean() > 0.7 * grey.std())
-
-
 @contextmanager
 def open_image(media: Media, limits: Limits) -> Iterator[Image.Image]:
     """Pillow decodes late, so its errors inside the block become InputErrors too."""

@@ -8,6 +8,7 @@ from mtk_assets.errors import InputError
 
 OnDamage = Literal["reject", "conceal"]
 CONCEALED = "damaged packets, concealed"
+UNLIKE_FRAMES = "its first images look unrelated, and may be no clip"
 # The note of mtk 0.2, which also took a change of rate in a bare AAC stream for a gap. Such rows are made again.
 MAYBE_FALSE_GAPS = "gaps in the sound, filled with silence"
 WAY_OUT = "To keep the rest of a damaged file, pass --on-damage conceal."
@@ -22,6 +23,7 @@ class Limits:
     max_seconds: float = 24 * 3600
     timeout_seconds: float = 120  # for which a decoder may give nothing
     on_damage: OnDamage = "reject"
+    allow_unrelated_frames: bool = False  # whether a folder of images that look like separate photos is a clip
 
     @property
     def conceals(self) -> bool:
@@ -64,4 +66,4 @@ def decoder_version(limits: Limits) -> str:
     """All that decides whether a file is rejected, other than the file."""
     libraries = [f"{name} {version(name)}" for name in ("av", "pillow", "soundfile")]
     own = [f"rules {RULES}", f"{limits.max_pixels} pixels", f"{limits.max_seconds:g} s", f"{limits.on_damage} damage"]
-    return ", ".join([*own, *libraries])
+    return ", ".join([*own, *["unrelated frames"] * limits.allow_unrelated_frames, *libraries])

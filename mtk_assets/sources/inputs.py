@@ -9,7 +9,7 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from mtk_assets.core.files import File, absolute, file_at, file_system, is_url, os_errors, parent, require_folder
+from mtk_assets.core.files import File, Url, absolute, file_at, file_system, is_url, os_errors, parent, require_folder
 from mtk_assets.errors import InputError
 from mtk_assets.sources.discovery import may_hold_text, preview_file
 from mtk_assets.sources.names import LISTS, MANIFESTS, SHARDS, spelled
@@ -32,13 +32,15 @@ def name_under(base: str, location: str) -> str:
 
 def find_inputs(root: str | Path) -> Inputs:
     """Expand a SOURCE. A name that exists is taken as it is, even if it looks like a pattern."""
-    top = absolute(root)
-    is_web_pattern = top.startswith("http") and "{" in top  # S3 answers 403, not 404, for what it does not have
+    top, query = absolute(root), ""
+    # A web server is not asked whether a name with braces exists, since S3 answers 403 for what it does not have.
+    if is_web_pattern := top.startswith("http") and "{" in top.partition("?")[0]:
+        top, query = top.partition("?")[0], "".join(Url(top).given.partition("?")[1:])
     if found := None if is_web_pattern else _existing(top):
         inputs, matches = Inputs(top if found.version is None else parent(top)), [found]
     elif wildcard := _PATTERN.search(top, len(_existing_folder(top))):
         start = top.rfind("/", 0, wildcard.start()) + 1
-        inputs, matches = Inputs(parent(top[:start])), _matches(top[:start], top[start:])
+        inputs, matches = Inputs(parent(top[:start])), _matches(top[:start], top[start:], query)
         if not matches:
             raise InputError(root, "matches nothing.")
     else:
@@ -73,8 +75,11 @@ def _existing_folder(location: str) -> str:
     return "" if is_url(location) else str(next(filter(os.path.isdir, Path(location).parents), ""))
 
 
-def _matches(folder: str, pattern: str) -> list[File]:
-    """`folder` ends in a slash. Braces, as in `shard-{000..099}.tar`, name files that must all be there."""
+def _matches(folder: str, pattern: str, query: str) -> list[File]:
+    """Expand a pattern. Braces, as in `shard-{000..099}.tar`, name files that must all be there.
+
+    `folder` ends in a slash. `query` is that of a URL, such as a signature, and is given to each match.
+    """
     ranges = re.findall(r"\{-?([0-9]{1,99})\.\.-?([0-9]{1,99})(?:\.\.-?([0-9]{1,99}))?\}", pattern)
     counts = [abs(int(last) - int(first)) // max(int(step or 1), 1) + 1 for first, last, step in ranges]
     counts += [choices.count(",") + 1 for choices in re.findall(r"\{[^{}]*\}", pattern)]
@@ -95,7 +100,7 @@ def _matches(folder: str, pattern: str) -> list[File]:
                 locations |= {base + match.removeprefix(file_system(base)[1]) for match in fs.glob(path)}
         else:
             locations |= {match.rstrip("/") for match in glob.glob(glob.escape(folder) + each, recursive=True)}
-    found = {location: _existing(location) for location in sorted(locations)}
+    found = {location: _existing(absolute(location + query) if query else location) for location in sorted(locations)}
     if missing := [location for location, file in found.items() if not file]:
         cause = f"{len(missing):,} of the {len(found):,} files that it names are missing, such as {missing[0]}."
         raise InputError(folder + pattern, f"{cause} To read those that are there, use * in place of the braces.")

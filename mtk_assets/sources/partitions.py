@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from mtk_assets.core.files import File
 from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.media.limits import Limits
-from mtk_assets.sources.expressions import choose, words_of
+from mtk_assets.sources.expressions import choose
 from mtk_assets.sources.findings import require_texts
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.names import COLUMNAR, whole_file, with_channel, with_span
@@ -27,7 +26,7 @@ from mtk_assets.sources.reader import Reader
 from mtk_assets.sources.segments import SLACK, audio_seconds, channel_count
 from mtk_assets.sources.shards import INDEX_VERSION, index_shard, shard_sources
 from mtk_assets.sources.sidecars import read_sidecars
-from mtk_assets.sources.source import Modality, ReadOptions, Source
+from mtk_assets.sources.source import MEASURED, Modality, ReadOptions, Source
 
 GROUP_SOURCES, GROUP_BYTES = 1000, 1 << 30  # what a group holds on average, whichever comes first
 LARGEST_GROUP = 4 * GROUP_SOURCES
@@ -119,7 +118,7 @@ class Partition:
         found = self.read(memo)
         files = [file for source in found.sources for file in source.files]
         if self.options.where:
-            _apply_where(found, self.options.where, self.name or self.base, self.is_first)
+            self._apply_where(found, self.options.where)
         place = self.shard.location if self.shard else self.base
         found.warnings += require_texts(found.sources, found.unused or self.unused, place, self.modality, self.options)
         sources, (number, of) = found.sources[: self.limit], self.piece
@@ -147,6 +146,25 @@ class Partition:
         self._take_cut_clips_whole(sources)
         names_files = self.shard.has_suffix(COLUMNAR) and any(source.entry for source in sources)
         return Scanned(sorted(sources, key=lambda s: s.name), found.warnings, [], names_files, found.unused)
+
+    def _apply_where(self, found: Scanned, where: str) -> None:
+        """Drop the sources that do not match. A reject with no columns stays, so that it is reported.
+
+        A column that the first partition lacks is taken for a typo, unless its name is in double quotes.
+        """
+        records = {source.name: source.record for source in found.sources if source.columns or not source.error}
+        verdicts, lacks = choose(records, where)
+        dropped = {name for name, verdict in zip(records, verdicts, strict=True) if not verdict}
+        found.sources, found.lacks = [source for source in found.sources if source.name not in dropped], sorted(lacks)
+        columns = ["source", "text", *dict.fromkeys(name for record in records.values() for name in record.columns)]
+        for name in found.lacks if records else ():
+            cause = f"{self.name or self.base} has no column {name}. It has {', '.join(columns[:NAMED_COLUMNS])}."
+            if self.is_first and f'"{name}"' not in where.lower():
+                way_out = f'If only other sources have it, write it in double quotes: "{name}".'
+                if name in MEASURED and self.modality == "audio":
+                    way_out = "mtk measures it while it tokenizes, so give it to the --where of an export."
+                raise InputError("--where", f"{cause} {way_out}")
+            found.warnings.append(f"--where: {cause} The missing column counts as null there.")
 
     def _take_cut_clips_whole(self, sources: list[Source]) -> None:
         """A file as long as its one segment is that segment, and its times are those of the recording it was cut from.
@@ -205,30 +223,6 @@ def add_digests(sources: list[Source], memo: DigestMemo) -> None:
         source.error = source.error or next((fault for fault in digests if not isinstance(fault, str)), None)
         if not source.error:
             source.set_content(digest_of(digests) if source.is_folder else str(digests[0]))
-
-
-def _apply_where(found: Scanned, where: str, place: str, is_first: bool) -> None:
-    """A reject with no columns to be judged by stays, so that it is seen."""
-    records = {source.name: source.record for source in found.sources if source.columns or not source.error}
-    verdicts, lacks = choose(records, where)
-    dropped = {name for name, verdict in zip(records, verdicts, strict=True) if not verdict}
-    found.sources, found.lacks = [source for source in found.sources if source.name not in dropped], sorted(lacks)
-    if lacks and records:
-        columns = ["source", "text", *dict.fromkeys(name for record in records.values() for name in record.columns)]
-        if is_first:
-            _refuse_misspelt(found.lacks, columns, where, place)
-        listed = ", ".join(columns[:NAMED_COLUMNS])
-        found.warnings.append(f"--where: {place} has no column {min(lacks)}, so it is null there. It has {listed}.")
-
-
-def _refuse_misspelt(lacks: list[str], columns: list[str], where: str, place: str) -> None:
-    """Later shards may have other columns, so it stops only for a bare name that is nearly that of an unused one."""
-    named = words_of(where)
-    unused = {column.lower(): column for column in columns if column.lower() not in named}
-    for name in lacks:
-        if f'"{name}"' not in where.lower() and (close := get_close_matches(name, unused, 1, cutoff=0.8)):
-            way_out = f'If other sources have it, write it in double quotes: "{name}".'
-            raise InputError("--where", f"{place} has no column {name}. Did you mean {unused[close[0]]}? {way_out}")
 
 
 def _each_channel(sources: list[Source], memo: DigestMemo) -> list[Source]:

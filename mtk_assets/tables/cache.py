@@ -16,7 +16,7 @@ from mtk_assets.core.digests import READERS
 from mtk_assets.core.store import Store
 from mtk_assets.errors import MtkError
 from mtk_assets.media.blocks import Measurements
-from mtk_assets.media.limits import CONCEALED, MAYBE_FALSE_GAPS, Limits, decoder_version
+from mtk_assets.media.limits import CONCEALED, MAYBE_FALSE_GAPS, UNLIKE_FRAMES, Limits, decoder_version
 from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.format import DIGEST, Outcome, Recipe
 from mtk_assets.tables.shards import (
@@ -161,6 +161,8 @@ class Cache:
     def _accepts(self, outcome: Outcome, shard: str, metadata: ShardMetadata) -> bool:
         if MAYBE_FALSE_GAPS in outcome.notes:
             return False
+        if UNLIKE_FRAMES in outcome.notes and outcome.status == "ok":
+            return self.run.limits.allow_unrelated_frames
         if outcome.status == "ok":
             return self.run.limits.conceals or CONCEALED not in outcome.notes
         if self.made_now(shard):

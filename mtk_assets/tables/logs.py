@@ -4,8 +4,7 @@ import logging
 
 from mtk_assets.core.wording import counted
 from mtk_assets.media.blocks import SILENT_CHANNEL
-from mtk_assets.media.frame import UNLIKE_FRAMES
-from mtk_assets.media.limits import CONCEALED
+from mtk_assets.media.limits import CONCEALED, UNLIKE_FRAMES
 from mtk_assets.sources.corpus import Corpus
 from mtk_assets.tables.build import EXAMPLES, Built
 from mtk_assets.tables.changes import Changes

@@ -9,7 +9,7 @@ from PIL import Image
 from mtk_assets import Cosmos, read_rejects, read_table
 from mtk_assets.media.video import read_video
 from tests.support.checkpoints import write_cosmos
-from tests.support.clips import cut_off, noise, write_frames, write_video
+from tests.support.clips import cut_off, moving, noise, numbered, write_frames, write_video
 from tests.support.weights import GOLDENS
 
 FRAMES = [GOLDENS / f"cosmos/frames/f{i}.png" for i in range(8)]
@@ -48,7 +48,7 @@ def test_decode_does_not_guess_between_landscape_and_portrait(cosmos):
 
 
 def test_a_video_and_its_frames_give_the_same_ids(cosmos):
-    video = write_video("in/Clip One.MP4", noise(11))
+    video = write_video("in/Clip One.MP4", moving(11))
     write_frames("in/shots", [np.asarray(frame.image()) for frame in read_video(video)], "Shot_{}.PNG")
     shutil.copytree(FRAMES[0].parent, "in/bunny")
 
@@ -62,8 +62,8 @@ def test_a_video_and_its_frames_give_the_same_ids(cosmos):
 
 
 def test_aspect_stores_each_rows_grid_and_decodes_by_it(cosmos):
-    write_frames("in/wide", noise(8, 64, 36))
-    write_frames("in/tall", noise(8, 36, 64))
+    write_frames("in/wide", numbered(8, 64, 36))
+    write_frames("in/tall", numbered(8, 36, 64))
 
     cosmos("tokenize", "in", "--out", "out", "--convention", "aspect", "--batch-size", 2)
 
@@ -72,11 +72,21 @@ def test_aspect_stores_each_rows_grid_and_decodes_by_it(cosmos):
     assert Image.open("frames/000000.png").size == (256, 448)
 
 
+def test_unrelated_images_have_rows_only_while_the_flag_is_given(cosmos):
+    write_frames("in/photos", noise(8))
+    command = ["tokenize", "in", "--out", "out", "--path", "reference", "--batch-size", 1]
+
+    runs = [cosmos(*command, *flag) for flag in ([], ["--allow-unrelated-frames"], [])]
+
+    assert [json.loads(run.out)["rejected"] for run in runs] == [1, 0, 1]
+    assert read_table("out").empty
+
+
 def test_too_many_rejects_exit_1_and_the_good_rows_are_still_published(cosmos):
-    write_frames("in/good", noise(8))
+    write_frames("in/good", moving(8))
     write_frames("in/seven", noise(7))
     write_frames("in/cover", noise(1))
-    cut_off(write_frames("in/broken", noise(9, seed=1)) / "9.png")
+    cut_off(write_frames("in/broken", moving(9)) / "9.png")
 
     result = cosmos("tokenize", "in", "--out", "out")
 
@@ -125,7 +135,7 @@ def test_no_stand_in_is_used_unasked(mtk):
 
 
 def test_a_table_is_decoded_by_its_own_checkpoint_and_no_other(cosmos, mtk, cosmos_checkpoint):
-    write_frames("in/clip", noise(8))
+    write_frames("in/clip", moving(8))
     cosmos("tokenize", "in", "--out", "out")
     other = write_cosmos(Path("other"), salt="other")
     Path("mtk.toml").write_text('[video]\ncheckpoint = "other"')
@@ -150,7 +160,7 @@ def pngs(folder):
     ("convention", "rate", "count"), [("square", 30, 11), pytest.param("aspect", 10, 4, marks=pytest.mark.slow)]
 )
 def test_a_decoded_video_lasts_as_long_as_its_source(convention, rate, count, cosmos):
-    write_frames("in/clip", noise(11, 48, 48))
+    write_frames("in/clip", moving(11, 48, 48))
     cosmos("tokenize", "in", "--out", "out", "--convention", convention, "--batch-size", 1, "--path", "reference")
     Path("ids.txt").write_text(",".join(map(str, read_table("out").ids[0])))
     grid = "x".join(map(str, read_table("out").grid[0]))

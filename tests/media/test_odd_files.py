@@ -13,8 +13,7 @@ from PIL import Image
 from mtk_assets import InputError, read_rejects, read_table
 from mtk_assets.media.audio import read_audio
 from mtk_assets.media.blocks import SILENT_CHANNEL
-from mtk_assets.media.frame import UNLIKE_FRAMES
-from mtk_assets.media.limits import CONCEALED, DEFAULT_LIMITS
+from mtk_assets.media.limits import CONCEALED, DEFAULT_LIMITS, UNLIKE_FRAMES
 from mtk_assets.media.resample import resample, windows
 from mtk_assets.models.cosmos.chunks import chunk_pixels
 from mtk_assets.sources.listing import list_sources, source_at
@@ -182,12 +181,12 @@ def test_unrelated_photos_are_no_clip():
             write_frames(name, [frame], f"IMG_{9 + step * number}.png")
         return source_at(".", name)
 
-    with pytest.raises(InputError, match="is no clip"):
-        chunks(folder("photos", noise(9), 37))
-    with pytest.raises(InputError, match="is no clip"):
-        chunks(folder("photos in a row", [frame.repeat(8, 0).repeat(8, 1) for frame in noise(9, 8, 6)], 1))
+    blocks = [frame.repeat(8, 0).repeat(8, 1) for frame in noise(9, 8, 6)]
+    for photos in (folder("gaps", blocks, 37), folder("in a row", blocks, 1), folder("grainy", noise(9), 1)):
+        with pytest.raises(InputError, match=r"is not a clip.*--allow-unrelated-frames"):
+            chunks(photos)
+        assert chunks(photos, replace(DEFAULT_LIMITS, allow_unrelated_frames=True))[2] == {UNLIKE_FRAMES}
     assert chunks(folder("every tenth frame", numbered(9), 10))[2] == set()
-    assert chunks(folder("in a row", noise(9), 1))[2] == {UNLIKE_FRAMES}
 
 
 def test_a_wav_that_lacks_a_few_samples_is_still_refused():

@@ -29,7 +29,7 @@ from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.models.whispervq.spec import WHISPERVQ
 from mtk_assets.pipeline.verifier import Verifier
 from mtk_assets.sources.listing import source_at
-from tests.support.clips import noise, write_frames, write_wav
+from tests.support.clips import moving, noise, write_frames, write_wav
 from tests.support.cuda import SECOND_GPU, Operations, Tf32, fake_gpu
 from tests.support.tokenizers import open_model
 
@@ -41,7 +41,7 @@ def case(request):
     """A way to open each tokenizer's model, and one input."""
     spec = request.param
     checkpoint = request.getfixturevalue(f"{spec.name}_checkpoint")
-    source = write_frames("clip", noise(8, 32, 32)) if spec.modality == "video" else write_wav("a.wav", seconds=0.7)
+    source = write_frames("clip", moving(8, 32, 32)) if spec.modality == "video" else write_wav("a.wav", seconds=0.7)
 
     def opened(**options):
         return open_model(spec, checkpoint=checkpoint, **options)

@@ -15,13 +15,13 @@ from mtk_assets.pipeline import verifier
 from mtk_assets.tables import cache
 from mtk_assets.tables.agreement import Agreement, Gate
 from mtk_assets.tables.table import Table
-from tests.support.clips import noise, write_frames, write_wav
+from tests.support.clips import moving, write_frames, write_wav
 from tests.support.tokenizers import network, open_model
 
 
 @pytest.fixture
 def video(cosmos_checkpoint):
-    write_frames("in/clip", noise(8))
+    write_frames("in/clip", moving(8))
     return partial(open_model, COSMOS, checkpoint=cosmos_checkpoint)
 
 

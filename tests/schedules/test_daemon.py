@@ -8,7 +8,7 @@ import pytest
 
 from mtk_assets import read_table
 from tests.support.checkpoints import write_whispervq
-from tests.support.clips import noise, write_frames, write_wav
+from tests.support.clips import moving, write_frames, write_wav
 from tests.support.engine_builders import write_clip, write_model
 from tests.support.servers import dagster_process, wait_for
 
@@ -70,7 +70,7 @@ def stamps(folder):
 @pytest.mark.slow
 def test_each_change_runs_what_depends_on_it_once(cosmos_checkpoint):
     Path("mtk.toml").write_text(SETTINGS.format(cosmos=cosmos_checkpoint) + AUTOMATION)
-    write_frames("clips/one", noise(8))
+    write_frames("clips/one", moving(8))
     write_wav("talks/a.wav")
     write_whispervq(Path("whispervq"))
     write_model("model.onnx")

@@ -13,7 +13,7 @@ from mtk_assets import read_rejects, read_sources
 from mtk_assets.core.files import read_head
 from mtk_assets.core.store import Store
 from mtk_assets.tables.table import Table
-from tests.support.clips import noise, numbered, write_frames, write_video, write_wav
+from tests.support.clips import moving, numbered, write_frames, write_video, write_wav
 from tests.support.layouts import jsonl, tar
 from tests.support.servers import s3_server
 from tests.support.tokenizers import before_reading, content, counts
@@ -66,7 +66,7 @@ def test_sources_and_a_table_at_urls_give_the_local_table(bucket, update, mtk, m
 
 def test_videos_and_frames_at_a_url_give_the_local_table(bucket, mtk, cosmos_checkpoint):
     write_video("in/a.mp4", numbered(8))
-    write_frames("in/clip", noise(8))
+    write_frames("in/clip", moving(8))
     upload(bucket)
 
     for root, out in (("in", "out"), (f"{bucket}/in", f"{bucket}/table")):

@@ -175,19 +175,19 @@ def test_a_slow_listing_does_not_undo_what_another_writer_has_published(tokenize
     assert read_table("out").source.tolist() == ["a.wav", "b.wav", "c.wav", "d.wav"]
 
 
-@pytest.mark.parametrize("limit", [None, 1])
-def test_a_misspelt_column_stops_the_run_at_the_first_shard(limit, scans):
+@pytest.mark.parametrize(("column", "limit"), [("dnsmso", None), ("quality", None), ("dnsmso", 1)])
+def test_a_misspelt_column_stops_the_run_at_the_first_shard(column, limit, scans):
     for number in range(3):
         shard(number, dnsmos=3.5)
 
-    with pytest.raises(InputError, match=r"0\.tar has no column dnsmso\. Did you mean dnsmos\?"):
-        run(where="dnsmso > 3", limit=limit)
+    with pytest.raises(InputError, match=rf"0\.tar has no column {column}\. It has .*dnsmos.*double quotes"):
+        run(where=f"{column} > 3", limit=limit)
 
     assert scans == ["0.tar"]
 
 
-@pytest.mark.parametrize("where", ['"score_b" > 3', "coalesce(score_b, score_a) > 3"])
-def test_a_column_of_later_shards_can_be_named_though_the_first_has_one_like_it(where):
+@pytest.mark.parametrize("where", ['"score_b" > 3', 'coalesce("score_b", score_a) > 3'])
+def test_a_column_of_later_shards_can_be_named_in_double_quotes(where):
     shard(0, score_a=1), shard(1, score_b=4)
 
     run(where=where)

@@ -117,7 +117,15 @@ def test_credentials_are_kept_nowhere_and_new_ones_name_the_same_source(url, ser
 
 
 @pytest.mark.parametrize(
-    "root", ["me:SECRET@{}/list.jsonl", "me:SECRET@{}/a.tar", "{}/a.tar?download=1&token=SECRET", "a DataFrame"]
+    "root",
+    [
+        "me:SECRET@{}/list.jsonl",
+        "me:SECRET@{}/a.tar",
+        "{}/a.tar?download=1&token=SECRET",
+        "{}/{{a..a}}.tar?sig=SECRET",
+        "{}/{{a..a}}.tar?download=1&prefix=a/b&token=SECRET",
+        "a DataFrame",
+    ],
 )
 def test_a_corpus_behind_credentials_is_read_and_they_are_not_kept(root, server, run):
     server.refuse, signed = require_credentials, f"http://{server.host}/in/a.wav?sig=SECRET"

@@ -26,6 +26,7 @@ class VideoSettings(TokenizerSettings):
         default="square", description="How frames are resized: to 160x160, or keeping their aspect ratio."
     )
     max_pixels: int = Field(default=DEFAULT_LIMITS.max_pixels, ge=1, description="A larger frame rejects its source.")
+    allow_unrelated_frames: bool = Field(default=False, description="Take images that look unrelated as a clip.")
 
 
 def _build_stand_in(folder: Path, hub: HubClient) -> str:
