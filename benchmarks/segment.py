@@ -13,7 +13,7 @@ import torch
 from benchmarks import measure
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.models.benchmark import print_header, print_row
-from mtk_assets.segmenting.whisper import FILES
+from mtk_assets.segmenting.settings import SegmentSettings
 from tests.support.talks import RATE, talk
 
 MTK = [sys.executable, "-c", "import sys; from mtk_assets.cli import main; sys.exit(main())"]
@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--transcribed-minutes", type=float, default=3, help="to cut and transcribe")
     parser.add_argument("--asr", default="openai/whisper-base", help="a hub repo")
     flags = parser.parse_args(arguments)
-    model = HubClient().download(flags.asr, None, FILES)
+    model = SegmentSettings(asr=flags.asr).find_asr(HubClient()).folder
 
     print(f"{measure.hardware(torch.device('cpu'))}, {flags.asr}. Times are of whole commands.\n")
     print_header("job", "minutes", "clips", "seconds", "times real time", "peak GiB")

@@ -222,7 +222,7 @@ def _corpus_entries(name: str, tables: Any, origin: str) -> Given:
 
 def _inherited(given: Given, own: Given) -> Given:
     def passes(section: str, key: str) -> bool:
-        checkpoint = f"{section}.checkpoint"
+        checkpoint = "segment.asr" if section == "segment" else f"{section}.checkpoint"
         another = checkpoint in own and own[checkpoint][0] != given.get(checkpoint, [None])[0]
         return key not in NOT_INHERITED and not (another and key in PINS)
 

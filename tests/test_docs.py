@@ -24,7 +24,7 @@ from mtk_assets.config import load_config
 from mtk_assets.definitions import build_definitions
 from mtk_assets.demo import DEMO
 from mtk_assets.samples import SAMPLES
-from mtk_assets.segmenting.whisper import FILES as WHISPER_FILES
+from mtk_assets.segmenting.settings import WHISPER_FILES
 from tests.support.hub import published, put_in_hub_cache, put_stand_ins_in_hub_cache
 from tests.support.mimi import published_mimi
 from tests.support.weights import GOLDENS

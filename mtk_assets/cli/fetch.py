@@ -12,6 +12,7 @@ from mtk_assets.config import PINS, Config, load_config
 from mtk_assets.demo import toml_line
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import TOKENIZERS
+from mtk_assets.segmenting.settings import NO_ASR
 
 if TYPE_CHECKING:
     from mtk_assets.checkpoints.checkpoint import Checkpoint
@@ -26,7 +27,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=GROUPS,
+        choices=[*GROUPS, "segment"],
         help="fetch only for these sections of mtk.toml (default: those in use, or else all)",
     )
     parser.set_defaults(run=_fetch)
@@ -45,6 +46,15 @@ def checkpoints_in_use(config: Config) -> dict[str, tuple[Config, str]]:
     return used | ({"parity": (config, "parity")} if config.parity.has_codec else {})
 
 
+def _whispers_in_use(config: Config) -> dict[str, tuple[Config, str]]:
+    used = {}
+    for name, corpus in config.corpora.items():
+        if corpus.segment.sources and corpus.segment.asr != NO_ASR:
+            is_own = (corpus.segment.asr, corpus.segment.revision) != (config.segment.asr, config.segment.revision)
+            used[f"corpus.{name}.segment" if is_own else "segment"] = corpus, "segment"
+    return used
+
+
 def finders(config: Config, hub: HubClient) -> dict[str, Callable[[], "Checkpoint"]]:
     return {
         **{spec.section: partial(spec.find_checkpoint, config.section_of(spec), hub) for spec in TOKENIZERS},
@@ -55,9 +65,11 @@ def finders(config: Config, hub: HubClient) -> dict[str, Callable[[], "Checkpoin
 def _fetch(args: argparse.Namespace) -> None:
     config, failed = load_config(), []
     hub = config.hub.with_offline(False)  # hub.offline is for the nodes that share this mtk.toml
-    wanted = {section: used for section, used in checkpoints_in_use(config).items() if used[1] in (args.only or GROUPS)}
+    in_use, groups = checkpoints_in_use(config) | _whispers_in_use(config), args.only or [*GROUPS, "segment"]
+    wanted = {section: used for section, used in in_use.items() if used[1] in groups}
     on = {group for _, group in wanted.values()}
-    wanted |= {group: (config, group) for group in args.only or ([] if on else GROUPS) if group not in on}
+    if args.only or not on:
+        wanted |= {group: (config, group) for group in groups if group not in on}
     for section, (settings, group) in wanted.items():
         try:
             print(f"[{section}]", *_pins(settings, group, hub), "", sep="\n", flush=True)
@@ -69,6 +81,9 @@ def _fetch(args: argparse.Namespace) -> None:
 
 
 def _pins(config: Config, group: str, hub: HubClient) -> list[str]:
+    if group == "segment":
+        commit = None if config.segment.asr == NO_ASR else config.segment.find_asr(hub).commit
+        return [toml_line(key, value) for key, value in [("asr", config.segment.asr), ("revision", commit)] if value]
     found = finders(config, hub)[group]()
     if found.stand_in:
         return ["# stand-in weights, which each machine builds for itself: there is nothing to pin"]

@@ -32,6 +32,7 @@ class LoggedFile:
     settings: dict[str, Any] = field(default_factory=dict)
     finished: dict[str, Row] = field(default_factory=dict)  # the counts of each recording
     unfinished: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))  # the clips so far
+    checksum: int = 0  # of the rows that were appended, to tell whether the user has corrected them
 
 
 @contextmanager
@@ -64,20 +65,28 @@ class Manifest:
         """Relative where it can be, so that a folder with both the manifest and the recordings can be moved."""
         return location if "://" in location else os.path.normpath(location).removeprefix(f"{self.path.parent}/")
 
-    def needs(self, file: str, recording: str, content: str, settings: dict[str, Any]) -> bool:
-        """Whether a recording is still to be done. If its file has changed, this removes that file's old rows."""
-        logged = self.files[file]
-        if not logged.finished and self.row_counts[file]:  # the manifest was copied without its log
-            return False
-        if logged.finished and (changed := [key for key in settings if settings[key] != logged.settings.get(key)]):
-            key, before = changed[0], logged.settings.get(changed[0])
-            cause = f"has {file} with {key} = {before!r}, and this run has {settings[key]!r}"
-            raise InputError(self.path, f"{cause}. Use the same settings, or another manifest, or delete this one.")
-        if (logged.content, logged.settings) != (content, settings):
-            if self.row_counts[file]:
-                self._remove_rows(file)
-            self._log({"format_version": FORMAT_VERSION, "file": file, "content": content, "settings": settings})
-        return recording not in self.files[file].finished
+    def begin(self, contents: dict[str, str], settings: dict[str, Any]) -> None:
+        """Log the digests of some files, before any is cut. One that has changed loses its rows, to be cut again."""
+        headers = []
+        for file, content in contents.items():
+            logged = self.files[file]
+            if logged.finished and (key := next((k for k in settings if settings[k] != logged.settings.get(k)), None)):
+                cause = f"has {file} with {key} = {logged.settings.get(key)!r}, and this run has {settings[key]!r}"
+                raise InputError(self.path, f"{cause}. Use the same settings, or another manifest, or delete this one.")
+            if (logged.content, logged.settings) != (content, settings) and not self._has_unlogged_rows(file):
+                headers.append(
+                    {"format_version": FORMAT_VERSION, "file": file, "content": content, "settings": settings}
+                )
+        if changed := {header["file"] for header in headers if self.row_counts[header["file"]]}:
+            self._remove_rows(changed)
+        self._log(*headers)
+
+    def needs(self, file: str, recording: str) -> bool:
+        return recording not in self.files[file].finished and not self._has_unlogged_rows(file)
+
+    def _has_unlogged_rows(self, file: str) -> bool:
+        """True if the manifest was copied without its log. Such a file counts as done."""
+        return bool(self.row_counts[file] and not self.files[file].finished)
 
     def add_clips(self, file: str, recording: str, clips: list[Row]) -> None:
         self._log(*({"file": file, "recording": recording, "clip": clip} for clip in clips))
@@ -114,24 +123,26 @@ class Manifest:
             self._log(plan["entry"])
         self.store.remove("appending.json")
 
-    def _remove_rows(self, file: str) -> None:
-        written = [entry["clip"] for entry in self._entries() if entry["file"] == file and "clip" in entry]
-        draft = Path(self.store.path("draft.jsonl"))
+    def _remove_rows(self, files: set[str]) -> None:
+        draft, checksums = Path(self.store.path("draft.jsonl")), Counter[str]()
         with draft.open("wb") as kept:
-            for number, line, row in _read(self.path):
-                if row.get(PATH) != file:
+            for line, row in _read(self.path):
+                if row.get(PATH) in files:
+                    checksums[row[PATH]] += _checksum(row)
+                else:
                     kept.write(line)
-                elif row not in written:
-                    raise InputError(
-                        self.path,
-                        f"line {number} was corrected, and {file} has changed since it was cut. To cut it again, "
-                        f"delete the corrected rows. If its sound is the same, delete {self.store.root} to keep them.",
-                    )
             kept.flush()
             os.fsync(kept.fileno())
+        if corrected := [file for file in files if checksums[file] != self.files[file].checksum]:
+            raise InputError(
+                self.path,
+                f"has corrected rows of {min(corrected)}, which has changed since it was cut. To cut it again, delete "
+                f"all its rows. If its sound is the same, delete {self.store.root} to keep them.",
+            )
         shutil.copymode(self.path, draft)
         draft.replace(self.path.resolve())
-        del self.row_counts[file]
+        for file in files:
+            del self.row_counts[file]
 
     def _log(self, *entries: Row) -> None:
         _append(self.log, _lines(entries))
@@ -153,7 +164,8 @@ class Manifest:
             logged.unfinished[entry["recording"]].append(entry["clip"])
         elif "counts" in entry:
             logged.finished[entry["recording"]] = entry["counts"]
-            logged.unfinished.pop(entry["recording"], None)
+            clips = logged.unfinished.pop(entry["recording"], [])
+            logged.checksum += sum(_checksum(clip) for clip in clips if "left_out" not in clip)
         else:
             self.files[entry["file"]] = LoggedFile(entry["content"], entry["settings"])
 
@@ -163,13 +175,18 @@ def _lines(rows: Iterable[Row]) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
+def _checksum(row: Row) -> int:
+    """Sums of these are compared, so the order of the rows does not matter. They are never stored."""
+    return hash(json.dumps(row, sort_keys=True, default=str))
+
+
 def _append(path: Path, lines: bytes) -> None:
     with path.open("a+b") as file:
         file.seek(max(0, file.tell() - 1))
         file.write(lines if file.read(1) in (b"", b"\n") else b"\n" + lines)
 
 
-def _read(path: Path) -> Iterator[tuple[int, bytes, Row]]:
+def _read(path: Path) -> Iterator[tuple[bytes, Row]]:
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
@@ -178,8 +195,8 @@ def _read(path: Path) -> Iterator[tuple[int, bytes, Row]]:
                 row = None
             if not isinstance(row, dict) or not isinstance(row.get(PATH, ""), str):
                 raise InputError(path, f"line {number} is not a clip's row, as JSON in UTF-8. Correct it or delete it.")
-            yield number, line, row
+            yield line, row
 
 
 def _rows_of(path: Path) -> Iterator[Row]:
-    return (row for _, _, row in _read(path) if row)
+    return (row for _, row in _read(path) if row)

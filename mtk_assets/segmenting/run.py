@@ -28,6 +28,7 @@ from mtk_assets.media.blocks import AudioBlock
 from mtk_assets.segmenting.manifest import PATH, Manifest, Row, open_manifest
 from mtk_assets.segmenting.settings import NO_ASR, WHISPER_SECONDS, SegmentSettings
 from mtk_assets.sources.corpus import Corpus
+from mtk_assets.sources.discovery import preview_file
 from mtk_assets.sources.isolated import decode
 from mtk_assets.sources.layouts.fields import END_COLUMNS, PATH_COLUMNS, START_COLUMNS
 from mtk_assets.sources.names import SOURCES, spelled, split, with_channel, with_span
@@ -116,6 +117,10 @@ def _partitions(settings: SegmentSettings, out: Path) -> list[Partition]:
     if corpus.shards:
         cause = "is a shard, and a manifest cannot point into one. Unpack its recordings into a folder, and give that."
         raise InputError(next(iter(corpus.shards.values())).location, cause)
+    for folder in corpus.folders:  # earlier clips may lie among the recordings, and are not segments to cut
+        for name in [name for name in folder.others if name.lower().endswith(".jsonl")]:
+            if '"asr":' in preview_file(folder.others, name):
+                del folder.others[name]
     if any(out.resolve() == Path(file.location).resolve() for file, _ in corpus.manifests):
         raise InputError(out, "is also the list of recordings. Choose another name for the clips.")
     return corpus.chosen_partitions()
@@ -139,24 +144,15 @@ class _Run:
     def whisper(self) -> "Whisper":
         from mtk_assets.segmenting.whisper import Whisper  # a run with nothing new imports no torch
 
+        found = self.settings.find_asr(self.hub)  # no other step should wait for a download
         self.stack.enter_context(device_lock(self.gpu.device))
-        return Whisper(self.settings, self.gpu, self.hub)
+        return Whisper(found, self.settings.language, self.gpu)
 
     def cut_partition(self, partition: Partition) -> None:
-        scanned, new, end = partition.scan(self.manifest.store), [], self.bar.n + partition.size
+        scanned, end = partition.scan(self.manifest.store), self.bar.n + partition.size
         for warning in scanned.warnings:
             log.warning("%s", warning)
-        for source in scanned.sources:
-            file, recording = self._names(source)
-            if source.error:
-                self._reject(source, source.error)
-            elif file != spelled(file) or "\\" in file:
-                self._reject(source, InputError(file, "has a name that a manifest cannot hold. Rename it."))
-            elif self.manifest.needs(file, recording, source.content, self.settings.recipe):
-                new.append(source)
-            else:
-                self.summary.reused += 1
-                self.summary.add(self.manifest.files[file].finished.get(recording, {}))
+        new = self._new_recordings(scanned.sources)
         if new and self.settings.asr != NO_ASR:
             _ = self.whisper  # a fault of the model's ends the run, and rejects no recording
         parts_of = Counter(source.location for source in scanned.sources)
@@ -165,11 +161,31 @@ class _Run:
             self._cut(source, source.size // parts_of[source.location])
         self.bar.update(max(0, end - self.bar.n))
 
+    def _new_recordings(self, sources: list[Source]) -> list[Source]:
+        """Those that are still to be cut. The others are counted in the summary."""
+        usable, new = [], []
+        for source in sources:
+            file, _ = self._names(source)
+            if source.error:
+                self._reject(source, source.error)
+            elif file != spelled(file) or "\\" in file:
+                self._reject(source, InputError(file, "has a name that a manifest cannot hold. Rename it."))
+            else:
+                usable.append(source)
+        self.manifest.begin({self._names(source)[0]: source.content for source in usable}, self.settings.recipe)
+        for source in usable:
+            file, recording = self._names(source)
+            if self.manifest.needs(file, recording):
+                new.append(source)
+            else:
+                self.summary.reused += 1
+                self.summary.add(self.manifest.files[file].finished.get(recording, {}))
+        return new
+
     def _cut(self, source: Source, size: int) -> None:
         """Only a fault in reading the recording rejects it. One in writing the manifest ends the run."""
         (file, recording), began = self._names(source), self.bar.n
-        done = self.manifest.files[file].unfinished[recording]
-        work = self._rows(source, list(done))
+        work = self._rows(source, done=list(self.manifest.files[file].unfinished[recording]))
         while True:
             try:
                 rows, reached, seconds = next(work)
@@ -179,7 +195,7 @@ class _Run:
                 self._reject(source, error)
                 return
             self.manifest.add_clips(file, recording, rows)
-            self._show_progress(source, reached, seconds, began + int(size * reached / seconds))
+            self.bar.update(max(0, began + int(size * reached / seconds) - self.bar.n))
         self.manifest.finish(file, recording, seconds)
         self.summary.new += 1
         self.summary.add(self.manifest.files[file].finished[recording])
@@ -206,15 +222,18 @@ class _Run:
             if offset > after:
                 rows.append(row | {key: own[key] for key in own if key not in row} | _left_out(clip.left_out))
         if self.settings.asr != NO_ASR:
-            for batch in self._transcribed(source, rows):
-                yield batch, batch[-1]["offset"] + batch[-1]["duration"] - origin, seconds
+            language = next((row["language"] for row in reversed(done) if row["asr"]), None)
+            for batch in self._transcribed(source, rows, language):
+                reached = batch[-1]["offset"] + batch[-1]["duration"] - origin
+                self._log_progress(f"Transcribing {source.name}, at {_clock(reached)} of {_clock(seconds)}")
+                yield batch, reached, seconds
             rows = []
         source.require_unchanged()
         yield rows, seconds, seconds
 
-    def _transcribed(self, source: Source, rows: list[Row]) -> Iterator[list[Row]]:
-        """All the rows in batches, with a transcript for each that is not left out already."""
-        batch, clips, language = list[Row](), dict[int, np.ndarray](), None
+    def _transcribed(self, source: Source, rows: list[Row], language: str | None) -> Iterator[list[Row]]:
+        """The rows in batches, each with a transcript unless it is left out. `language` is that of the clip before."""
+        batch, clips = list[Row](), dict[int, np.ndarray]()
         for number, row in enumerate(rows, 1):
             if "left_out" not in row:
                 # As `tokenize` will read it. The decoder keeps the file open for the next clip.
@@ -235,8 +254,10 @@ class _Run:
 
     def _audio(self, source: Source) -> Iterator[AudioBlock]:
         """At the end, a source whose channel was "auto" is given the one that was chosen for the whole recording."""
-        notes: set[str] = set()
+        notes, seconds = set[str](), 0.0
         for block in decode(source_audio, source, self.settings.limits):
+            seconds += len(block.samples) / block.rate
+            self._log_progress(f"Finding speech in {source.name}, at {_clock(seconds)}")
             notes.update(block.notes)
             if block.measured and block.measured.auto is not None:
                 source.set_channel(block.measured.auto)
@@ -263,13 +284,14 @@ class _Run:
         self.summary.rejects[source.name] = cause
         log.warning("Rejected %s: %s", spelled(source.name), cause)
 
-    def _show_progress(self, source: Source, reached: float, seconds: float, position: int) -> None:
-        self.bar.update(max(0, position - self.bar.n))
+    def _log_progress(self, doing: str) -> None:
         if time.monotonic() - self.logged_at > LOG_EVERY_SECONDS:
             self.logged_at = time.monotonic()
-            done = counted(self.summary.new + self.summary.reused, "recording")
-            place = f"{tqdm.format_interval(reached)} of {tqdm.format_interval(seconds)}"
-            log.info("segment: %s done, and %s of %s.", done, place, source.name)
+            log.info("segment: %s done. %s.", counted(self.summary.new + self.summary.reused, "recording"), doing)
+
+
+def _clock(seconds: float) -> str:
+    return tqdm.format_interval(seconds)
 
 
 def _left_out(cause: str) -> Row:

@@ -1,16 +1,28 @@
-"""The [segment] section of mtk.toml."""
+"""The [segment] section of mtk.toml, and finding the Whisper model that it names."""
 
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from mtk_assets.checkpoints.checkpoint import read_json
+from mtk_assets.checkpoints.find import is_repo
+from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import CheckpointName, Location, Section
-from mtk_assets.errors import InputError
+from mtk_assets.errors import InputError, Unreachable, brief
 from mtk_assets.media.limits import DEFAULT_LIMITS, Limits, OnDamage
 from mtk_assets.sources.source import ReadOptions
 
 NO_ASR = "none"
 WHISPER_SECONDS = 30
+WHISPER_FILES = ["*.json", "model[.-][s0]*"]  # model.safetensors or its shards, and not a second copy in fp32
+WAY_OUT = 'As --asr, give the folder or hub repo of a Whisper model in transformers\' format, or "none".'
+
+
+class WhisperFiles(NamedTuple):
+    folder: Path
+    name: str  # as the manifest's rows give it
+    commit: str | None = None
 
 
 class _RecordingLimits(Limits):
@@ -65,7 +77,8 @@ class SegmentSettings(Section):
 
     @property
     def read_options(self) -> ReadOptions:
-        return ReadOptions(self.channel, self.where, self.limit, self.media_column)
+        """A corpus's own transcripts are not used, so it is no fault if they cannot be read."""
+        return ReadOptions(self.channel, self.where, self.limit, self.media_column, allow_missing_text=True)
 
     @property
     def limits(self) -> Limits:
@@ -75,3 +88,19 @@ class SegmentSettings(Section):
     def recipe(self) -> dict[str, object]:
         """The settings that decide a recording's rows."""
         return self.model_dump(include={"asr", "language", "min_seconds", "max_seconds", "channel"})
+
+    def find_asr(self, hub: HubClient) -> WhisperFiles:
+        """Downloads a hub repo, and loads nothing."""
+        found = WhisperFiles(Path(self.asr), self.asr)
+        if not found.folder.is_dir() and is_repo(self.asr):
+            try:
+                folder = hub.download(self.asr, self.revision, WHISPER_FILES)
+                hub.download(self.asr, folder.name, ["merges.txt"])  # apart, since only older tokenizers have one
+            except OSError as error:
+                kind = Unreachable if isinstance(error, ConnectionError) else InputError
+                cause = f"is no local folder, and the hub did not serve it ({brief(error)}). {WAY_OUT}"
+                raise kind(self.asr, cause) from None
+            found = WhisperFiles(folder, f"{self.asr}@{folder.name[:7]}", folder.name)
+        if not (config := found.folder / "config.json").is_file() or read_json(config).get("model_type") != "whisper":
+            raise InputError(found.name, f"is not a Whisper model. {WAY_OUT}")
+        return found

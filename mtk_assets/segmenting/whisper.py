@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +12,12 @@ from safetensors import SafetensorError
 from transformers import DynamicCache, EncoderDecoderCache, WhisperForConditionalGeneration, WhisperProcessor
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-from mtk_assets.checkpoints.checkpoint import read_json
-from mtk_assets.checkpoints.find import is_repo
-from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.devices import DTYPES, exact_inference, resolve_device
 from mtk_assets.core.settings import GpuSettings
-from mtk_assets.errors import InputError, MtkError, Unreachable, brief
+from mtk_assets.errors import InputError, MtkError, brief
 from mtk_assets.segmenting.cutting import RATE
-from mtk_assets.segmenting.settings import SegmentSettings
+from mtk_assets.segmenting.settings import WAY_OUT, WhisperFiles
 
-FILES = ["*.json", "merges.txt", "model.safetensors", "model-*.safetensors"]
-WAY_OUT = 'As --asr, give the folder or hub repo of a Whisper model in transformers\' format, or "none".'
 BATCH_SIZES = {"cpu": 4, "cuda": 16}
 
 SURE_OF_LANGUAGE = 0.7  # with less, a clip takes the language of the clip before it
@@ -56,10 +50,10 @@ def repeats_itself(text: str) -> bool:
 
 
 class Whisper:
-    def __init__(self, settings: SegmentSettings, gpu: GpuSettings, hub: HubClient) -> None:
+    def __init__(self, files: WhisperFiles, language: str | None, gpu: GpuSettings) -> None:
         self.device = resolve_device(gpu.device)
         self.batch_size = gpu.batch_size or BATCH_SIZES[self.device.type]
-        folder, self.name = _find(settings.asr, settings.revision, hub)
+        folder, self.name = files.folder, files.name
         try:
             self.processor = WhisperProcessor.from_pretrained(folder)
             found: Any = WhisperForConditionalGeneration.from_pretrained(
@@ -76,9 +70,9 @@ class Whisper:
         # An English-only model has no language tokens.
         tokens = getattr(self.config, "lang_to_id", None) or {}
         self.languages = {token.strip("<|>"): number for token, number in tokens.items()}
-        self.language = settings.language and TO_LANGUAGE_CODE.get(settings.language.lower(), settings.language.lower())
+        self.language = language and TO_LANGUAGE_CODE.get(language.lower(), language.lower())
         if self.language and self.language not in (known := self.languages or ["en"]):
-            raise InputError(self.name, f"has no language {settings.language!r}. It has {', '.join(sorted(known))}.")
+            raise InputError(self.name, f"has no language {language!r}. It has {', '.join(sorted(known))}.")
 
     def transcribe(self, clips: list[np.ndarray], language_before: str | None = None) -> list[Transcript]:
         """Greedy transcripts of consecutive clips, each of up to 30 s at 16 kHz.
@@ -158,18 +152,3 @@ class Whisper:
         except (RuntimeError, MemoryError) as error:
             advice = "If memory ran out, lower --batch-size, or choose a smaller model with --asr."
             raise MtkError(f"{self.name}: failed on {self.device}: {brief(error)}. {advice}") from None
-
-
-def _find(name: str, revision: str | None, hub: HubClient) -> tuple[Path, str]:
-    """The model's folder, and its name for the manifest."""
-    folder = Path(name)
-    if not folder.is_dir() and is_repo(name):
-        try:
-            folder = hub.download(name, revision, FILES)
-        except OSError as error:
-            kind = Unreachable if isinstance(error, ConnectionError) else InputError
-            raise kind(name, f"is no local folder, and the hub did not serve it ({brief(error)}). {WAY_OUT}") from None
-        name = f"{name}@{folder.name[:7]}"
-    if not (config := folder / "config.json").is_file() or read_json(config).get("model_type") != "whisper":
-        raise InputError(name, f"is not a Whisper model. {WAY_OUT}")
-    return folder, name

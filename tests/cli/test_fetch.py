@@ -8,7 +8,7 @@ from mtk_assets.cli.fetch import finders
 from mtk_assets.config import load_config
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import spec_named
-from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, QWEN_TOKENIZER, hub_server
+from tests.support.hub import COMMIT, COSMOS, GLM_TTS, QWEN, QWEN_TOKENIZER, WHISPER, WHISPER_CONFIG, hub_server
 
 MIMI = "kyutai/mimi"
 SPEECH = ["config.json", "preprocessor_config.json", "model.safetensors"]
@@ -22,9 +22,12 @@ def repos():
         GLM_TTS: [*(f"speech_tokenizer/{name}" for name in SPEECH), "llm/model.safetensors"],
         MIMI: [*CODEC, "README.md"],
         QWEN_TOKENIZER: CODEC,
+        WHISPER: ["model.safetensors", "model.fp32-00001-of-00002.safetensors", "merges.txt"],
         QWEN: [*(f"speech_tokenizer/{name}" for name in CODEC), *CODEC],
     }
-    return {repo: {path: f"{repo}/{path}".encode() for path in paths} for repo, paths in names.items()}
+    repos = {repo: {path: f"{repo}/{path}".encode() for path in paths} for repo, paths in names.items()}
+    repos[WHISPER]["config.json"] = WHISPER_CONFIG.encode()
+    return repos
 
 
 @pytest.fixture
@@ -51,6 +54,7 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
         *(f"{MIMI}/{name}" for name in CODEC),
         *(f"{QWEN_TOKENIZER}/{name}" for name in CODEC),
         *(f"{QWEN}/speech_tokenizer/{name}" for name in CODEC),
+        *(WHISPER_CONFIG, f"{WHISPER}/model.safetensors", f"{WHISPER}/merges.txt"),
     }
     requests.clear()
     pins = tomllib.loads(result.out)
@@ -59,14 +63,15 @@ def test_what_it_prints_pins_what_a_node_with_no_network_finds(mtk, requests, mo
         config = load_config()
         find = finders(config, config.hub)
         assert {group: (find[group]().commit, find[group]().digest) for group in find} == {
-            group: (COMMIT, pins[group]["digest"]) for group in pins
+            group: (COMMIT, pins[group]["digest"]) for group in pins if group != "segment"
         }
+        assert config.segment.find_asr(config.hub).commit == COMMIT
         assert (
             spec_named("cosmos").find_decoder(config.video, config.hub).digest
             == pins["video"]["decoder_digest"]
             != pins["video"]["digest"]
         )
-    assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 5
+    assert [pin["revision"] for pin in pins.values()] == [COMMIT] * 6
     assert not requests
 
 
@@ -93,12 +98,27 @@ def test_corpora_bring_their_checkpoints_each_once(mtk, repos, requests):
     assert (pins["mimi"]["checkpoint"], pins["corpus"]["c"]["mimi"]["checkpoint"]) == (MIMI, "team/tuned")
 
 
+def test_a_corpus_that_is_transcribed_brings_its_whisper(mtk, repos, requests):
+    repos["team/whisper"] = {"config.json": WHISPER_CONFIG.encode(), "model-00001-of-00002.safetensors": b"shard"}
+    Path("mtk.toml").write_text(
+        'segment.revision = "v2"\n'
+        'corpus.a = {segment = {sources = "a", asr = "team/whisper"}, mimi = {sources = "a.jsonl"}}\n'
+        'corpus.b = {segment = {sources = "b", asr = "none"}, mimi = {sources = "b.jsonl"}}'
+    )
+
+    pins = tomllib.loads(mtk("fetch").out)
+
+    assert (list(pins), "shard" in downloaded()) == (["mimi", "corpus"], True)
+    assert pins["corpus"] == {"a": {"segment": {"asr": "team/whisper", "revision": COMMIT}}}
+    assert load_config().corpora["a"].segment.revision is None  # the other model's
+
+
 def test_one_failure_does_not_stop_the_rest(mtk, repos, requests):
     repos[COSMOS] = 401
 
     result = mtk("fetch")
 
-    assert (result.code, list(tomllib.loads(result.out))) == (2, ["speech", "mimi", "qwen3", "parity"])
+    assert (result.code, list(tomllib.loads(result.out))) == (2, ["speech", "mimi", "qwen3", "parity", "segment"])
     assert "HTTP 401; a gated or private repo needs HF_TOKEN" in result.err
 
 

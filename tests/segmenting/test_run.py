@@ -75,6 +75,49 @@ def test_a_manifest_can_lie_among_its_recordings_and_move_with_them_without_its_
     assert [source.location for source in sources_of("moved/clips.jsonl")] == [str(Path("moved/a.wav").absolute())] * 2
 
 
+@pytest.mark.parametrize("out", ["raw/clips.jsonl", "raw/other.jsonl"])
+def test_transcribed_clips_among_the_recordings_are_not_taken_for_recordings(out):
+    write_talk("raw/a.wav")
+    cut(out="raw/clips.jsonl")
+    first = Path("raw/clips.jsonl")
+    first.write_text(json.dumps(rows(first)[0] | {"text": "He was not an ill-disposed young man."}))
+    write_talk("raw/b.wav", [1], seed=1)
+
+    report = cut(out=out)
+
+    assert (report["new"] + report["reused"], report["clips"]) == (2, 2 if out == "raw/clips.jsonl" else 3)
+
+
+def test_transcripts_that_cannot_be_read_do_not_stop_it():
+    write_talk("raw/a.wav")
+    Path("raw/a.TextGrid").write_text('text = "He was not an ill-disposed young man."')
+
+    assert cut()["clips"] == 2
+
+
+def test_it_shows_progress_while_it_looks_for_speech(monkeypatch, caplog):
+    write_talk("raw/a.wav", [30], seed=1)
+    monkeypatch.setattr("mtk_assets.segmenting.run.LOG_EVERY_SECONDS", 0)
+
+    with caplog.at_level("INFO", "mtk_assets"):
+        cut()
+
+    assert "Finding speech in a.wav, at 00:16" in caplog.text
+
+
+def test_a_deleted_row_does_not_return_when_its_recording_changes():
+    write_talk("raw/a.wav")
+    cut()
+    CLIPS.write_text(corrected := CLIPS.read_text().splitlines()[0])
+    write_talk("raw/a.wav", snr_db=30)
+
+    with pytest.raises(InputError, match=r"corrected rows of raw/a\.wav, which has changed"):
+        cut()
+    assert CLIPS.read_text() == corrected
+    CLIPS.write_text("")
+    assert cut()["clips"] == 2
+
+
 def test_a_changed_recording_is_cut_again_unless_its_rows_were_corrected():
     write_talk("raw/a.wav")
     write_talk("raw/b.wav", [1], seed=1)
@@ -86,7 +129,7 @@ def test_a_changed_recording_is_cut_again_unless_its_rows_were_corrected():
 
     CLIPS.write_text(corrected := CLIPS.read_text().replace('"asr"', '"text": "Corrected.", "asr"'))
     write_talk("raw/a.wav", [2], seed=1)
-    with pytest.raises(InputError, match=r"line 2 was corrected, and raw/a\.wav has changed"):
+    with pytest.raises(InputError, match=r"corrected rows of raw/a\.wav, which has changed"):
         cut()
     assert CLIPS.read_text() == corrected
 

@@ -8,22 +8,21 @@ import torch
 
 import mtk_assets
 from mtk_assets import InputError
-from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.settings import GpuSettings
-from mtk_assets.segmenting.settings import SegmentSettings
-from mtk_assets.segmenting.whisper import FILES, Transcript, Whisper
+from mtk_assets.segmenting.settings import WHISPER_FILES, WhisperFiles
+from mtk_assets.segmenting.whisper import Transcript, Whisper
 from tests.support.hub import published
 from tests.support.talks import RATE, talk, write_talk
 
 
 @pytest.fixture(scope="module")
 def folder():
-    return published("openai/whisper-base", FILES)
+    return published("openai/whisper-base", WHISPER_FILES)
 
 
 @pytest.fixture(scope="module")
 def whisper(folder):
-    return Whisper(SegmentSettings(asr=folder), GpuSettings(device="cpu"), HubClient())
+    return Whisper(WhisperFiles(folder, "whisper-base"), None, GpuSettings(device="cpu"))
 
 
 def rows(path="clips.jsonl"):
@@ -98,7 +97,7 @@ def test_a_killed_run_goes_on_within_its_recording_and_counts_what_is_left_out(f
     transcribe, calls = Whisper.transcribe, []
 
     def watched(self, clips, language):
-        calls.append(len(clips[0]))
+        calls.append((len(clips[0]), language))
         if len(calls) == 3:
             raise KeyboardInterrupt
         (said,) = transcribe(self, clips, language)

@@ -24,6 +24,7 @@ COSMOS = "nvidia/Cosmos-0.1-Tokenizer-DV8x16x16"
 GLM_TTS = "zai-org/GLM-TTS"
 QWEN = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 QWEN_TOKENIZER = "Qwen/Qwen3-TTS-Tokenizer-12Hz"
+WHISPER, WHISPER_CONFIG = "openai/whisper-large-v3-turbo", '{"model_type": "whisper"}'
 
 
 def published(repo, files, revision=None):
@@ -59,6 +60,9 @@ def put_stand_ins_in_hub_cache():
     put_in_hub_cache("kyutai/mimi", folders["mimi"])
     put_in_hub_cache(QWEN_TOKENIZER, folders["qwen3"])
     put_in_hub_cache(QWEN, folders["parity"], "speech_tokenizer")
+    Path("whisper").mkdir()
+    Path("whisper/config.json").write_text(WHISPER_CONFIG)  # enough to be fetched, and not to transcribe
+    put_in_hub_cache(WHISPER, "whisper")
     return folders
 
 
