@@ -29,8 +29,8 @@ from mtk_assets.models.cosmos import stand_in as cosmos_stand_in
 from mtk_assets.models.mimi import model as mimi
 from mtk_assets.models.mimi import reference as mimi_reference
 from mtk_assets.models.mimi import stand_in as mimi_stand_in
+from mtk_assets.models.mimi.config import CPU_LAYER, MimiConfig, Row
 from mtk_assets.models.mimi.config import SAMPLE_RATE as MIMI_RATE
-from mtk_assets.models.mimi.config import MimiConfig, Row
 from mtk_assets.models.whispervq import model as whispervq
 from mtk_assets.models.whispervq import reference as whispervq_reference
 from mtk_assets.models.whispervq.config import SAMPLE_RATE, WhisperVQConfig
@@ -71,7 +71,7 @@ CASES = {
     **{f"mimi-{seconds}": Case(f"Mimi, one clip of {seconds} s", "mimi", clips=(seconds,)) for seconds in (2, 8, 24)},
     "mimi-whole": Case("Mimi, whole 30 s rows", "mimi", clips=(30,)),
 }
-USUAL_CASES = ["square", "aspect", "short", "long", "mimi-short", "mimi-whole"]
+USUAL_CASES = ["square", "aspect", "short", "long", "mimi-short", "mimi-2", "mimi-8", "mimi-24"]
 
 
 def speech_clips(seconds: Sequence[float], rate: int = SAMPLE_RATE) -> list[np.ndarray]:
@@ -142,7 +142,6 @@ class Race:
 
     def run(self, cases: Sequence[str] = USUAL_CASES) -> None:
         speeds = kernel_speeds(self.device)
-        kernels = sorted(speeds, key=speeds.__getitem__, reverse=True)[: None if self.every_kernel else 1]
         weights = [f"{model}: {folder}" for model, folder in self.checkpoints.items()]
         print(
             f"{describe_device(self.device)}, torch {torch.__version__}.",
@@ -157,7 +156,9 @@ class Race:
         with tempfile.TemporaryDirectory() as scratch:
             for case in map(CASES.__getitem__, cases):
                 folder = self.checkpoints.get(case.model) or random_checkpoint(case.model, self.size, Path(scratch))
-                self._compare(case, folder, kernels)
+                own = kernel_speeds(self.device, CPU_LAYER) if case.model == "mimi" else speeds
+                kernels = sorted(own, key=own.__getitem__, reverse=True)
+                self._compare(case, folder, kernels if self.every_kernel else kernels[:1])
 
     def _compare(self, case: Case, folder: Path, kernels: list[str]) -> None:
         on_gpu = self.device.type == "cuda"

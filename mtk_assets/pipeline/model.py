@@ -79,6 +79,7 @@ class Model(ABC):
     exact_gate: Gate
     lossy_gate: Gate
     measures = False  # whether `items` reads a source with mtk's audio decoder, which measures it
+    cpu_layer: tuple[int, int] | None = None  # the rows and width on which kernels are timed, if the model is small
 
     def __init__(self, spec: TokenizerSpec, settings: Any, gpu: GpuSettings, checkpoint: Checkpoint) -> None:
         self.spec, self.settings, self.gpu, self.checkpoint = spec, settings, gpu, checkpoint
@@ -170,9 +171,11 @@ class Model(ABC):
         if self.gpu.kernel != "auto":
             cause = f"does not run on {self.device}. Use one of: auto, {', '.join(names)}."
             raise InputError(f"kernel {self.gpu.kernel!r}", cause)
-        remembered = Remembered("kernels", [describe_device(self.device), str(torch.__version__), names])
+        remembered = Remembered(
+            "kernels", [describe_device(self.device), str(torch.__version__), names, self.cpu_layer]
+        )
         if (name := remembered.read()) not in names:
-            name = fastest_kernel(self.device)
+            name = fastest_kernel(self.device, self.cpu_layer)
             # On a GPU, plain also wins while Triton cannot compile or memory is full, and those get mended.
             if (self.device.type, name) != ("cuda", "plain"):
                 remembered.write(name)

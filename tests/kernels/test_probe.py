@@ -26,7 +26,7 @@ from tests.support.tokenizers import content, fail
 @pytest.fixture(autouse=True)
 def _a_small_probe_with_nothing_remembered(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(probe, "WIDTH", 16)
+    monkeypatch.setitem(probe.USUAL_LAYER, "cpu", (64, 16))
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def plant(monkeypatch):
             return lambda x: change(Linear(weight, bias)(x))
 
         monkeypatch.setattr(packed, "ONEDNN", Kernel(linear))
-        monkeypatch.setattr(probe, "kernel_speeds", lambda device: {"plain": 1, "onednn": 2})
+        monkeypatch.setattr(probe, "kernel_speeds", lambda *_: {"plain": 1, "onednn": 2})
 
     return planted
 
@@ -177,7 +177,7 @@ def test_a_fault_that_leaves_the_device_unusable_names_the_kernel_and_the_way_ou
 
 def test_a_gpu_is_probed_again_while_only_the_plain_kernel_works(speech, monkeypatch):
     def chosen(speeds):
-        monkeypatch.setattr(probe, "kernel_speeds", lambda device: speeds)
+        monkeypatch.setattr(probe, "kernel_speeds", lambda *_: speeds)
         model = speech()
         vars(model)["device"] = torch.device("cuda:0")
         return model.kernel_name

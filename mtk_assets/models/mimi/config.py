@@ -19,6 +19,7 @@ CODEBOOK_SIZE = 2048
 MAX_CODEBOOKS = 32
 ROPE_BASE = 10_000
 NORM_EPS = 1e-5
+CPU_LAYER = 256, 512  # the rows and width of a typical product on a CPU, on which the kernels are timed
 # transformers' models that hold Mimi, and how many codebooks each takes unless its config says otherwise.
 BUILT_ON_MIMI = {"csm": 32, "kyutai_speech_to_text": 32, "moshi": 8}
 

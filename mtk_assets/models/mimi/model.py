@@ -36,7 +36,7 @@ from mtk_assets.pipeline.encoded import Encoded, Pending, split_rows
 # Frames at once, for the two stages at the highest rates and for all the rest. On a CPU the activations of those (6 MB
 # for a second of audio) must stay in the cache, while the other weights are large and need many frames to pay for
 # reading them. The stage between takes four of the small blocks. On a GPU the sizes only bound the memory.
-BLOCK_FRAMES = {"cpu": (6, 400), "cuda": (750, 6000)}
+BLOCK_FRAMES = {"cpu": (12, 400), "cuda": (750, 6000)}
 DECODED_FRAMES = 50  # in each block of samples
 
 

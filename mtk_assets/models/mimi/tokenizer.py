@@ -12,6 +12,7 @@ from mtk_assets.core.settings import CodePath
 from mtk_assets.media.blocks import AudioBlock
 from mtk_assets.models.mimi.config import (
     CODEBOOK_SIZE,
+    CPU_LAYER,
     FRAME_SAMPLES,
     SAMPLE_RATE,
     STEPS_PER_FRAME,
@@ -41,6 +42,7 @@ class MimiModel(AudioModel):
     # A random id of the last codebook lies about 0.02 from its own latents' choice, and a right one within 5e-4.
     lossy_gate = Gate(distance=0.15, latent_error=0.5, own_distance=0.01)
     sample_rate, samples_per_id, codebook_size = SAMPLE_RATE, FRAME_SAMPLES, CODEBOOK_SIZE
+    cpu_layer = CPU_LAYER
     part = ""  # in a larger checkpoint, the prefix of Mimi's tensors and of its config's key
 
     settings: MimiSettings
