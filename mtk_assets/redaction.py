@@ -9,17 +9,22 @@ _LOGIN = re.compile(r'\b([a-z][a-z0-9+]{0,15})://([^/\s"?#:]*)(:[^/\s"]*)?@', re
 _QUERY = re.compile(r'(https?://[^"?\n]{0,2048})\?([^\s"\'<>\\#]*)', re.IGNORECASE)
 _FILE_SUFFIX = re.compile(r"//.*/.*\.(?!php|as[hp]x?|jsp|cgi)\w{2,7}$", re.IGNORECASE)
 
-# Query parameters, by name. These prove a right of access, and never say which file is meant.
+# Servers name their signatures in too many ways to list, so a query's value is kept only if it is known to be harmless:
+# it is very short, or its parameter is one of these. Any other value is replaced by its digest.
+_SHORT_VALUE = re.compile(r".{0,5}[.,:;)]*")  # in a message, punctuation may follow the URL
+_NAMES_A_FILE = re.compile(
+    r".*id|v|version|generation|snapshot|rev(ision)?|ref|(file_?)?name|file|path|title|author|list|format", re.I
+)
+# These are dropped, so that a URL that is signed again has the same name.
 _SIGNATURE = re.compile(
     r"(x-(amz|goog|oss|cos|obs|tos)-|q-).*|.*(signature|hmac|credential|passw|expir|access.?(key|id)|key-pair).*"
-    r"|sig|sign|policy|pass|pwd|exp|hdnt[sl]|__gda__",
-    re.IGNORECASE,
+    r"|sig|sign|policy|pass|pwd?|exp|hdnt[sl]|__gda__",
+    re.I,
 )
-_AZURE_SIGNATURE = re.compile(
-    r"s(v|s|rt?|pr?|t|e|ip?|dd|es|k\w+|[acu]+o?id)"
-)  # its short names count only beside `sig`
-# These may do either: compare `talk.wav?token=…` with `download?token=…`.
-_TOKEN = re.compile(r".*(token|secret|key|auth(?!or$)|jwt|session|ticket).*|hash|md5|code", re.IGNORECASE)
+_AZURE_SIGNATURE = re.compile(r"s(v|s|rt?|pr?|t|e|ip?|dd|es|k\w+|[acu]+o?id)")  # only beside `sig`
+# A token is dropped from `talk.wav?token=…`. In `download?token=…` it may be all that names the file.
+_TOKEN = re.compile(r".*(token|secret|key|auth(?!or$)|jwt|sess|ticket).*|_?sid|hash|md5|code", re.I)
+_BARE_TOKEN = re.compile(r"[A-Za-z0-9%+/_.-]{16,}")  # with no parameter name
 _DIGEST = re.compile(r"~[0-9a-f]{16}")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -65,9 +70,17 @@ def _without_signature(found: re.Match[str]) -> str:
     for name, equals, value in parameters:
         if _SIGNATURE.fullmatch(name) or (is_azure and _AZURE_SIGNATURE.fullmatch(name)):
             continue
-        if _TOKEN.fullmatch(name) and not _DIGEST.match(value):
+        if _BARE_TOKEN.fullmatch(name) and not value.strip("="):
+            name, equals, value = "", "", _digest(name)
+        elif _TOKEN.fullmatch(name):
             if _FILE_SUFFIX.search(path):
                 continue
-            value = f"~{hashlib.sha256(value.encode(errors='replace')).hexdigest()[:16]}"  # it may name the file
+            value = _digest(value)
+        elif not (_NAMES_A_FILE.fullmatch(name) or _SHORT_VALUE.fullmatch(value)):
+            value = _digest(value)
         kept.append(name + equals + value)
     return f"{path}?{'&'.join(kept)}" if kept else path
+
+
+def _digest(value: str) -> str:
+    return value if _DIGEST.match(value) else f"~{hashlib.sha256(value.encode(errors='replace')).hexdigest()[:16]}"

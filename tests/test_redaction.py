@@ -3,7 +3,7 @@ import logging
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mtk_assets.redaction import printable, redacted
@@ -22,6 +22,8 @@ from tests.support.rounding import make_table
         ("https://h/a.wav?sv=2024&sp=r&st=1&se=2&sr=b&skoid=3&sig=x&snapshot=4", "https://h/a.wav?snapshot=4"),
         ("https://h/a.wav?alt=media&token=x", "https://h/a.wav?alt=media"),
         ("https://h/get.php?id=1&api_key=x", "https://h/get.php?id=1&api_key=~2d711642b726b044"),
+        ("https://h/a.wav?w=640&s=hunter2", "https://h/a.wav?w=640&s=~f52fbd32b2b3b86f"),
+        ("https://h/get?file=talk.wav&PHPSESSID=x&pw=x", "https://h/get?file=talk.wav&PHPSESSID=~2d711642b726b044"),
         ("403, url='https://h/a.wav?sig=x' and ftp://a:b@c", "403, url='https://h/a.wav' and ftp://a@c"),
     ],
 )
@@ -34,6 +36,19 @@ def test_a_url_loses_its_credentials_and_keeps_what_names_the_file(url, expected
 )
 def test_what_holds_no_credentials_is_unchanged(text):
     assert redacted(text) == text
+
+
+@given(st.from_regex("[a-z_]{0,8}", fullmatch=True), st.from_regex("[A-Za-z0-9%_-]{16,40}", fullmatch=True))
+@example("hm", "SECRET")
+@example("", "0123456789abcdef")
+@example("url", "https%3A%2F%2Fother%2Fa.wav%3Fsig%3DSECRET")
+def test_a_signature_is_not_kept_under_an_unknown_name_and_still_tells_files_apart(name, secret):
+    url = "https://host/download?" + (f"x{name}_=" if name else "")
+    stored = redacted(url + secret)
+
+    assert secret not in stored
+    assert redacted(stored) == stored
+    assert stored != redacted(url + secret + "2") or "?" not in stored
 
 
 @given(st.lists(st.lists(st.sampled_from([*'/?&=@:"\\ é\n\x9b', "https://", "a.wav", "sig", "key"])).map("".join)))

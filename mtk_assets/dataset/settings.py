@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from mtk_assets.core.settings import CheckpointName, LocalPath, Section
 
-CODE_VERSION = 4  # raised when the same tables would give other shards
+CODE_VERSION = 5  # raised when the same tables would give other shards
 
 Format = Literal["energon", "megatron", "parquet", "qwen3-tts"]
 FORMATS: tuple[Format, ...] = get_args(Format)

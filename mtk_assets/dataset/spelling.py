@@ -32,7 +32,7 @@ class Spelling(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, settings: TrainingSettings, **sizes: int) -> "Spelling":
-        """With only the streams that format 1 has. `sizes` are by stream."""
+        """A spelling with only the video and speech streams, as in `Spelling.of(settings, video=64_000)`."""
         markers = {
             "video": (settings.video_begin, settings.video_end),
             "speech": (settings.speech_begin, settings.speech_end),
@@ -40,7 +40,7 @@ class Spelling(BaseModel, frozen=True):
         return cls(sizes=dict.fromkeys(markers, 0) | sizes, markers=markers, separator=settings.separator)
 
     def with_stream(self, stream: Stream, size: int, codebooks: int, pattern: str, markers: Any) -> "Spelling":
-        """A stream that it has already keeps its markers and its pattern."""
+        """Add a stream. If it is already there, it keeps its markers and its pattern."""
         sizes = self.sizes | {stream: max(size, self.sizes.get(stream, 0))}
         return Spelling(
             sizes={name: sizes[name] for name in in_order(sizes)},
@@ -52,7 +52,7 @@ class Spelling(BaseModel, frozen=True):
 
     @property
     def streams(self) -> list[Stream]:
-        """Those in use."""
+        """The streams that have tokens."""
         return [stream for stream, size in self.sizes.items() if size]
 
     def pattern(self, stream: Stream) -> str:

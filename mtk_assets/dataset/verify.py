@@ -20,7 +20,7 @@ ENERGON_FILES = ".info.json .info.yaml crude.yaml dataset.yaml index.sqlite inde
 class BuiltGroup(BaseModel, frozen=True):
     """What a later export needs to reuse the shards that were made from some partitions."""
 
-    shards: dict[str, int]  # their samples
+    shards: dict[str, int]  # the number of samples in each
     counts: dict[str, int]
     longest: dict[str, int] = {}  # the length of each shard's longest sample
 
@@ -50,7 +50,7 @@ def read_record(folder: Path) -> FileRecord | None:
 
 
 def file_fault(path: Path, expected: Stored | None) -> str | None:
-    """With nothing `expected`, the file only has to be there."""
+    """What is wrong with a file, or None. If `expected` is None, it only has to exist."""
     return fault_of(lambda: None if size_and_digest(path) == expected or expected is None else "is damaged")
 
 
@@ -70,16 +70,13 @@ def changed_files(folder: Path, record: FileRecord) -> dict[str, str]:
 
 
 def own_files(folder: Path) -> set[str]:
-    """The names of the files that mtk wrote in a version. Without a record, they are those that mtk.json implies."""
-    if record := read_record(folder):
-        return {*record.files, RECORD}
-    with suppress(FileNotFoundError, ValueError):
-        return {*_format_1_files(Info.model_validate_json((folder / INFO).read_bytes())), INFO, RECORD}
-    return {INFO, RECORD}
+    """The names of the files that mtk wrote in a version."""
+    record = read_record(folder)
+    return {*(record.files if record else _implied_files(_read_info(folder))), INFO, RECORD}
 
 
 def remove_version(folder: Path) -> None:
-    """Whatever else a user has saved in it stays. The record goes last, so that a second try can finish the job."""
+    """Remove mtk's own files, and keep a user's. The record goes last, so that a second try can finish the job."""
     own = own_files(folder)
     found = {name: path for path in folder.rglob("*") if (name := str(path.relative_to(folder))) in own}
     for name in sorted(found, key=lambda name: (name == RECORD, name == INFO)):
@@ -89,28 +86,30 @@ def remove_version(folder: Path) -> None:
             parent.rmdir()
 
 
-def _format_1_files(info: Info) -> dict[str, Stored | None]:
-    """Format 1 may have no record. Its mtk.json has the digests of the shards alone."""
+def _read_info(folder: Path) -> Info | None:
+    with suppress(FileNotFoundError, ValueError):
+        return Info.model_validate_json((folder / INFO).read_bytes())
+    return None
+
+
+def _implied_files(info: Info | None) -> dict[str, Stored | None]:
+    """The files of a version with no record, as in format 1. Its mtk.json has digests only for the shards."""
+    if not info:
+        return {}
     others = [*(f"{name}.idx" for name in info.shards), *(f"{META}/{name}" for name in ENERGON_FILES)]
     shards = {name: Stored(size=shard.bytes, sha256=shard.sha256) for name, shard in info.shards.items()}
     return {**shards, **dict.fromkeys(others)}
 
 
 def verify(folder: Path) -> tuple[int, dict[str, str]]:
-    """How many files were read, and what is wrong with each bad one."""
-    expected: dict[str, Stored | None]
-    if record := read_record(folder):
-        expected = dict(record.files)
-    elif (folder / RECORD).exists():
-        return 1, {RECORD: "is damaged"}
-    else:
-        try:
-            info = Info.model_validate_json((folder / INFO).read_bytes())
-        except (FileNotFoundError, ValueError):
-            return 1, {INFO: "is missing or damaged"}
-        if info.format_version > 1:
-            return 1, {RECORD: "is missing"}
-        expected = _format_1_files(info)
+    """Read every file of a version. Returns how many there are, and what is wrong with each bad one."""
+    record, info = read_record(folder), _read_info(folder)
+    if not record:
+        if (folder / RECORD).exists():
+            return 1, {RECORD: "is damaged"}
+        if not info or info.format_version > 1:
+            return 1, {RECORD: "is missing"} if info else {INFO: "is missing or damaged"}
+    expected = record.files if record else _implied_files(info)
     faults = {name: found for name, was in expected.items() if (found := file_fault(folder / name, was))}
     for name in faults:
         with suppress(OSError):  # a file can rot and keep its time, and the next export must look at it

@@ -32,13 +32,13 @@ def versions_folder(link: Path) -> Path:
 
 
 def is_dataset(location: str) -> bool:
-    """An export's link or one of its versions, however damaged."""
+    """Whether this is an export's link or one of its versions, even a damaged one."""
     path = Path(location).expanduser()
     return (path / INFO).exists() or path.resolve().parent.name.endswith(SUFFIX)
 
 
 def all_versions(link: Path) -> list[Path]:
-    """The current one first, and then by how lately each was current. A folder with only a user's files is none."""
+    """A dataset's versions, the most recently current first. A folder with only a user's files does not count."""
     folders = [path for path in versions_folder(link).glob("*") if _is_version(path)]
     folders = [path for path in folders if (path / INFO).exists() or (path / RECORD).exists()]
     return sorted(folders, key=lambda path: (path.resolve() == link.resolve(), path.stat().st_mtime_ns), reverse=True)
@@ -54,7 +54,7 @@ def unused_versions(link: Path, retention: Retention) -> list[Path]:
 
 
 def table_location(store: Store) -> str:
-    """As a `Pin` gives it: the same, however a user spelled it."""
+    """A table's real path or its URL, which is the same however a user spelled it."""
     return os.path.realpath(store.root) if store.on_disk else store.location.rstrip("/")
 
 
@@ -116,7 +116,7 @@ def make_current(link: Path, folder: Path) -> None:
 
 
 def _is_version(path: Path) -> bool:
-    """Whatever else a user has put among them is not one."""
+    """Whether a folder is named like a version. A user may keep other things beside them."""
     return bool(re.fullmatch(f"[0-9a-f]{{{NAME_DIGITS}}}", path.name)) and path.is_dir()
 
 

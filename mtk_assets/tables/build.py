@@ -47,11 +47,11 @@ from mtk_assets.tables.measuring import add_measurements
 from mtk_assets.tables.table import Table
 
 FILE_IDS = 8_000_000  # a partition with more has several files of rows
-EXAMPLES = 10  # of a partition's rejected sources, and of its skipped ones, for the log
+EXAMPLES = 10  # how many rejected or skipped sources the log names
 
 # Puts each source's outcome in the cache. It raises Mismatch if what it has written cannot be trusted.
 Fill = Callable[[Cache, list[Source]], object]
-Entry = dict[str, Any]  # a source's row in a version's list of sources
+SourceRow = dict[str, Any]  # a source's row in a version's list of sources
 
 
 class UpstreamCheck(Protocol):
@@ -82,7 +82,7 @@ class RowProducer:
 
 
 def in_this_process(fill: Fill) -> "Callable[[Builder, list[Partition]], Generator[Built, None, None]]":
-    """A producer's `build`, where it has no workers."""
+    """Make a `RowProducer.build` that uses no workers."""
     return lambda builder, partitions: builder.build_all(partitions, fill)
 
 
@@ -102,7 +102,7 @@ class Built(NamedTuple):
     rows_encoded: int
     examples: list[tuple[str, Outcome]]  # some sources without rows
     warnings: list[str]
-    is_final: bool  # whether the same files would give the same again
+    is_final: bool  # False if a later run could get another result from the same files
 
 
 class Builder:
@@ -116,12 +116,12 @@ class Builder:
                 yield self.build(partition, scanned, fill)
 
     def scan(self, partitions: list[Partition]) -> Generator[tuple[Partition, Scanned], None, None]:
-        """The next is hashed while the caller encodes this one."""
+        """Scan the partitions. The next one is hashed while the caller encodes this one."""
         scans = ((partition, partition.scan(self.table.store)) for partition in partitions)
         return prefetch(scans) if partitions[1:] else scans
 
     def missing(self, sources: list[Source]) -> list[Source]:
-        """One source for each digest that has no outcome yet. The others get their measurements and their channel."""
+        """The sources to encode, one for each uncached digest. Cached ones get their measurements and channel."""
         if self.plan.run.measures:
             add_measurements(self.cache, sources)
         wanted = {source.digest: source for source in sources if not source.error}
@@ -129,7 +129,7 @@ class Builder:
         return [source for digest, source in wanted.items() if digest not in known]
 
     def build(self, partition: Partition, scanned: Scanned, fill: Fill | None) -> Built:
-        """With no `fill`, other jobs must have made every row."""
+        """Encode what the cache lacks, and write the partition. With no `fill`, other jobs must have encoded it."""
         missing = self.missing(scanned.sources)
         for _ in range(2):  # a source may share its digest with another until its channel is chosen
             if missing and fill:
@@ -151,9 +151,9 @@ class Builder:
         return self._record(partition, scanned, [entries[name] for name in sorted(entries)], found)
 
     def _keep_earlier_rows(
-        self, partition: Partition, sources: list[Source], entries: dict[str, Entry]
+        self, partition: Partition, sources: list[Source], entries: dict[str, SourceRow]
     ) -> dict[str, Cached]:
-        """A source that met a fault of the machine keeps the rows and the text that it had. Returns where they are.
+        """Let a source that met an I/O error keep its previous rows and text. Returns where those rows are cached.
 
         So do the sources in a folder, shard or file that cannot be listed now. Nothing is kept if the table was read
         by other options, since it may be of another channel or text column, or be what --where now leaves out.
@@ -166,7 +166,7 @@ class Builder:
         # A folder of frames that was listed holds no other sources. What looks like a segment may be a whole clip.
         unread = (s.name for s in sources if isinstance(s.error, OSError) and not (s.is_folder and s.files))
         unlisted = {holder: entries[name] for name in unread for holder in (name, whole_file(name))}
-        earlier: dict[str, Entry] = {}
+        earlier: dict[str, SourceRow] = {}
         for stored in previous.partitions:
             if stored.first <= retried[-1] + LAST_NAME and stored.last >= whole_file(retried[0]):
                 with suppress(InputError):  # a damaged list has nothing to keep
@@ -188,7 +188,9 @@ class Builder:
     def _previous(self) -> Manifest | None:
         return self.table.manifest(self.plan.previous) if self.plan.previous else None
 
-    def _record(self, partition: Partition, scanned: Scanned, entries: list[Entry], found: dict[str, Cached]) -> Built:
+    def _record(
+        self, partition: Partition, scanned: Scanned, entries: list[SourceRow], found: dict[str, Cached]
+    ) -> Built:
         held = [entry for entry in entries if entry["rows"]]
         used = {entry["digest"]: found[entry["digest"]] for entry in held}
         made = [cached.outcome for cached in used.values() if self.cache.made_now(cached.shard)]
@@ -228,9 +230,9 @@ class Builder:
         return Built(stored, files, len(made), sum(each.rows for each in made), examples, scanned.warnings, is_final)
 
     def _write(
-        self, key: str, entries: list[Entry], held: list[Entry], found: dict[str, Cached]
+        self, key: str, entries: list[SourceRow], held: list[SourceRow], found: dict[str, Cached]
     ) -> tuple[dict[str, Stored], str]:
-        """The files, of which the first lists the sources, and the sum of the digests of the rows and texts."""
+        """Write the list of sources, and then the rows. Returns the files, and the partition's `row_sum`."""
         files, records = {}, [[entry[name] for name in ("source", "text", "cues", "columns")] for entry in held]
 
         def write(name: str, rows: pa.Table) -> None:
@@ -244,8 +246,8 @@ class Builder:
             total += sum(int.from_bytes(digest) for digest in row_digests(rows))
         return files, hex_sum([total])
 
-    def _rows(self, held: list[Entry], found: dict[str, Cached]) -> Iterator[pa.Table]:
-        """In files of a bounded size. There is one even for no rows, from which readers get the columns."""
+    def _rows(self, held: list[SourceRow], found: dict[str, Cached]) -> Iterator[pa.Table]:
+        """The rows, a file at a time. With no rows there is one empty file, from which readers get the columns."""
         by_shard = defaultdict(list)
         for entry in held:
             by_shard[found[entry["digest"]].shard].append(entry)
@@ -264,7 +266,7 @@ class Builder:
         return rows.append_column(STAND_IN, pa.repeat(recipe.stand_in, len(rows))) if recipe.checkpoint else rows
 
 
-def _entry(source: Source, cached: Cached | None, options: ReadOptions) -> Entry:
+def _entry(source: Source, cached: Cached | None, options: ReadOptions) -> SourceRow:
     outcome = record_fault(Outcome(""), source.error) if source.error else cached and cached.outcome
     if not outcome:
         raise CommitConflict(f"another job removed the cached rows of {source.name}")
@@ -288,7 +290,7 @@ def _entry(source: Source, cached: Cached | None, options: ReadOptions) -> Entry
     }
 
 
-def _named(rows: pa.Table, entries: list[Entry]) -> pa.Table:
+def _named(rows: pa.Table, entries: list[SourceRow]) -> pa.Table:
     """The cached rows of these sources, under their names."""
     places = defaultdict(list)
     for place, digest in enumerate(rows["digest"].to_pylist()):

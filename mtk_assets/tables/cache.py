@@ -35,11 +35,11 @@ from mtk_assets.tables.shards import (
 SHARD_SECONDS = 60
 SHARD_IDS = 8_000_000
 
-PUBLISHED = "published-shards"  # in a recipe's folder: a failure's mark, then the shards that hold only published rows
-SHARD_BITS = np.uint64(2**24 - 1)  # of an entry of the index. The other 40 are the start of a digest.
+PUBLISHED = "published-shards"  # a file with the mark of a failed check, then the shards that were cleared after it
+SHARD_BITS = np.uint64(2**24 - 1)  # an index entry is 40 bits of a digest, and 24 for the number of its shard
 
 Rows = list[dict[str, Any]]
-# The faults that earlier runs found and a run accepts: those of the files, none, or the machine's too.
+# Which cached failures a run accepts without trying again: bad files, none, or bad files and I/O errors.
 Accepts = Literal["rejects", "nothing", "retries"]
 
 
@@ -101,9 +101,9 @@ class Cache:
         self._add({shard: metadata.stored.size}, [keys_of(outcome.digest for outcome in metadata.outcomes)])
 
     def find(self, digests: Iterable[str]) -> dict[str, Cached]:
-        """What came of each digest that this run need not encode. Its first rows stand, or else its last fault.
+        """The outcomes that this run can reuse: a digest's first rows, or its last fault if it has no rows.
 
-        A fault that was found when it was decoded again for its measurements outweighs its rows.
+        A fault that was found when a source was decoded again for its measurements overrides its rows.
         """
         found: dict[str, Cached] = {}
         decoded: dict[str, Cached] = {}
@@ -119,7 +119,7 @@ class Cache:
         return found | {digest: cached for digest, cached in decoded.items() if cached.outcome.status != "ok"}
 
     def measurements(self, digests: Iterable[str]) -> dict[str, Measurements]:
-        """Of each digest that has any. Those that tell which channel "auto" reads come before others."""
+        """The cached measurements of these digests, preferring those that say which channel "auto" reads."""
         found: dict[str, Measurements] = {}
         for outcome, _, _ in self._outcomes(digests):
             if outcome.measured and (outcome.digest not in found or outcome.measured.auto is not None):
@@ -127,7 +127,7 @@ class Cache:
         return found
 
     def _outcomes(self, digests: Iterable[str]) -> Iterator[tuple[Outcome, str, ShardMetadata]]:
-        """All that these digests have in whole shards, oldest first."""
+        """Every outcome of these digests in an intact shard, oldest first."""
         for shard in self._shards_for(wanted) if (wanted := set(digests)) else ():
             metadata = self.metadata(shard)
             if metadata and metadata.stored.size == self._sizes[shard]:
@@ -186,7 +186,7 @@ class Cache:
             self._index.append(np.sort(np.concatenate(entries)))
 
     def _shards_for(self, digests: Iterable[str]) -> list[str]:
-        """Those that may hold any of the digests, oldest first."""
+        """The shards that may hold any of the digests, oldest first."""
         if not self._is_listed:
             self.refresh()
         keys, numbers = keys_of(digests), set()
@@ -206,7 +206,7 @@ def read_published(store: Store, folder: str) -> tuple[str, list[str]]:
 
 
 class ShardWriter:
-    """One worker's part in a run. `checked` is what its check has found by digest, or None on the reference path."""
+    """Writes one worker's rows to the cache. `checked` has its check's results, or is None on the reference path."""
 
     def __init__(self, cache: Cache, checked: Mapping[str, Agreement] | None = None) -> None:
         self.cache, self.name, self.checked = cache, f"{cache.run.name}-{uuid.uuid4().hex[:8]}", checked
@@ -216,7 +216,7 @@ class ShardWriter:
         self._ids, self._opened = 0, time.monotonic()
 
     def write(self, results: Iterable[tuple[Outcome, Rows]]) -> None:
-        """Ctrl-C keeps the sources that were finished."""
+        """Add results to the cache. After Ctrl-C, those that were finished are saved."""
         try:
             for outcome, rows in results:
                 rows = rows if outcome.status == "ok" else []

@@ -66,7 +66,7 @@ class Stored(BaseModel, frozen=True):
 
 
 class Tally(BaseModel, frozen=True):
-    """What some sources came to. Tallies add up."""
+    """The counts of a partition or of a whole version."""
 
     sources: int = 0
     skipped: int = 0
@@ -74,8 +74,8 @@ class Tally(BaseModel, frozen=True):
     retry: int = 0  # the rejects that the next run tries again
     rows: int = 0
     ids: int = 0
-    with_rows: int = 0  # sources
-    with_text: int = 0  # of those
+    with_rows: int = 0  # sources with rows
+    with_text: int = 0  # sources with rows and a text
     with_text_fault: int = 0
     notes: dict[str, int] = {}  # how many sources have each
     agreement: Agreement = Agreement()  # with the reference path, over the rows that were compared with it
@@ -97,7 +97,7 @@ class StoredPartition(Tally, frozen=True):
 
     name: str
     digest: str  # of its sources, with their texts, columns and rows
-    row_sum: str = ""  # the sum of the digests of its rows and texts, which no division into partitions changes
+    row_sum: str = ""  # the sum of the digests of its rows and texts, so that the total ignores partitioning
     first: str = ""  # the range of its sources' names
     last: str = LAST_NAME
     sources_file: str  # under the version's folder
@@ -131,7 +131,7 @@ class Manifest(Tally, frozen=True):
     files: dict[str, Stored]  # all under the folder
 
     def only(self, is_wanted: Callable[[StoredPartition], bool]) -> "Manifest":
-        """For reading some of its partitions. The counts stay those of the whole."""
+        """A copy with only some of the partitions, for reading them. The counts stay those of the whole."""
         return self.model_copy(update={"partitions": list(filter(is_wanted, self.partitions))})
 
     @property
@@ -153,7 +153,7 @@ class Manifest(Tally, frozen=True):
 
 @dataclass
 class Outcome:
-    """What came of decoding one digest. `cause` names no path, since the file may be renamed."""
+    """The result of encoding one digest. `cause` names no path, since the file may be renamed."""
 
     digest: str
     status: Status = "ok"
@@ -223,6 +223,6 @@ def to_parquet(table: pa.Table) -> bytes:
 
 
 def from_parquet(data: bytes, columns: list[str] | None = None) -> pa.Table:
-    """On this thread alone. One of Arrow's could free `data` while Python exits, which aborts the process."""
+    """Read with no threads: one of Arrow's could free `data` while Python exits, which aborts the process."""
     file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False, page_checksum_verification=True)
     return file.read(columns, use_threads=False)

@@ -41,9 +41,9 @@ class Step(NamedTuple):
 
 
 def collect(table: Table, retention: Retention, pinned: set[int], dry_run: bool = False) -> Iterator[str]:
-    """Yields a line for each step that it takes.
+    """Remove what has expired, and yield a line for each step.
 
-    A version is in use until the next is published. One that is `pinned` stays.
+    A version's age counts from when the next one was published. The `pinned` versions always stay.
     """
     with ExitStack() as stack:
         run = ""
@@ -97,19 +97,17 @@ def _cache_steps(table: Table, cached: dict[str, int], kept: list[Manifest], set
             yield Step(f"remove {name}, which a killed job left", partial(store.remove, name))
     awaiting = {_folder(name) for name in cached if name.rpartition("/")[2].startswith(AWAITING)}
     memos = {_folder(name) for name in cached if name.startswith(("cache/index/", "cache/digests/"))}
-    for memo in sorted(
-        memos - {each.memo for manifest in kept for each in manifest.partitions} if not awaiting else ()
-    ):
+    unused = memos - {each.memo for manifest in kept for each in manifest.partitions}
+    for memo in [] if awaiting else sorted(unused):
         yield Step(f"remove {memo}, which is about files that no version has", partial(store.remove, memo))
     for folder, shards in groupby(names, _folder):
         needed = None if folder in awaiting else _needed_keys(table, kept, folder)
-        yield from _recipe_steps(
-            store, folder, {name: cached.get(f"{name}.parquet") for name in shards}, needed, settled
-        )
+        sizes = {name: cached.get(f"{name}.parquet") for name in shards}
+        yield from _recipe_steps(store, folder, sizes, needed, settled)
 
 
 def _needed_keys(table: Table, kept: list[Manifest], folder: str) -> np.ndarray | None:
-    """Of the sources of the versions that stay, sorted. None if a list is damaged, so that any row may be needed."""
+    """The sorted keys of the sources in the kept versions. None if a list is damaged, so any row may be needed."""
     keys, seen = [keys_of([])], set()
     try:
         for manifest in (each for each in kept if folder == f"cache/{each.recipe.digest}"):
@@ -125,15 +123,14 @@ def _needed_keys(table: Table, kept: list[Manifest], folder: str) -> np.ndarray 
 def _recipe_steps(
     store: Store, folder: str, sizes: dict[str, int | None], needed: np.ndarray | None, settled: float
 ) -> Iterator[Step]:
-    """Goes from the newest shard to the oldest, since only a digest's last fault of each kind is of use."""
+    """Remove or merge one recipe's shards, newest first, since only a digest's last fault of each kind is kept."""
     faults: set[object] = set()
     small: dict[object, list[ShardPart]] = defaultdict(list)  # shards that may be merged, by what they must share
 
     def merged(parts: list[ShardPart]) -> Iterator[Step]:
         if parts[1:] or len(parts[0].outcomes) < len(parts[0].metadata.outcomes):
-            yield Step(
-                f"rewrite {len(parts)} of {folder}'s cache files as one", partial(_merge, store, folder, parts[::-1])
-            )
+            what = f"rewrite {len(parts)} of {folder}'s cache files as one"
+            yield Step(what, partial(_merge, store, folder, parts[::-1]))
 
     for name, size in reversed(sizes.items()):
         metadata, live = read_metadata(store, name), []

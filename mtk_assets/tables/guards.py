@@ -11,10 +11,11 @@ from mtk_assets.errors import InputError, Mismatch
 from mtk_assets.sources.corpus import Corpus
 from mtk_assets.sources.partitions import Partition
 from mtk_assets.sources.source import MEASURED, Source
+from mtk_assets.sources.texts import GO_ON
 from mtk_assets.tables.build import UpstreamCheck
 from mtk_assets.tables.cache import Cache
 from mtk_assets.tables.changes import Changes
-from mtk_assets.tables.format import Manifest, StoredPartition, UpstreamResult
+from mtk_assets.tables.format import Manifest, StoredPartition, Tally, UpstreamResult
 from mtk_assets.tables.measuring import add_measurements
 from mtk_assets.tables.shards import remove_shard
 from mtk_assets.tables.table import Table, database
@@ -23,7 +24,7 @@ UPSTREAM_SOURCES = 3  # that are compared with another implementation
 
 
 def require_sources(corpus: Corpus, partitions: list[StoredPartition], measures: bool) -> None:
-    """Refuse a --where that names a column which no source has, and a corpus of which nothing is left."""
+    """Refuse a --where or a --text-column that no source has, and a corpus of which nothing is left."""
     if partitions and (lacks := set.intersection(*(set(partition.lacks) for partition in partitions))):
         readable = " that can be read now" if any(partition.retry for partition in partitions) else ""
         cause = f"no source of {corpus.root}{readable} has a column {min(lacks)}."
@@ -33,6 +34,9 @@ def require_sources(corpus: Corpus, partitions: list[StoredPartition], measures:
     if not any(partition.sources for partition in partitions):
         kept_none = f"none of its sources matches --where {corpus.options.where}."
         raise InputError(corpus.root, kept_none if corpus.options.where else f"lists no {corpus.modality} sources.")
+    total, column = Tally.total(partitions), corpus.options.text_column
+    if column and total.with_rows and not (total.with_text or corpus.options.allow_missing_text):
+        raise InputError("--text-column", f"no source of {corpus.root} has a text under {column}. {GO_ON}")
 
 
 def refuse_shared_keys(table: Table, manifest: Manifest, partitions: list[Partition]) -> None:

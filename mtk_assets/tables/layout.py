@@ -12,7 +12,7 @@ from mtk_assets.errors import InputError
 
 log = logging.getLogger(__name__)
 
-STAMPS = "cache/stamps.json"  # what each partition came to in the last run
+STAMPS = "cache/stamps.json"  # by which a run knows the partitions that have not changed
 AWAITING = "awaiting-"  # starts the name of a file that says that a recipe's rows wait for a commit
 
 _RUN = "[0-9]{20}-[0-9a-f]{8}"
@@ -42,7 +42,7 @@ LINKS = {"current": "rows", "rejects.parquet": "rejects.parquet"}  # each with i
 
 
 def new_name(time_ns: int | None = None) -> str:
-    """For a run or a merged shard. Names sort by time."""
+    """A name for a run or a merged shard. Names sort by time."""
     return f"{time_ns or time.time_ns():020d}-{uuid.uuid4().hex[:8]}"
 
 

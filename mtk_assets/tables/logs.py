@@ -33,12 +33,11 @@ def log_texts(table: Table, manifest: Manifest, corpus: Corpus) -> None:
     column, bare = corpus.options.text_column, manifest.with_rows - manifest.with_text
     if bare and (column or (not manifest.with_text and (corpus.shards or corpus.manifests))):
         partition = next(each for each in manifest.partitions if each.with_text < each.with_rows)
-        name, record = next(item for item in table.records_of(manifest, partition).items() if not item[1].text)
+        records = table.records(manifest.only(lambda each: each is partition))
+        name, record = next((name, record) for name, record in records.items() if not record.text)
         advice = f"If one of {', '.join(record.columns)} has it, name it with --text-column."
-        if manifest.with_text:
+        if column:
             log.warning("%d of %d sources have no text under %s, such as %s.", bare, manifest.with_rows, column, name)
-        elif column:
-            log.warning("The text column %s is not used: no source has it.", column)
         else:
             log.warning("%s: no source has a text. %s", corpus.root, advice if record.columns else "Only ids are kept.")
     if fault := table.text_fault(manifest):

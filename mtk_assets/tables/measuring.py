@@ -62,7 +62,7 @@ def _recall(cache: Cache, sources: list[Source]) -> list[Source]:
 
 
 def _decode_again(sources: list[Source], limits: Limits, errors: dict[str, OSError]) -> Iterator[tuple[Outcome, Rows]]:
-    """The machine's faults go to `errors`, by digest, since the cache must not hold them against the rows."""
+    """Measure these sources. I/O errors go to `errors` and not to the cache, since they say nothing of the file."""
     distinct = {source.digest: source for source in sources}
     reader = Reader(distinct.values(), "audio")
     limits = replace(limits, max_seconds=math.inf)  # a lower limit does not drop the rows that a source has

@@ -1,5 +1,7 @@
 """Open the media of a table's sources again. It is used only if its digest is the table's."""
 
+import posixpath
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from copy import copy
@@ -26,16 +28,13 @@ class TableSources:
     def __init__(self, table: Table, manifest: Manifest, modality: Modality) -> None:
         self.table, self.manifest, self.modality = table, manifest, modality
         self.options, self.base = replace(ReadOptions(**manifest.options), where=None, limit=None), manifest.base
+        self._partitions = sorted(manifest.partitions, key=lambda partition: partition.first)
         self._digests_of = lru_cache(4)(self._digests_of)  # type: ignore[method-assign]
         self._members_of = lru_cache(4)(self._members_of)  # type: ignore[method-assign]
         self._memo = lru_cache(4)(lambda folder: DigestMemo(table.store if folder else None, folder, read_only=True))
 
-    @cached_property
-    def digests(self) -> dict[str, str]:
-        return self.table.digests(self.manifest)
-
     def source(self, name: str) -> Source:
-        """Ready to be decoded. Raises InputError if it is not what was tokenized."""
+        """Find a source, ready to be decoded. Raises InputError if it is gone or has changed."""
         partition, digest = self._stored(name)
         changed = None
         for found in self._candidates(name):
@@ -52,28 +51,17 @@ class TableSources:
                 return source
         if changed:
             raise InputError(changed.location, "has changed since it was tokenized. Tokenize again.")
-        raise InputError(
-            name if name.startswith("/") or is_url(name) else f"{self.base}/{name}", "is gone. Tokenize again."
-        )
-
-    def is_folder(self, name: str) -> bool:
-        return self.source(name).is_folder
-
-    @contextmanager
-    def open(self, name: str) -> Iterator[list[Path]]:
-        """Its file, or its frames in order, on this machine's disk. Of a segment, it is the whole file."""
-        with closing(Session(source := self.source(name))) as session:
-            yield session.local(source).paths
-            source.require_unchanged()
+        raise InputError(name if is_url(name) else posixpath.join(self.base, name), "is gone. Tokenize again.")
 
     def _stored(self, name: str) -> tuple[StoredPartition, str]:
-        for number, partition in enumerate(self.manifest.partitions):
-            if partition.first <= name <= partition.last and (digest := self._digests_of(number).get(name)):
-                return partition, digest
+        """Its partition and its digest. Ranges of names seldom overlap, so the first partition tried usually has it."""
+        for number in reversed(range(bisect_right(self._partitions, name, key=lambda partition: partition.first))):
+            if name <= self._partitions[number].last and (digest := self._digests_of(number).get(name)):
+                return self._partitions[number], digest
         raise InputError(self.table.store.location, f"has no rows for {name!r}.")
 
     def _digests_of(self, number: int) -> dict[str, str]:
-        return self.table.digests(self.manifest.only(lambda each: each is self.manifest.partitions[number]))
+        return self.table.digests(self.manifest.model_copy(update={"partitions": [self._partitions[number]]}))
 
     def _candidates(self, name: str) -> Iterator[Source]:
         """A whole file or a folder of frames is found by its name, with no listing of the corpus."""
@@ -99,3 +87,11 @@ class TableSources:
     def _members_of(self, shard: str) -> dict[str, Source]:
         partition = self._listing[0][shard]
         return {source.name: source for source in partition.read(self._memo(partition.memo)).sources}
+
+
+@contextmanager
+def local_paths(source: Source) -> Iterator[list[Path]]:
+    """A source's file, or its frames in order, on this machine's disk. For a segment, it is the whole file."""
+    with closing(Session(source)) as session:
+        yield session.local(source).paths
+        source.require_unchanged()

@@ -70,7 +70,7 @@ def _require_next(table: Table, version: int) -> None:
 
 
 def intact_files(table: Table, manifest: Manifest | None) -> dict[str, Stored]:
-    """The files that seem whole, by their sizes and the last verification. Reading them all would cost too much."""
+    """The files that have the right size, and that the last verification did not find damaged. None is read."""
     if manifest is None:
         return {}
     sizes, damaged = table.store.sizes(manifest.folder), known_damage(table.store)

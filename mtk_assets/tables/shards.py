@@ -22,8 +22,8 @@ from mtk_assets.tables.agreement import Agreement
 from mtk_assets.tables.format import Outcome, Stored, from_parquet, to_parquet
 from mtk_assets.tables.layout import new_name
 
-FULL_BYTES = 16 << 20  # about the size of a shard that has all the ids it may
-SHARD_SOURCES = 4096  # the most that one has, since its metadata is read whole
+FULL_BYTES = 16 << 20  # about the size of a full shard
+SHARD_SOURCES = 4096  # the most in one shard, since its metadata is read whole
 DAMAGED = "cache/damaged.json"  # the files that the last verification found damaged
 
 
@@ -69,7 +69,7 @@ def keys_of(digests: Iterable[str]) -> np.ndarray:
 
 
 def read_keys(store: Store, shard: str) -> np.ndarray:
-    """Where their file is missing, as in a cache of mtk 0.2, it is made from the metadata."""
+    """A shard's keys. If their file is missing, as in a cache of mtk 0.2, it is made from the metadata."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         data = store.read(f"{shard}.keys")
         if data[-4:] == zlib.crc32(data[:-4]).to_bytes(4):
@@ -132,7 +132,7 @@ def remove_shard(store: Store, shard: str) -> None:
 
 
 def rewrite_shards(store: Store, parts: list[ShardPart]) -> str | None:
-    """Replace shards by one that holds these outcomes. It is whole before they go. A damaged one is dropped.
+    """Write one shard with these outcomes, and then remove the old shards. Damaged ones are dropped.
 
     Returns its name, which has the time of the oldest. Their runs must all have seen the same failed check.
     """

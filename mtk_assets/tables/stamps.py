@@ -1,4 +1,4 @@
-"""Remember what each partition came to, so that a run opens only those that could now come to something else."""
+"""Remember each partition's files and settings, so that a run opens only the partitions that have changed."""
 
 import json
 from contextlib import suppress
@@ -27,7 +27,7 @@ def reader_version() -> str:
 
 
 class Stamps:
-    """A table's memory of its last run, as another run on `corpus` sees it."""
+    """The stamps that the table's last run saved, for comparing with this run's corpus."""
 
     def __init__(self, store: Store, corpus: Corpus, run: Run) -> None:
         self.store, self.corpus, self.run = store, corpus, run
@@ -41,7 +41,7 @@ class Stamps:
     def unchanged(
         self, partitions: list[Partition], newest: Manifest | None, intact: dict[str, Stored]
     ) -> dict[str, StoredPartition]:
-        """The partitions that `newest` has as they would be built now, by name. `intact` are its usable files."""
+        """The partitions of `newest` that need not be built again, by name. `intact` are its usable files."""
         stored = {each.name: each for each in newest.partitions} if newest else {}
         # This run may try the rejects again, or jobs may have done so.
         rejects_stand = self.run.accepts == "rejects" and not self.store.exists(self.awaiting)
@@ -58,7 +58,7 @@ class Stamps:
         self.store.write(self.awaiting, b"")
 
     def remember(self, partitions: list[Partition], published: list[StoredPartition], built: list[Built]) -> None:
-        """After a run that has published these, in the same order. A trial leaves the memory as it was."""
+        """Save the stamps of a published version. The first two lists are in one order. A trial saves nothing."""
         if self.corpus.options.limit:
             return
         may_change = {each.partition.name for each in built if not each.is_final}
@@ -74,7 +74,7 @@ class Stamps:
             self.store.remove(self.awaiting)
 
     def _key(self, partition: Partition, stored: StoredPartition) -> str:
-        """A cause gives a manifest's line, so a partition that has one must not have moved."""
+        """A reject's cause cites a line of a manifest, so for a partition with rejects the line numbers count too."""
         has_causes = stored.rejected or stored.skipped or stored.with_text_fault
         lines = [source.origin for source in partition.listed] if has_causes else []
         return digest_of([self.settings, partition.memo, partition.stamp, lines])[:32]

@@ -19,14 +19,7 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.columns import as_table
 from mtk_assets.sources.source import MEASURED, Cue, Record
-from mtk_assets.tables.format import (
-    FORMAT_VERSION,
-    SOURCES,
-    Manifest,
-    StoredPartition,
-    Tally,
-    from_parquet,
-)
+from mtk_assets.tables.format import FORMAT_VERSION, SOURCES, Manifest, StoredPartition, Tally, from_parquet
 from mtk_assets.tables.layout import TableStore
 
 if TYPE_CHECKING:
@@ -65,7 +58,7 @@ class Table:
         return self._manifest(versions[-1] if version is None else version)
 
     def manifests(self) -> list[Manifest]:
-        """Those of all versions, oldest first."""
+        """The manifests of all versions, oldest first."""
         return [self._manifest(version) for version in self.versions()]
 
     def _manifest(self, version: int) -> Manifest:
@@ -100,7 +93,7 @@ class Table:
         """Each source's rows, in the order in which they are stored. `names` chooses sources."""
         wanted = None if names is None else sorted(set(names))
         for partition, held in _holding(manifest, wanted):
-            for rows in self.rows_of(manifest, partition, columns and _names(["source", *columns])):
+            for rows in self.rows_of(manifest, partition, columns and _unique(["source", *columns])):
                 rows, start = _only(rows, held), 0
                 for name, run in groupby(rows["source"].to_pylist()):
                     yield name, rows.slice(start, count := len(list(run)))
@@ -126,7 +119,7 @@ class Table:
         return pa.Table.from_pylist(rows, SOURCES).select(columns or SOURCES.names)
 
     def sources(self, manifest: Manifest, columns: list[str] | None = None) -> pa.Table:
-        """Those of all partitions at once. For a table of any size, use `scan_sources`."""
+        """All the sources, in memory. For a table of any size, use `scan_sources`."""
         return pa.concat_tables(self.sources_of(manifest, partition, columns) for partition in manifest.partitions)
 
     def scan_sources(
@@ -151,15 +144,12 @@ class Table:
         return connection.table(name)
 
     def digests(self, manifest: Manifest, names: Iterable[str] | None = None) -> dict[str, str]:
-        """Of the sources that have rows, by name. `names` chooses sources."""
+        """The digest of each source that has rows. `names` chooses sources."""
         return {row["source"]: row["digest"] for row in self._with_rows(manifest, names, ["digest"])}
 
     def records(self, manifest: Manifest, names: Iterable[str] | None = None) -> dict[str, Record]:
         """The text and columns of each source that has rows. `names` chooses sources."""
-        return {row["source"]: _record(row) for row in self._with_rows(manifest, names, RECORD_COLUMNS)}
-
-    def records_of(self, manifest: Manifest, partition: StoredPartition) -> dict[str, Record]:
-        return self.records(manifest.model_copy(update={"partitions": [partition]}))
+        return {row["source"]: record_of(row) for row in self._with_rows(manifest, names, RECORD_COLUMNS)}
 
     def rejects(self, manifest: Manifest) -> pa.Table:
         return self._read(f"{manifest.folder}/rejects.parquet")
@@ -203,7 +193,7 @@ def _as_one_partition(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _holding(manifest: Manifest, names: list[str] | None) -> Iterator[tuple[StoredPartition, list[str] | None]]:
-    """The partitions that may hold some of these sorted names, each with those. None stands for all names."""
+    """Each partition whose range has any of these sorted names, with those names. None stands for all names."""
     for partition in manifest.partitions:
         if names is None:
             yield partition, None
@@ -212,10 +202,11 @@ def _holding(manifest: Manifest, names: list[str] | None) -> Iterator[tuple[Stor
 
 
 def _only(rows: pa.Table, names: list[str] | None) -> pa.Table:
-    return rows if names is None else rows.filter(pc.field("source").isin(names))
+    return rows if names is None else rows.filter(pc.field("source").isin(pa.array(names, pa.string())))
 
 
-def _record(row: dict[str, Any]) -> Record:
+def record_of(row: dict[str, Any]) -> Record:
+    """From a row of `Table.sources_of`."""
     cues = tuple(Cue(**cue) for cue in row["cues"])
     measured = {} if row["seconds"] is None else {name: row[name] for name in MEASURED}
     return Record(row["text"], cues, json.loads(row["columns"]), row["media"], measured)
@@ -234,7 +225,7 @@ def database() -> "Iterator[duckdb.DuckDBPyConnection]":
 
 
 def table_and_version(given: str | Path) -> tuple[Table, int | None]:
-    """From TABLE or TABLE@VERSION. A table whose own name ends like a version is taken as it is."""
+    """Parse TABLE or TABLE@VERSION. If a table has that whole name, no version is split off."""
     match = re.fullmatch(r"(.+)@([0-9]{1,18})", str(given))
     if match and not Table(given).versions():
         return Table(match[1]), int(match[2])
@@ -257,22 +248,19 @@ def read_table(
 
     table, order = Table(location), ["source", "index"]
     manifest = table.manifest(version)
-    chosen = None if columns is None else _names(columns)
-    wanted = None if sources is None else pa.array(_names(sources), pa.string())
+    chosen = None if columns is None else _unique(columns)
+    wanted = None if sources is None else _unique(sources)
     if wanted is not None:
-        _require_among(
-            location, "source", wanted.to_pylist(), table.sources(manifest, ["source"])["source"].to_pylist()
-        )
+        _require_among(location, "source", wanted, table.sources(manifest, ["source"])["source"].to_pylist())
     if chosen is not None:
         _require_among(location, "column", chosen, next(table.parts(manifest)).column_names)
-    parts = table.parts(manifest, None if chosen is None else _names([*order, *chosen]))
+    parts = table.parts(manifest, None if chosen is None else _unique([*order, *chosen]))
     # Joined and sorted in pandas, since one Arrow list column holds at most 2**31 values.
-    frames = [(part if wanted is None else part.filter(pc.field("source").isin(wanted))).to_pandas() for part in parts]
-    rows = pd.concat(frames).sort_values(order, ignore_index=True)
+    rows = pd.concat(_only(part, wanted).to_pandas() for part in parts).sort_values(order, ignore_index=True)
     return rows if chosen is None else rows[chosen]
 
 
-def _names(names: Iterable[str]) -> list[str]:
+def _unique(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 

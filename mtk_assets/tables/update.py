@@ -45,9 +45,9 @@ class Update:
 
     @property
     def rejected_share(self) -> float:
-        """Skipped sources count for nothing, so that silent films cannot hide broken recordings.
+        """The share of rejects, leaving out skipped sources so that silent films cannot hide broken recordings.
 
-        A shard of which nothing could be read is one reject, but counts as many as the other partitions have each.
+        An unreadable shard is listed as one reject, but here it counts as an average partition.
         """
         manifest = self.manifest
         lost = sum(each.rejected == each.sources == 1 and each.name.endswith(SHARDS) for each in manifest.partitions)
@@ -181,7 +181,7 @@ class _Attempt:
         return manifest, built
 
     def _manifest(self, partitions: list[StoredPartition], built: list[Built]) -> Manifest:
-        """With the files that were built. `complete` adds the others."""
+        """The next manifest, with only the files that were built. `complete` adds the others."""
         corpus, previous, recipe = self.corpus, self.previous, self.producer.recipe
         require_sources(corpus, partitions, self.producer.measures)
         digest = digest_of([recipe.digest, hex_sum(int(partition.row_sum, 16) for partition in partitions)])
@@ -206,7 +206,7 @@ class _Attempt:
 
 
 def _content(manifest: Manifest) -> object:
-    """All in which two versions can differ."""
+    """What to compare to tell whether two versions differ."""
     own = {"format_version", "recipe", "source_root", "source_base", "options", "text_faults", "witnessed"}
     return manifest.model_dump(include=own), [(each.digest, each.memo) for each in manifest.partitions]
 
@@ -224,21 +224,13 @@ def _newest(table: Table, producer: RowProducer) -> Manifest | None:
 
 
 def _start(table: Table, producer: RowProducer, name: str, accepts: Accepts) -> Run:
-    failure = last_failure(table.store, producer.recipe)
-    run = Run(
-        name,
-        producer.recipe,
-        producer.columns,
-        producer.limits,
-        producer.is_reference,
-        failure,
-        accepts,
-        producer.measures,
-    )
+    """Describe the run, and remove the cache files that the last verification found damaged."""
+    recipe, failure = producer.recipe, last_failure(table.store, producer.recipe)
     for damaged in known_damage(table.store):
         if damaged.startswith("cache/"):
             remove_shard(table.store, damaged.removesuffix(".parquet"))
-    return run
+    is_reference, measures = producer.is_reference, producer.measures
+    return Run(name, recipe, producer.columns, producer.limits, is_reference, failure, accepts, measures)
 
 
 def _build(table: Table, producer: RowProducer, plan: Plan, partitions: list[Partition]) -> list[Built]:
@@ -247,9 +239,8 @@ def _build(table: Table, producer: RowProducer, plan: Plan, partitions: list[Par
     settle_suspects(table, plan.run)
     builder, built, warnings = Builder(plan), [], set[str]()
     only_commit = plan.run.accepts == "retries"
-    with closing(
-        builder.build_all(partitions, None) if only_commit else producer.build(builder, partitions)
-    ) as results:
+    results = builder.build_all(partitions, None) if only_commit else producer.build(builder, partitions)
+    with closing(results):
         for each in results:
             built.append(each)
             for warning in each.warnings:

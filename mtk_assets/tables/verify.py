@@ -16,7 +16,7 @@ from mtk_assets.tables.table import Table
 
 
 def verify(table: Table) -> tuple[int, dict[str, str]]:
-    """How many files were read, and what is wrong with each bad one. The next run is told, and rebuilds them."""
+    """Returns how many files were read, and what is wrong with each bad one. The next run rebuilds those."""
     store = table.store
     checks: dict[str, Callable[[], str | None]] = {}
     found: dict[object, Stored] = {}

@@ -61,7 +61,7 @@ def require_no_new_failure(store: Store, run: Run) -> None:
 
 
 def settle_suspects(table: Table, run: Run) -> None:
-    """Before a run: keep the published rows of each shard that it doubts, and drop the others.
+    """Before a run, go through the shards that a failed check cast doubt on, and drop their unpublished rows.
 
     It compares the rows themselves: a source may have been published from one shard, and be wrong in another.
     """
@@ -91,7 +91,7 @@ def settle_suspects(table: Table, run: Run) -> None:
 def _published_rows(table: Table, run: Run) -> np.ndarray:
     """The sorted digests of the rows of the last version that has this recipe."""
     found = [np.empty(0, "S16")]
-    with contextlib.suppress(InputError):  # what is damaged vouches for nothing
+    with contextlib.suppress(InputError):  # a damaged version clears no rows
         manifests = map(table.manifest, reversed(table.versions()))
         if manifest := next((each for each in manifests if each.recipe == run.recipe), None):
             found += map(_short_digests, table.parts(manifest, [field.name for field in (DIGEST, *run.columns)]))

@@ -10,6 +10,7 @@ import pytest
 import mtk_assets
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.errors import InputError
+from mtk_assets.tables.originals import TableSources
 from tests.support.corpora import Planned, put, stored, stored_windows, tokenize
 from tests.support.layouts import UTTERANCES, write_layout
 
@@ -153,3 +154,16 @@ def test_members_and_segments_have_their_texts_and_each_file_is_stored_once(monk
     shutil.rmtree("in")
     mtk_assets.export("table", "later", val_share=0)
     assert sorted(window.text for window in stored_windows("later")) == sorted(u.text for u in UTTERANCES)
+
+
+def test_storing_the_media_looks_each_source_up_once(monkeypatch):
+    for name in "abc":
+        put(f"media/{name}.wav", speech=4)
+    tokenize("media", ["speech"])
+    looked_up, source = [], TableSources.source
+    monkeypatch.setattr(TableSources, "source", lambda self, name: looked_up.append(name) or source(self, name))
+
+    mtk_assets.export("media-speech", "out", media=True, val_share=0)
+
+    assert sorted(looked_up) == ["a.wav", "b.wav", "c.wav"]
+    assert all("media.wav" in parts for parts in stored("out").values())

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from collections import defaultdict
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from mtk_assets.dataset.format import STAND_IN_FILE, split_of
 from mtk_assets.errors import InputError
 from mtk_assets.sources import partitions
 from mtk_assets.sources.splits import split_in_path
+from mtk_assets.tables.format import Stored
+from mtk_assets.tables.table import Table, manifest_name
 from tests.support.corpora import Planned, put, stored, tokenize
 
 
@@ -45,6 +48,35 @@ def write_cues(path, cues):
         return f"00:{int(seconds // 60):02d}:{seconds % 60:06.3f}"
 
     Path(path).write_text("".join(f"1\n{time(start)} --> {time(end)}\n{text}\n\n" for start, end, text in cues))
+
+
+def plan_segments(monkeypatch):
+    """Give each segment 50 ids of its own."""
+    whole = Planned.plan
+
+    def plan(self, source):
+        return whole(self, source) | ({"speech": 50, "seed": list(source.media.encode())} if source.span else {})
+
+    monkeypatch.setattr(Planned, "plan", plan)
+
+
+def write_segments(path, file):
+    segments = [{"audio_filepath": file, "offset": n, "duration": 2, "text": f"at {n}"} for n in range(12)]
+    write_lines(path, segments)
+
+
+def rewrite_in_format_2(table):
+    """mtk 0.2 stored neither the digest of a segment's file nor the reason why a text could not be read."""
+    manifest = table.manifest()
+    folder, sources = Path(table.store.path(manifest.folder)), table.sources(manifest)
+    shutil.rmtree(folder / "sources.parquet")
+    pq.write_table(sources.select(range(8)), folder / "sources.parquet")
+    pq.write_table(sources.select(["source", "text", "cues", "columns", "media"]), folder / "records.parquet")
+    parts = [path.name for path in (folder / "rows").iterdir()]
+    files = {name: Stored.of((folder / name).read_bytes()).model_dump() for name in ("records.parquet",)}
+    fields = manifest.model_dump(mode="json", exclude={"partitions", "with_text", "with_text_fault"})
+    fields |= {"format_version": 2, "parts": parts, "row_sums": dict.fromkeys(parts, "0"), "files": files}
+    table.store.write(manifest_name(manifest.version), json.dumps(fields).encode())
 
 
 def test_a_transcribed_utterance_stays_whole():
@@ -98,6 +130,17 @@ def test_a_video_is_cut_between_cues_on_its_own_clock():
         ("three", 3),
         ("", 2),
     ]
+
+
+def test_a_source_whose_cues_all_start_after_its_end_is_left_out_and_counted():
+    for name, start in {"a": 0, "late": 600}.items():
+        put(f"media/{name}.mp4", chunks=3)
+        write_cues(f"media/{name}.srt", [(start, start + 0.5, "words")])
+    tokenize("media", ["video"])
+
+    assert [(row["source"], row["text"]) for row in exported("media-video")] == [("a.mp4", "words")]
+    assert mtk_assets.export("media-video", "out", format="parquet", val_share=0)["samples_without_text"] == 1
+    assert len(exported("media-video", text=False)) == 2
 
 
 @pytest.mark.parametrize(
@@ -155,6 +198,45 @@ def test_a_source_that_two_manifests_list_is_held_out():
     Path("media/b-test.jsonl").rename("media/b.jsonl")
     write_lines("media/b.jsonl", [{"audio_filepath": f"{n}.wav", "text": n, "split": "test-clean"} for n in "cd"])
     assert splits(tokenize("media/*.jsonl", ["speech"])["speech"].store.location) == expected
+
+
+@pytest.mark.parametrize("old", [["segments", "media"], ["segments"], ["media"], []])
+def test_a_recording_and_its_segments_share_a_split_in_tables_of_any_format(monkeypatch, old):
+    plan_segments(monkeypatch)
+    recordings("talk.wav", text="all of it")
+    write_segments("media/test.jsonl", "talk.wav")
+    tokenize("media/test.jsonl", ["speech"])
+    Path("media/test.jsonl-speech").rename("segments-speech")
+    Path("media/test.jsonl").unlink()
+    tables = {"segments": Table("segments-speech"), "media": tokenize("media", ["speech"])["speech"]}
+    for name in old:
+        rewrite_in_format_2(tables[name])
+
+    for val_share in (0.1, 0.5, 0.9):
+        found = splits("segments-speech", "media-speech", val_share=val_share)
+        assert (len(found), set(found.values())) == (13, {"test"})
+
+
+def test_a_video_shares_the_split_of_the_segments_of_its_audio_file(monkeypatch):
+    plan_segments(monkeypatch)
+    put("media/talk.mp4", chunks=1)
+    tokenize("media", ["video"])
+    recordings("talk.wav")
+    write_lines("media/metadata.jsonl", [{"file_name": "talk.wav", "start": 1, "end": 3, "text": "a", "split": "test"}])
+    tokenize("media", ["speech"])
+
+    assert splits("media-video", "media-speech") == {"talk.mp4": "test", "talk.wav#t=1,3": "test"}
+
+
+def test_a_text_that_mtk_0_2_could_not_read_is_not_exported_as_no_text():
+    recordings("a.wav", "b.wav", "c.wav", text="words")
+    Path("media/c.txt").write_bytes("café".encode("latin-1"))
+    rewrite_in_format_2(tokenize("media", ["speech"])["speech"])
+
+    with pytest.raises(InputError, match=r"media-speech: was made by mtk 0\.2.* 1 of its 3 sources.*Tokenize"):
+        exported()
+    assert list(splits(template="{text}{audio}")) == list(splits(where="text <> ''")) == ["a.wav", "b.wav"]
+    assert len(exported(text=False)) == 3
 
 
 def test_tables_of_two_splits_keep_them():
@@ -285,13 +367,7 @@ def test_every_text_is_beside_its_own_audio_and_no_recording_is_in_two_splits(mo
     """Recordings are whole, cut into segments or subtitled. They have copies, speakers and listed splits."""
     draw, rows, recording_of, cues_of = random.Random(seed), [], {}, {}
     monkeypatch.setattr(partitions, "GROUP_SOURCES", 4)
-    monkeypatch.setattr(
-        Planned,
-        "plan",
-        lambda self, source, whole=Planned.plan: (
-            whole(self, source) | ({"speech": 50, "seed": list(source.media.encode())} if source.span else {})
-        ),
-    )
+    plan_segments(monkeypatch)
     for n in range(24):
         number = draw.randrange(16)  # a second file of one number is a copy
         name = f"{draw.choice(['train', 'train', 'other', 'other', 'test'])}/{n}.wav"

@@ -9,7 +9,7 @@ import pytest
 
 from mtk_assets import InputError, export, read_rejects, read_sources, read_table
 from mtk_assets.core.store import Store
-from mtk_assets.tables.originals import TableSources
+from mtk_assets.tables.originals import TableSources, local_paths
 from mtk_assets.tables.table import Table
 from tests.support.layouts import GOLDEN, LAYOUTS, OPTIONS, UTTERANCES, jsonl, put, scanned, write_layout
 from tests.support.tokenizers import ids_by_source
@@ -82,7 +82,7 @@ def test_columns_are_kept_and_choose_sources(run, layout, name):
 def test_texts_outlive_the_corpus_and_its_bytes_open_while_it_is_there(run, layout):
     run(write_layout(layout))
     sources = TableSources(table := Table("out"), table.manifest(), "audio")
-    with sources.open(name := next(iter(sources.digests))) as (path,):
+    with local_paths(sources.source(name := next(iter(table.digests(table.manifest()))))) as (path,):
         assert path.read_bytes() in (UTTERANCES[0].flac, (GOLDEN / "long.flac").read_bytes())
     before = table.records(table.manifest())
 

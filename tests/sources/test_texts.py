@@ -228,8 +228,9 @@ def test_a_text_is_found_under_its_other_names(name, content):
 
 def test_texts_that_would_be_lost_are_warned_of(run, caplog):
     write_wav("a.wav", 0.1), write_wav("b.wav", 0.1)
-    run(".", ".out", text_column="words")
-    assert "The text column words is not used: no source has it." in caplog.messages
+    with pytest.raises(InputError, match=r"--text-column: no source of .* has a text under words"):
+        run(".", ".out", text_column="words")
+    run(".", ".out", text_column="words", allow_missing_text=True)
     put("metadata.jsonl", '{"file_name": "a.wav", "text": "x"}\n{"file_name": "b.wav", "txet": "y"}')
     assert "1 of 2 rows have no text key, such as line 2" in listed()[1][0]
 

@@ -60,21 +60,20 @@ from mtk_assets.tables.table import database
 
 log = logging.getLogger(__name__)
 
+DRAFT = ".draft"
 # These are reported even when they are 0.
 COUNTS = ("sources", "with_text", "duplicates", "texts_in_conflict", "texts_like_tokens", "transcripts_left_out")
-MOST_LEFT_OUT = 0.1  # the share of the texts that max_tokens may cost
-NOTICES = {
-    "columns_in_conflict": "have copies that differ in a column of --where. The first name decides",
-    "cues_past_the_end": "have subtitles that go on after their media end. Those cues are in no sample",
-    "sources_without_group": "have no value for group_by, so each recording of them is a group of its own",
-    "texts_like_tokens": "have text that looks like a media token. It is kept as their text, but not spelled out",
-    "texts_too_long": "have a text of more bytes than max_tokens, which does not count it",
-}
-OTHER_NOTICES = {
-    "followed_held_out": "Held out, since a copy, a segment or a group of theirs is in the corpus's val or test: %s.",
-    "samples_without_text": "Left out, since the template names {text} and they have none: %s.",
-    "texts_in_conflict": "Left out, since copies of their audio have different transcripts: %s.",
-    "transcripts_left_out": "Left out, since their text cannot be cut and they exceed max_tokens: %s.",
+MOST_LEFT_OUT = 0.1  # max_tokens may leave out this share of the samples that have a text
+WARNINGS = {  # by the count that each one reports
+    "columns_in_conflict": "{of_sources} have copies that differ in a column of --where. The first name decides.",
+    "cues_past_the_end": "{of_sources} have subtitles that go on after their media end. Those cues are in no sample.",
+    "sources_without_group": "{of_sources} have no value for group_by, so each of their recordings is its own group.",
+    "texts_like_tokens": "{of_sources} have text that looks like a media token. It is kept, but not spelled out.",
+    "texts_too_long": "{of_sources} have a text of more bytes than max_tokens, which does not count it.",
+    "followed_held_out": "Held out, since a copy, a segment or a group of theirs is in val or test: {sources}.",
+    "samples_without_text": "Left out, since they should have a text and have none: {samples}.",
+    "texts_in_conflict": "Left out, since copies of their audio have different transcripts: {samples}.",
+    "transcripts_left_out": "Left out, since their text cannot be cut and they exceed max_tokens: {samples}.",
 }
 
 
@@ -87,13 +86,8 @@ class Export:
     @property
     def summary(self) -> dict[str, int | bool]:
         info = self.info
-        return {
-            **info.samples,
-            **info.counts,
-            "shards": len(info.shards),
-            "stand_in": info.stand_in,
-            "reused": self.reused,
-        }
+        facts = {"shards": len(info.shards), "stand_in": info.stand_in, "reused": self.reused}
+        return info.samples | info.counts | facts
 
     @property
     def report(self) -> dict[str, int | bool | str]:
@@ -106,6 +100,7 @@ def export(
     """Make `out` a link to a checked dataset of the tables. No intact version is ever changed or removed.
 
     The command, the Python API and the assets all call this. It waits for any other step that is using the CPU.
+    Example: `export([TableRef.parse("tokens/mimi@3")], "data", TrainingSettings(format="parquet")).summary`.
     """
     link, usable = usable_link(out), settings.for_format(settings.format)
     for name, value in settings:
@@ -125,20 +120,13 @@ def export(
             groups = plan_groups(survey, writer)
             recipes = {name: table.recipe.digest for name, table in opened.items()}
             name = digest_of([[group.inputs for group in groups], recipes, usable.index])[:NAME_DIGITS]
-            folder, draft = versions_folder(link) / name, versions_folder(link) / ".draft"
-            with device_lock("cpu"), reading(folder):  # bad settings were reported without waiting for it
-                shutil.rmtree(draft, ignore_errors=True)  # what a killed export left
+            folder = versions_folder(link) / name
+            with device_lock("cpu"), reading(folder):  # only now, so that bad settings are reported without a wait
+                shutil.rmtree(folder.with_name(DRAFT), ignore_errors=True)  # a killed export may have left it
                 if not (reused := _is_intact(folder)):
-                    try:
-                        (draft / META).mkdir(parents=True)
-                        with tempfile.TemporaryFile(dir=draft) as scratch:
-                            builder = ShardBuilder(survey, writer, template, draft, scratch)
-                            _write_draft(builder, groups, opened, link.resolve(), stop_if_interrupted)
-                        _keep_user_files(folder, draft)
-                        shutil.rmtree(folder, ignore_errors=True)
-                        draft.rename(folder)
-                    finally:
-                        shutil.rmtree(draft, ignore_errors=True)
+                    with _drafting(folder) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
+                        builder = ShardBuilder(survey, writer, template, draft, scratch)
+                        _write_draft(builder, groups, opened, link.resolve(), stop_if_interrupted)
                 info = read_info(folder)
                 stop_if_interrupted()
                 make_current(link, folder)
@@ -201,7 +189,7 @@ def _write_draft(
     record = FileRecord(files={name: files.get(name) or size_and_digest(draft / name) for name in names}, groups=built)
     (draft / RECORD).write_text(record.to_json())
     written = {draft / name for name in [*names, RECORD] if name not in kept.files}
-    for path in written | {path.parent for path in written} | {draft}:  # so that a power cut leaves no link to a stub
+    for path in written | {path.parent for path in written} | {draft}:  # a power cut must not leave half a version
         _sync(path)
     stop_if_interrupted()
 
@@ -219,7 +207,7 @@ def _sync(path: Path) -> None:
 
 
 def _keep_unchanged(writer: Writer, groups: list[Group], previous: Path, draft: Path) -> FileRecord:
-    """Put in the draft each group of the previous version that has the same inputs and is as it was written."""
+    """Link the previous version's shards into the draft, where they are intact and their inputs have not changed."""
     kept = FileRecord(files={})
     if not (old := read_record(previous)):
         return kept
@@ -240,7 +228,7 @@ def _keep_unchanged(writer: Writer, groups: list[Group], previous: Path, draft: 
 
 
 def _link_if_equal(old: Path, new: Path) -> None:
-    """A shard that came out the same takes no more room, where the disk has hard links."""
+    """If a shard was written again with the same bytes, replace it with a hard link to the old one."""
     with contextlib.suppress(OSError):
         if filecmp.cmp(old, new, shallow=False):
             os.link(old, new.with_suffix(".link"))
@@ -250,9 +238,7 @@ def _link_if_equal(old: Path, new: Path) -> None:
 def _describe(builder: ShardBuilder, tables: dict[str, InputTable], record: FileRecord) -> Info:
     writer, template, survey = builder.writer, builder.template, builder.survey
     counts, samples, shards = Counter(dict.fromkeys(COUNTS, 0)), Counter(train=0, val=0), {}
-    counts.update(
-        +Counter(followed_held_out=survey.splits.moved, sources_without_group=survey.counts["sources_without_group"])
-    )
+    counts.update(+Counter(followed_held_out=survey.splits.moved, sources_without_group=survey.sources_without_group))
     for group in record.groups.values():
         counts.update(group.counts)
         for name, count in group.shards.items():
@@ -292,12 +278,21 @@ def _require_training_samples(info: Info, survey: Survey) -> None:
         raise InputError("val_share", f"puts all {sources} sources in val, so train would be empty. Lower it.")
 
 
-def _keep_user_files(damaged: Path, draft: Path) -> None:
-    """A repair makes all of mtk's files again, so any other is a user's, such as a split of their own."""
-    for path in [path for path in damaged.rglob("*") if path.is_symlink() or path.is_file()]:
-        if not os.path.lexists(target := draft / path.relative_to(damaged)):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, target, follow_symlinks=False)
+@contextlib.contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """A new folder, which replaces `folder` if the block succeeds. Files that a user saved in the old one are kept."""
+    draft = folder.with_name(DRAFT)
+    try:
+        (draft / META).mkdir(parents=True)
+        yield draft
+        for path in [path for path in folder.rglob("*") if path.is_symlink() or path.is_file()]:
+            if not os.path.lexists(target := draft / path.relative_to(folder)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(path, target, follow_symlinks=False)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _is_intact(folder: Path) -> bool:
@@ -312,12 +307,10 @@ def _is_intact(folder: Path) -> bool:
 
 def _warn(info: Info, survey: Survey) -> None:
     settings, sources = survey.settings, info.counts["sources"]
-    for name, notice in NOTICES.items():
+    for name, warning in WARNINGS.items():
         if count := info.counts.get(name):
-            log.warning("%d of %d sources %s.", count, sources, notice)
-    for name, notice in OTHER_NOTICES.items():
-        if count := info.counts.get(name):
-            log.warning(notice, counted(count, "source" if name == "followed_held_out" else "sample", ","))
+            amounts = {f"{noun}s": counted(count, noun, ",") for noun in ("source", "sample")}
+            log.warning("%s", warning.format(of_sources=f"{count} of {sources} sources", **amounts))
     if settings.text and not info.counts["with_text"]:
         log.warning("No sample has a text. docs/corpora.md says where texts are found, and --no-text silences this.")
     elif settings.text and (bare := sources - info.counts["with_text"]):
@@ -332,9 +325,9 @@ def _warn(info: Info, survey: Survey) -> None:
 
 @contextlib.contextmanager
 def _remembering_interrupts() -> Iterator[Callable[[], None]]:
-    """Whatever the SIGINT handler raises in the block is raised again at its end, or by the function that it gives.
+    """Raise a Ctrl-C again at the end of the block, or when the function that this yields is called.
 
-    Otherwise a Ctrl-C could be lost: Energon has `except BaseException`, and Python ignores errors in finalizers.
+    It could otherwise be lost: Energon has `except BaseException`, and Python ignores errors in finalizers.
     """
     raised: list[BaseException] = []
     handler = signal.getsignal(signal.SIGINT)

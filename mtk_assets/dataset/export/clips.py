@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -15,8 +15,8 @@ from mtk_assets.dataset.spelling import Stream
 from mtk_assets.errors import InputError
 from mtk_assets.sources.columns import Kind, column_value
 from mtk_assets.sources.expressions import choose, words_of
-from mtk_assets.sources.names import whole_file, without_suffix
-from mtk_assets.sources.source import MEASURED, Record, with_pace
+from mtk_assets.sources.names import without_suffix
+from mtk_assets.sources.source import MEASURED, Record, Source, with_pace
 from mtk_assets.sources.splits import SPLIT_COLUMN, most_held_out, split_in_value
 from mtk_assets.sources.texts import plain_name
 
@@ -28,10 +28,10 @@ class Clip:
     """A video, a recording, or the two together."""
 
     copies: dict[Stream, list[Entry]]  # the video streams come first. The first copy's ids are used.
-    separate_audio: Stream | None = None  # a stream of the audio file that joined a video by its name
+    separate_audio: Stream | None = None  # set if the audio is a file of its own, which has the video's name
     across_folders: bool = False
     split: str = ""
-    media_key: str | None = None  # the sample that holds its file
+    files: dict[str, Source] = field(default_factory=dict)  # what --media stores with its first sample, by part
 
     @property
     def lead(self) -> Stream:
@@ -47,7 +47,7 @@ class Clip:
 
     @cached_property
     def record(self) -> Record:
-        """The first text, and the first value of each column."""
+        """The copies' records, merged: the first text, and the first value of each column."""
         records = [entry.record for entry in self.entries]
         if len(records) == 1:
             return records[0]
@@ -63,12 +63,12 @@ class Clip:
 
     @cached_property
     def columns(self) -> dict[str, Any]:
-        """As a dataset holds them."""
+        """With no absolute paths."""
         return self.first.table.portable(self.record.columns)
 
     @property
     def has_transcript(self) -> bool:
-        """Whether its text is what is said in it, which is true only of the whole. A caption is true of any part."""
+        """Whether its text is a transcript, which fits only the whole clip, and not a caption, which fits any part."""
         if not (text := self.record.text):
             return False
         if not self.first.table.is_video:
@@ -85,31 +85,25 @@ class Clip:
         return len({re.sub(r"\W", "", text.casefold()) for text in texts} - {""}) > 1 and self.has_transcript
 
     def name(self, stream: Stream) -> str:
-        """As a dataset holds it."""
+        """The source's name, with no absolute path."""
         first = self.copies[stream][0]
         return first.table.portable(first.name)
 
     def key(self, window: int) -> str:
         return f"{self.first.digest[:32]}-{window:05d}"
 
-    def stored_files(self) -> Iterator[tuple[str, Entry]]:
-        """With --media, each file that this clip stores, after the name of its part."""
-        for part, stream in (("media", self.lead), ("sound", self.separate_audio)):
-            if stream and self.media_key == self.key(0):
-                yield part, self.copies[stream][0]
-
 
 def make_clips(
     entries: list[Entry], settings: TrainingSettings, columns: Mapping[str, Kind], counts: Counter[str]
 ) -> list[Clip]:
-    """The clips that --where keeps. `entries` hold all that are related to any of them, and `columns` are the corpus's.
+    """Make the clips that --where keeps, and add what was merged or left out to `counts`.
 
-    It adds to `counts` what it merged or left out.
+    `entries` must include every copy and partner of each source. `columns` has the types of the corpus's columns.
     """
-    found = _by_content(entries)
+    found = _merge_copies(entries)
     if settings.pair is not False:
         found = _join_by_name(found, across_folders=bool(settings.pair))
-    clips = _kept(found, settings.where, columns) if settings.where else found
+    clips = _apply_where(found, settings.where, columns) if settings.where else found
     for clip in clips:
         clip.split = _split(clip, settings)
     _count(found, clips, settings, counts)
@@ -118,7 +112,7 @@ def make_clips(
     return clear
 
 
-def _by_content(entries: list[Entry]) -> list[Clip]:
+def _merge_copies(entries: list[Entry]) -> list[Clip]:
     """The streams of one file are one clip, even where they took different channels. Further channels stand alone."""
     by_digest: dict[str, dict[Stream, list[Entry]]] = defaultdict(dict)
     for entry in sorted(entries, key=lambda entry: (not entry.table.is_video, entry.name)):
@@ -140,32 +134,25 @@ def _by_content(entries: list[Entry]) -> list[Clip]:
 class Stem(NamedTuple):
     """A file's name without its suffix."""
 
-    is_place: bool  # on the disk, or else it is the name under its table's own folder
+    is_full_path: bool  # or else it is relative to its corpus
     name: str
 
 
 def stems(entry: Entry, across_folders: bool) -> list[Stem]:
-    """The names by which a video and an audio file find each other. A segment or a channel has none."""
-    if whole_file(entry.name) != entry.name:
-        return []
-    place = Stem(True, without_suffix(entry.table.place(entry.name)))
-    return [place, Stem(False, without_suffix(entry.name))] if across_folders else [place]
-
-
-def file_of_segment(entry: Entry) -> str | None:
-    """The file that a segment or a channel is part of."""
-    return entry.table.place(file) if (file := whole_file(entry.name)) != entry.name else None
+    """The names by which a video and an audio file find each other."""
+    place = Stem(True, without_suffix(entry.table.place(entry.file)))
+    return [place, Stem(False, without_suffix(entry.file))] if across_folders else [place]
 
 
 def _join_by_name(clips: list[Clip], across_folders: bool) -> list[Clip]:
-    """A video with no audio of its own in the tables takes an audio file of its name, first of all one beside it."""
+    """Give each video that has no audio in the tables the audio file of its name. One in its own folder wins."""
     videos = [clip for clip in clips if clip.first.table.is_video]
     if not (silent := [clip for clip in videos if all(entry.table.is_video for entry in clip.entries)]):
         return clips
 
     def stems_of(clip: Clip) -> list[Stem]:
-        found = [stem for entry in clip.entries for stem in stems(entry, across_folders)]
-        return sorted(found, key=lambda stem: not stem.is_place)
+        found = [stem for entry in clip.entries if entry.is_whole for stem in stems(entry, across_folders)]
+        return sorted(found, key=lambda stem: not stem.is_full_path)
 
     with_video, by_stem = {clip.first.media for clip in videos}, defaultdict(list)
     for clip in sorted(clips, key=lambda clip: clip.first.digest):
@@ -178,11 +165,11 @@ def _join_by_name(clips: list[Clip], across_folders: bool) -> list[Clip]:
             stem, audio = match
             taken.add(audio)
             video.copies |= audio.copies
-            video.separate_audio, video.across_folders = audio.lead, not stem.is_place
+            video.separate_audio, video.across_folders = audio.lead, not stem.is_full_path
     return [clip for clip in clips if clip not in taken]
 
 
-def _kept(clips: list[Clip], where: str, columns: Mapping[str, Kind]) -> list[Clip]:
+def _apply_where(clips: list[Clip], where: str, columns: Mapping[str, Kind]) -> list[Clip]:
     by_table: dict[InputTable, list[Clip]] = defaultdict(list)  # two tables may each have a source of one name
     for clip in clips:
         by_table[clip.first.table].append(clip)
@@ -212,7 +199,7 @@ def as_group(value: Any) -> str | None:
 
 
 def _split(clip: Clip, settings: TrainingSettings) -> str:
-    """The one that the survey chose. Raises InputError if the corpus's column of splits says something else."""
+    """The split that the survey chose. Raises InputError if the corpus's split column names no known split."""
     entries, column = clip.entries, settings.split_column
     values = [value for entry in entries if (value := split_value(entry, settings)) is not None]
     if (values or column) and not any(map(split_in_value, values)):

@@ -21,7 +21,7 @@ from megatron import energon
 from megatron.energon.epathlib import EPath
 from megatron.energon.flavors.webdataset.indexing import SqliteIndexWriter
 
-from mtk_assets.dataset.export.tables import Entry, stable_hash
+from mtk_assets.dataset.export.tables import stable_hash
 from mtk_assets.dataset.export.writer import NumberFinder, ReadSample, Sample, Writer
 from mtk_assets.dataset.format import SPLITS, Info, split_of
 from mtk_assets.dataset.loading.loaders import open_loader
@@ -30,6 +30,8 @@ from mtk_assets.dataset.preview import WHOLE, samples
 from mtk_assets.dataset.versions import META
 from mtk_assets.dataset.vocabulary import BYTES, Vocabulary
 from mtk_assets.errors import CheckFailed, MtkError, brief
+from mtk_assets.sources.source import Source
+from mtk_assets.tables.originals import local_paths
 
 
 class EnergonWriter(Writer):
@@ -42,16 +44,14 @@ class EnergonWriter(Writer):
             for key, clip, window in sorted(samples, key=lambda sample: stable_hash("order", sample.key)):
                 for part, data in window.to_parts(self.spelling).items():
                     tar.addfile(_member(f"{key}.{part}", len(data)), io.BytesIO(data))
-                for part, entry in clip.stored_files() if key == clip.media_key else ():
-                    _store(entry, tar, f"{key}.{part}")
+                for part, source in clip.files.items() if key == window.media_key else ():
+                    _store(source, tar, f"{key}.{part}")
                 offsets.append(tar.offset)
         np.array(offsets, np.uint64).tofile(f"{shard}.idx")
 
     def finish(self, folder: Path, info: Info) -> None:
-        module, counts = (
-            {"__module__": "megatron.energon"},
-            {name: shard.samples for name, shard in info.shards.items()},
-        )
+        module = {"__module__": "megatron.energon"}
+        counts = {name: shard.samples for name, shard in info.shards.items()}
         # `energon lint` needs all three splits, even if they are empty.
         splits = {split: [name for name in counts if split_of(name) == split] for split in SPLITS}
         configs: dict[str, dict[str, Any]] = {
@@ -71,7 +71,7 @@ class EnergonWriter(Writer):
             _write_key_index(folder, list(info.shards))
 
     def read_back(self, folder: Path, shards: list[str]) -> Iterator[ReadSample]:
-        """Twice: through AVLMDataModule, and as the text that stock Energon gives."""
+        """Read through AVLMDataModule, and compare each sample with the text that stock Energon gives."""
         with tempfile.TemporaryDirectory(prefix="mtk-") as scratch:
             (splits := Path(scratch, "split.yaml")).write_text(yaml.safe_dump({"split_parts": {"new": shards}}))
             module = AVLMDataModule(folder, seq_length=WHOLE, num_workers=0, pin_memory=False, split_config=str(splits))
@@ -83,11 +83,10 @@ class EnergonWriter(Writer):
                 yield key, find_numbers(tokens)
 
 
-def _store(entry: Entry, tar: tarfile.TarFile, stem: str) -> None:
-    is_folder = entry.table.media.is_folder(entry.name)
-    with entry.table.media.open(entry.name) as paths:
+def _store(source: Source, tar: tarfile.TarFile, stem: str) -> None:
+    with local_paths(source) as paths:
         for number, path in enumerate(paths):
-            part = (f"{stem}.{number:06d}" if is_folder else stem) + path.suffix.lower()
+            part = (f"{stem}.{number:06d}" if source.is_folder else stem) + path.suffix.lower()
             with path.open("rb") as file:
                 tar.addfile(_member(part, path.stat().st_size), file)
 

@@ -61,7 +61,7 @@ class MegatronWriter(Writer):
             (folder / name).write_bytes(data)
 
     def read_back(self, folder: Path, shards: list[str]) -> Iterator[ReadSample]:
-        """By the index, and with the tokenizer as it was saved."""
+        """Read through the index, with the tokenizer that was saved."""
         saved = load_tokenizer(str(folder / TOKENIZER), HubClient()) if self.settings.tokenizer else None
         vocabulary = Vocabulary(saved, self.spelling)
         find_numbers = NumberFinder(vocabulary)
@@ -78,7 +78,7 @@ class MegatronWriter(Writer):
 
 
 def load_tokenizer(name: str, hub: HubClient) -> Any:
-    """From a folder or the hub. Code that comes with it is never run."""
+    """Load a Hugging Face tokenizer from a folder or the hub. Code that comes with it is never run."""
     from transformers import AutoTokenizer
 
     if Path(name).is_absolute() and not Path(name).is_dir():
@@ -95,7 +95,7 @@ def load_tokenizer(name: str, hub: HubClient) -> Any:
 
 
 def _vocabulary_files(vocabulary: Vocabulary) -> dict[str, bytes]:
-    """By their names in the export."""
+    """The tokenizer's files or vocabulary.json, by their names in the export."""
     if vocabulary.tokenizer is None:
         tokens = [*(f"<0x{byte:02X}>" for byte in range(BYTES)), "<pad>", "<end>", *media_tokens(vocabulary.spelling)]
         return {"vocabulary.json": json.dumps(tokens).encode()}

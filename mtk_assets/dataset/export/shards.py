@@ -12,29 +12,27 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from string import Formatter
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from mtk_assets.core.digests import digest_of
-from mtk_assets.dataset.export.clips import Clip, file_of_segment, make_clips
+from mtk_assets.dataset.export.clips import Clip, make_clips
 from mtk_assets.dataset.export.survey import Survey
-from mtk_assets.dataset.export.tables import Partition, Track, stable_hash
-from mtk_assets.dataset.export.windows import Template, cues_of, media_tokens, windows
+from mtk_assets.dataset.export.tables import InputPartition, Track, stable_hash
+from mtk_assets.dataset.export.windows import Template, count_media_tokens, cues_of, windows
 from mtk_assets.dataset.export.writer import Expected, Ids, Sample, Writer, check
 from mtk_assets.dataset.format import FORMAT_VERSION, SPLITS, TEXT, Window
 from mtk_assets.dataset.spelling import Stream
 from mtk_assets.dataset.verify import BuiltGroup
 
-GROUP_SOURCES = 1024  # the most that a group of several partitions is expected to give its split
-LEAST_SHARE = 1 / 32  # however few sources val takes, writing one of its shards reads at most about 32,000
+GROUP_SOURCES = 1024  # small partitions are grouped up to this many sources in a split
+LEAST_SHARE = 1 / 32  # so that writing one val shard reads at most about 32,000 sources
 SHARD_BYTES, SHARD_SAMPLES = 256 * 2**20, 8192  # a shard is closed once it has either
-TRANSCRIBED_SHARE = 0.9  # of its recordings, from which a corpus counts as transcribed and the rest as gaps
 BYTES_PER_ID = 8
-BYTES_PER_SAMPLE = 4096  # its tar headers, their padding, and its json
-# They change no shard, or reach it through the partitions' and the writer's identities.
+BYTES_PER_SAMPLE = 4096  # a sample's tar headers, padding and json
+# These settings change no shard, or are already part of a partition's or the writer's identity.
 OTHER_SETTINGS = {"out", "weight", "index", "tokenizer", "ref_audio", "text_column"}
 
 
@@ -47,7 +45,7 @@ class Group(NamedTuple):
 
 def plan_groups(survey: Survey, writer: Writer) -> list[Group]:
     settings, partitions = survey.settings, survey.partitions
-    shared = [FORMAT_VERSION, writer.spelling.model_dump(), writer.identity, survey.named_kinds, _needs_text(survey)]
+    shared = [FORMAT_VERSION, writer.spelling.model_dump(), writer.identity, survey.named_kinds, survey.needs_text]
     shared_digest = digest_of([shared, settings.model_dump(mode="json", exclude=OTHER_SETTINGS)])
 
     def divide(members: list[int], shares: dict[int, float], bit: int = 63) -> Iterator[list[int]]:
@@ -86,25 +84,12 @@ def _share(survey: Survey, split: str, number: int) -> float:
     return 0 if sources is None else max(sources / whole, LEAST_SHARE)
 
 
-def _needs_text(survey: Survey) -> list[str]:
-    """The kinds of sample that are left out if they have no text.
-
-    A template that names {text} needs it. The default does only for audio, where nearly all of that is transcribed.
-    """
-    settings, counts = survey.settings, survey.counts
-    if not settings.text:
-        return []
-    if settings.template:
-        return ["audio", "video"] if TEXT in (name for _, name, _, _ in Formatter().parse(settings.template)) else []
-    return ["audio"] if counts["transcribed"] >= TRANSCRIBED_SHARE * counts["recordings"] > 0 else []
-
-
 @dataclass
 class _OpenGroup:
     """A group that is being written, with the clips that wait for its next shard."""
 
     group: Group
-    shards: Counter[str] = field(default_factory=Counter)  # their samples
+    shards: Counter[str] = field(default_factory=Counter)  # the number of samples in each
     counts: Counter[str] = field(default_factory=Counter)
     longest: Counter[str] = field(default_factory=Counter)  # by shard
     waiting: list[tuple[Clip, list[Window], Expected]] = field(default_factory=list)
@@ -117,12 +102,12 @@ class ShardBuilder:
 
     def __init__(self, survey: Survey, writer: Writer, template: Template, folder: Path, scratch: IO[bytes]) -> None:
         self.survey, self.writer, self.template, self.folder = survey, writer, template, folder
-        self.settings, self._needs_text = survey.settings, _needs_text(survey)
+        self.settings = survey.settings
         self._expected = scratch  # what the check will look for, a batch at a time
-        self._batches: list[tuple[str, int]] = []  # the shard of each, and its offset in that file
+        self._batches: list[tuple[str, int]] = []  # each batch's shard, and its offset in the scratch file
 
     def write(self, groups: list[Group], stop_if_interrupted: Callable[[], None]) -> dict[str, BuiltGroup]:
-        """Each partition is read once, whatever its splits. The result goes by each group's `inputs`."""
+        """Write the groups, reading each partition once for all splits. Returns them by their `inputs`."""
         opened = [_OpenGroup(group) for group in groups]
         targets: dict[int, dict[str, _OpenGroup]] = defaultdict(dict)
         for each in opened:
@@ -135,9 +120,9 @@ class ShardBuilder:
             # Every partition is in one group of train, which keeps the counts that belong to no split.
             counts = by_split["train"].counts if "train" in by_split else Counter()
             clips = make_clips(self.survey.entries(number), self.settings, self.survey.columns, counts)
-            holders: dict[Any, str] = {}
+            media_keys: dict[Any, str] = {}
             for clip, tracks in self._with_tracks([clip for clip in clips if clip.split in by_split]):
-                self._add(by_split[clip.split], clip, tracks, holders)
+                self._add(by_split[clip.split], clip, tracks, media_keys)
             for each in by_split.values():
                 if number == each.group.partitions[-1]:
                     self._close_shard(each)
@@ -161,14 +146,14 @@ class ShardBuilder:
             check(samples, (expected(offset) for _, offset in shown))
 
     def _with_tracks(self, clips: list[Clip]) -> Iterator[tuple[Clip, dict[Stream, Track]]]:
-        """In the order of a hash. Tracks arrive in the tables' order, so they wait in a temporary file."""
-        wanted: dict[Partition, set[str]] = defaultdict(set)
+        """Each clip with its tracks, shuffled. Tracks are read in the tables' order, so they wait in a file."""
+        needed: dict[InputPartition, set[str]] = defaultdict(set)
         for clip in clips:
             for first, *_ in clip.copies.values():
-                wanted[first.partition].add(first.name)
+                needed[first.partition].add(first.name)
         with tempfile.TemporaryFile(dir=self.folder) as file:
             offsets = {}
-            for partition, names in wanted.items():
+            for partition, names in needed.items():
                 for name, track in partition.tracks(names):
                     offsets[partition, name] = file.tell()
                     pickle.dump(track, file)
@@ -179,52 +164,55 @@ class ShardBuilder:
                     tracks[stream] = pickle.load(file)
                 yield clip, tracks
 
-    def _add(self, target: _OpenGroup, clip: Clip, tracks: dict[Stream, Track], holders: dict[Any, str]) -> None:
-        """`holders` has the key of the sample that stores each file, however many segments and channels it has."""
+    def _add(self, target: _OpenGroup, clip: Clip, tracks: dict[Stream, Track], media_keys: dict[Any, str]) -> None:
+        """Queue a clip's samples for the next shard. `media_keys` says which sample stores each file."""
         settings, spelling = self.settings, self.writer.spelling
-        made, wanted = [], {stream: np.ones(len(track.ids), bool) for stream, track in tracks.items()}
-        taken = Counter[Stream]()
+        kept, needed = [], {stream: np.ones(len(track.ids), bool) for stream, track in tracks.items()}
+        taken, cues = Counter[Stream](), cues_of(clip, tracks)
+        # Subtitles that all start after the media end are on another clock, so the source has lost its text.
+        lost_its_text = settings.text and TEXT in self.template.fields and bool(clip.record.cues) and not cues
         for window in windows(clip, tracks, settings, self.template):
-            if reason := self._reason_to_leave_out(window):
+            if reason := self._reason_to_leave_out(window, lost_its_text):
                 target.counts[reason] += 1
                 for stream, held in window.ids.items():
-                    wanted[stream][taken[stream] : taken[stream] + len(held)] = False
+                    needed[stream][taken[stream] : taken[stream] + len(held)] = False
             else:
-                made.append(window)
+                kept.append(window)
             taken.update({stream: len(held) for stream, held in window.ids.items()})
-        if not made:
+        if not kept:
             return
         if settings.media:
-            clip.media_key = holders.setdefault((clip.split, file_of_segment(clip.first) or clip), clip.key(0))
-            made = [replace(window, media_key=clip.media_key) for window in made]
-        ids = {s: Ids.of(clip.name(s), spelling.numbers(s, track.ids[wanted[s]])) for s, track in tracks.items()}
-        target.waiting.append((clip, made, Expected(list(map(clip.key, range(len(made)))), ids)))
+            media_key = _find_media(clip, media_keys)
+            kept = [replace(window, media_key=media_key) for window in kept]
+        ids = {s: Ids.of(clip.name(s), spelling.numbers(s, track.ids[needed[s]])) for s, track in tracks.items()}
+        target.waiting.append((clip, kept, Expected(list(map(clip.key, range(len(kept)))), ids)))
 
-        texts = {window.text for window in made} - {""}
+        texts = {window.text for window in kept} - {""}
         # A template may put other columns beside the text.
-        spans = texts | {str(value) for window in made for kind, value in window.sequence if kind == TEXT}
+        spans = texts | {str(value) for window in kept for kind, value in window.sequence if kind == TEXT}
         target.counts.update({f"{stream}_ids": each.length for stream, each in ids.items()})
         target.counts.update(
             sources=1,
             with_text=int(bool(texts)),
-            samples_with_text=sum(bool(window.text) for window in made),
-            cues_past_the_end=int(settings.text and len(cues_of(clip, tracks)) < len(clip.record.cues)),
+            samples_with_text=sum(bool(window.text) for window in kept),
+            cues_past_the_end=int(settings.text and len(cues) < len(clip.record.cues)),
             texts_like_tokens=int(any(map(spelling.lookalike.search, spans))),
             texts_too_long=int(any(len(text.encode()) > (settings.max_tokens or math.inf) for text in spans)),
         )
 
-        target.samples += len(made)
+        target.samples += len(kept)
         target.size += BYTES_PER_ID * sum(each.length for each in ids.values()) + len(repr(clip.record.columns))
-        target.size += sum(BYTES_PER_SAMPLE + 2 * len(window.text) for window in made)
-        target.size += sum(entry.table.media.source(entry.name).size for _, entry in clip.stored_files())
+        target.size += sum(BYTES_PER_SAMPLE + 2 * len(window.text) for window in kept)
+        target.size += sum(source.size for source in clip.files.values())
         if target.size >= SHARD_BYTES or target.samples >= SHARD_SAMPLES:
             self._close_shard(target)
 
-    def _reason_to_leave_out(self, window: Window) -> str | None:
-        """The name of its count."""
-        if not window.text and ("video" if window.chunk_starts else "audio") in self._needs_text:
+    def _reason_to_leave_out(self, window: Window, lost_its_text: bool) -> str | None:
+        """The name of the count that it goes to, or None if it is exported."""
+        modality = "video" if window.chunk_starts else "audio"
+        if lost_its_text or (not window.text and modality in self.survey.needs_text):
             return "samples_without_text"
-        if media_tokens(window) > (self.settings.max_tokens or math.inf):
+        if count_media_tokens(window) > (self.settings.max_tokens or math.inf):
             return "transcripts_left_out"
         return None
 
@@ -236,8 +224,8 @@ class ShardBuilder:
         waiting = sorted(target.waiting, key=lambda item: _order(item[0]))
         samples = [
             Sample(key, clip, window)
-            for clip, made, expected in waiting
-            for key, window in zip(expected.keys, made, strict=True)
+            for clip, kept, expected in waiting
+            for key, window in zip(expected.keys, kept, strict=True)
         ]
         self.writer.write(self.folder / name, samples)
         self._batches.append((name, self._expected.tell()))
@@ -245,6 +233,17 @@ class ShardBuilder:
         target.shards[name] += len(samples)
         target.longest[name] = max([target.longest[name], *(sample.window.length for sample in samples)])
         target.waiting, target.samples, target.size = [], 0, 0
+
+
+def _find_media(clip: Clip, media_keys: dict[Any, str]) -> str:
+    """The key of the sample that stores a clip's file. The first of a file's segments stores it for them all."""
+    file = clip if clip.first.is_whole else clip.first.table.place(clip.first.file)
+    if (key := media_keys.setdefault((clip.split, file), clip.key(0))) == clip.key(0):
+        for part, stream in (("media", clip.lead), ("sound", clip.separate_audio)):
+            if stream:
+                entry = clip.copies[stream][0]
+                clip.files[part] = entry.table.originals.source(entry.name)
+    return key
 
 
 def _order(clip: Clip) -> int:

@@ -1,8 +1,8 @@
 """Choose each source's split, so that nothing is in two.
 
-Sources are tied together by their recording, by a group of --group-by, and by the name that pairs a video with its
-audio. Each source makes a claim: the split that the corpus gives it, or else a number drawn from a hash. The lowest
-claim among the sources that are tied together decides for them all, and a held-out split is lower than any other.
+Sources must share a split if they are of one recording, are in one group of --group-by, or are a video and its audio
+file. Each source has a claim: the number of the split that the corpus gives it, or else a larger number drawn from a
+hash. The lowest claim among such sources decides for them all, so test wins over val, and val over train.
 """
 
 import math
@@ -10,38 +10,38 @@ import posixpath
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from mtk_assets.dataset.export.tables import Entry, stable_hash
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.sources.columns import column_value
-from mtk_assets.sources.names import whole_file
 from mtk_assets.sources.splits import SPLIT_COLUMN, split_in_path, split_in_value
 
 if TYPE_CHECKING:
     import duckdb
 
-LISTED = ("test", "val", "train", None)  # the corpus's splits, by their claims
+LISTED = ("test", "val", "train", None)  # the split that the corpus gives a source, most held out first
 TEST, VAL, TRAIN, UNLISTED = range(4)
 DRAWS = 2**32
 
-# A row for each source and tie. `tie` is 0 for none, and `kept` is set on one row of a source that --where keeps.
-CLAIM = np.dtype([("recording", "<u8"), ("tie", "<u8"), ("draw", "<u8"), ("listed", "u1"), ("kept", "?")])
-CLAIMS_TABLE = "partition INTEGER, recording UBIGINT, tie UBIGINT, draw UBIGINT, listed UTINYINT, kept BOOLEAN"
 
-# One step of finding the lowest claim: each recording takes the lowest among those that share a tie with it.
-FOLLOW_TIES = """
-    UPDATE lowest SET claim = tied.claim FROM (
-        SELECT recording, min(least) AS claim FROM (
-            SELECT recording, min(claim) OVER (PARTITION BY tie) AS least
-            FROM claims JOIN lowest USING (recording) WHERE tie > 0
-        ) GROUP BY recording
-    ) AS tied WHERE lowest.recording = tied.recording AND tied.claim < lowest.claim
-"""
+def spread_lowest(database: "duckdb.DuckDBPyConnection", table: str, key: str, value: str, name: str) -> None:
+    """Give each row of `table` the lowest `value` among the rows that are connected with it, however indirectly.
+
+    Two rows are connected if their `key`s have the same `name`, other than 0, in the survey's `sources`.
+    """
+    step = f"""
+        UPDATE {table} SET {value} = connected.least FROM (
+            SELECT {key}, min(least) AS least FROM (
+                SELECT {key}, min({value}) OVER (PARTITION BY {name}) AS least
+                FROM sources JOIN {table} USING ({key}) WHERE {name} > 0
+            ) GROUP BY {key}
+        ) AS connected WHERE {table}.{key} = connected.{key} AND connected.least < {table}.{value}
+    """
+    while database.execute(step).fetchall() != [(0,)]:
+        pass
 
 
 def split_value(entry: Entry, settings: TrainingSettings) -> Any:
-    """What a source has in the column of splits, or None."""
+    """A source's value in the split column, or None."""
     if (column := settings.split_column) in ("source", "text"):
         return entry.name if column == "source" else entry.record.text
     if not column and not settings.corpus_splits:
@@ -56,49 +56,43 @@ def listed_split(entry: Entry, settings: TrainingSettings) -> str | None:
         return split_in_value(value)
     if settings.split_column or not settings.corpus_splits:
         return None
-    name = whole_file(entry.name)
-    if name.startswith("/") or "://" in name:  # the folders that it shares with the corpus say nothing of it
+    name = entry.file
+    if name.startswith("/") or "://" in name:  # ignore the folders above the corpus
         name = posixpath.relpath(f"/{name}", f"/{entry.table.manifest.base}")
     return split_in_path(name) or entry.table.root_split
 
 
 def recording_of(entry: Entry, settings: TrainingSettings) -> int:
-    """The same for a file's copies, streams, channels and segments. `--group-by source` sets segments apart."""
+    """A hash that a file's copies, streams and channels share, and its segments too unless `--group-by source`."""
     return stable_hash("split", entry.media if settings.group_by == "source" else entry.content)
 
 
-def claims_of(
-    entry: Entry, settings: TrainingSettings, kept: bool, group: str | None, ties: list[int]
-) -> list[tuple[int, int, int, int, bool]]:
-    """A source's rows of CLAIM. One that --where leaves out still holds out its recording, but is in no group."""
-    recording = number = recording_of(entry, settings)
-    rank = 2 if entry.table.is_video else 3
-    if group and kept:
-        number, rank = stable_hash("group", group), 1
-        ties = [*ties, number]
-    # A group's draw wins over a video's, and that over a recording's. The bits that order draws of one rank are not
-    # those that are compared with val_share, or large sets would tend to fall in val.
-    draw = rank << 62 | number % 2**30 << 32 | number >> 32
-    listed = LISTED.index(listed_split(entry, settings))
-    return [(recording, tie, draw, listed, kept and not place) for place, tie in enumerate(ties or [0])]
+def draw_of(entry: Entry, settings: TrainingSettings, group: int | None) -> int:
+    """The number that decides a source's split if the corpus does not. `group` is the hash of its group.
+
+    The top 2 bits make a group's draw win over a video's, and a video's over a recording's. The bottom 32 are compared
+    with val_share. The bits between order draws of one kind: if the bottom ones did, large sets would tend toward val.
+    """
+    number = group or recording_of(entry, settings)
+    rank = 1 if group else 2 if entry.table.is_video else 3
+    return rank << 62 | number % 2**30 << 32 | number >> 32
 
 
 class Splits:
-    """The splits of all sources, from the database's table of `claims`."""
+    """The splits of all sources, worked out from the survey's `sources`."""
 
     def __init__(self, database: "duckdb.DuckDBPyConnection", settings: TrainingSettings) -> None:
         self.database, self.settings = database, settings
-        ((has_val, has_ties),) = self._query(f"SELECT bool_or(listed = {VAL} AND kept), max(tie) > 0 FROM claims")
+        ((has_val,),) = self._query(f"SELECT bool_or(listed = {VAL} AND kept) FROM sources")
         # A corpus that has no val of its own gives up a share of its train.
         last = TRAIN if has_val or settings.split_column else VAL
         claim = f"CASE WHEN listed <= {last} THEN listed ELSE draw END"
-        self._query(f"CREATE TABLE lowest AS SELECT recording, min({claim}) AS claim FROM claims GROUP BY recording")
-        while has_ties and self._query(FOLLOW_TIES) != [(0,)]:
-            pass
+        self._query(f"CREATE TABLE lowest AS SELECT recording, min({claim}) AS claim FROM sources GROUP BY recording")
+        spread_lowest(database, "lowest", key="recording", value="claim", name="tie")
         drawn = f"CASE WHEN claim % {DRAWS} < {math.ceil(settings.val_share * DRAWS)} THEN {VAL} ELSE {TRAIN} END"
         self._query(
             f"CREATE TABLE held_out AS SELECT * FROM (SELECT partition, recording, listed, kept, claim, CASE WHEN "
-            f"claim < {UNLISTED} THEN claim ELSE {drawn} END AS split FROM claims JOIN lowest USING (recording)) "
+            f"claim < {UNLISTED} THEN claim ELSE {drawn} END AS split FROM sources JOIN lowest USING (recording)) "
             f"WHERE split < {TRAIN} ORDER BY partition"
         )
         self.sources: dict[str, dict[int, int]] = defaultdict(dict)  # by held-out split, and then by partition
@@ -126,7 +120,7 @@ class Splits:
 
     def how_to_fill_val(self) -> str:
         ((count, least),) = self._query(
-            f"SELECT count(DISTINCT claim), min(claim % {DRAWS}) FROM claims JOIN lowest USING (recording) "
+            f"SELECT count(DISTINCT claim), min(claim % {DRAWS}) FROM sources JOIN lowest USING (recording) "
             f"WHERE kept AND claim >= {UNLISTED}"
         )
         if count > 1 and self.settings.val_share < (share := (1000 * least // DRAWS + 1) / 1000) < 1:

@@ -21,22 +21,23 @@ from mtk_assets.dataset.versions import table_location
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import spec_named
 from mtk_assets.sources.columns import MAX_DEPTH
+from mtk_assets.sources.names import whole_file
 from mtk_assets.sources.source import MEASURED, Record, with_pace
 from mtk_assets.sources.splits import split_in_path
 from mtk_assets.sources.texts import NO_TEXT, plain_name, text_columns, text_in
 from mtk_assets.tables.build import EXAMPLES
 from mtk_assets.tables.format import Recipe, StoredPartition
 from mtk_assets.tables.originals import TableSources
-from mtk_assets.tables.table import Table, table_and_version
+from mtk_assets.tables.table import Table, record_of, table_and_version
 
-MAX_NESTING = 500  # of a source's columns. Python stops at about 1,000, less the depth of its own calls.
+MAX_NESTING = 500  # levels in a source's columns. Python's recursion limit is about 1,000.
 SHARED_FACTS = {"checkpoint": "checkpoint", "codebook_size": "codebook size", "codebooks": "number of codebooks"}
-# Three names or more, or a file with a suffix. "/ðə/" and "/r/audio" are not paths.
+# A path has at least three names, or ends in a suffix. So "/ðə/" and "/r/audio" are not paths.
 ABSOLUTE_PATH = re.compile(r"(?:file://)?(?:/|[A-Za-z]:[\\/])(?:.*\.\w{2,5}(?:#.*)?|[\w.-]+(?:[\\/][^\\/]+){2,}/?)")
 
 
 def stable_hash(purpose: str, name: str) -> int:
-    """A number below 2**64 that depends on nothing else, so no other file can move it."""
+    """A 64-bit hash of a name. Different purposes give unrelated hashes."""
     return int.from_bytes(hashlib.sha256(f"{purpose} {name}".encode(errors="surrogatepass")).digest()[:8])
 
 
@@ -52,7 +53,7 @@ class TableRef(NamedTuple):
 
 @dataclass(frozen=True)
 class Track:
-    """One source's ids in one stream. A frame is what no sample splits: a video's chunk, or one step of audio."""
+    """One source's ids in one stream. A frame is a video chunk or one step of audio, and is never split."""
 
     ids: np.ndarray  # video: (chunks, *grid). audio: (frames,) or (frames, codebooks)
     row_starts: np.ndarray  # seconds
@@ -66,7 +67,7 @@ class Track:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """Of each frame, in seconds."""
+        """The start of each frame, in seconds."""
         firsts = np.cumsum(self.row_frames) - self.row_frames
         places = np.arange(len(self.ids)) - np.repeat(firsts, self.row_frames)
         return np.repeat(self.row_starts, self.row_frames) + self.step * places
@@ -82,9 +83,9 @@ class InputTable:
         self.spec = spec_named(self.recipe.name, self.location)
         self.stream, self.is_video = self.spec.section, self.spec.modality == "video"
         self.codebook_size = self.recipe.codebook_size or 0
-        self.needs_text = settings.text
-        self.root_split: str | None = None  # the split that its corpus's own folder stands for
-        # The table's own choice is already in its texts.
+        self.exports_text = settings.text
+        self.root_split: str | None = None  # the split that the corpus's own folder names, as in dev-clean/
+        # This is None if the table's texts already come from that column.
         is_other = settings.text and settings.text_column != self.manifest.options.get("text_column")
         self.text_column = settings.text_column if is_other else None
         if settings.text and not self.manifest.keeps_texts:
@@ -95,7 +96,7 @@ class InputTable:
         self.metadata_fault = min(faults, key=self.settles, default="")
         if self.metadata_fault and (not self.settles(self.metadata_fault) or len(faults) >= EXAMPLES):
             raise self.text_error(self.metadata_fault)
-        reading = [self.needs_text, self.text_column, self.metadata_fault]
+        reading = [self.exports_text, self.text_column, self.metadata_fault]
         self.identity = digest_of([CODE_VERSION, self.recipe.digest, self.manifest.base, reading])
 
     def _first_codebooks(self, count: int | None) -> Recipe:
@@ -114,22 +115,21 @@ class InputTable:
         return TableVersion(location=table_location(self.table.store), version=manifest.version, digest=manifest.digest)
 
     @cached_property
-    def media(self) -> TableSources:
+    def originals(self) -> TableSources:
         """The corpus's own files, which only --media opens."""
         return TableSources(self.table, self.manifest, self.spec.modality)
 
     def place(self, name: str) -> str:
-        """A source's name in a form that is the same in every table that has it."""
+        """A source's full path or URL, which is the same in every table that has it."""
         return os.path.normpath(name if is_url(name) else os.path.join(self.manifest.base, name))
 
     def portable(self, value: Any, depth: int = 0) -> Any:
-        """A name or a column's value, with no absolute path. One outside the corpus keeps its last folder and name."""
+        """Make the absolute paths in a value relative. One outside the corpus keeps only its last folder and name."""
         if isinstance(value, str):
             if value.startswith(base := self.manifest.base.rstrip("/") + "/") and base != "/":
                 return value.removeprefix(base)
-            return (
-                "/".join(re.split(r"[\\/]+", value.rstrip("/"))[1:][-2:]) if ABSOLUTE_PATH.fullmatch(value) else value
-            )
+            if ABSOLUTE_PATH.fullmatch(value):
+                return "/".join(re.split(r"[\\/]+", value.rstrip("/"))[1:][-2:])
         if isinstance(value, list) and depth < MAX_DEPTH:
             return [self.portable(item, depth + 1) for item in value]
         if isinstance(value, dict) and depth < MAX_DEPTH:
@@ -147,7 +147,7 @@ class InputTable:
 class Entry(NamedTuple):
     """A source that has ids, under one of its names."""
 
-    partition: "Partition"
+    partition: "InputPartition"
     name: str
     digest: str
     record: Record
@@ -159,35 +159,41 @@ class Entry(NamedTuple):
         return self.partition.table
 
     @property
+    def file(self) -> str:
+        """Its name without a segment or a channel: `talk.wav` for `talk.wav#t=1,4`."""
+        return whole_file(self.name)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.file == self.name
+
+    @property
     def media(self) -> str:
         """The digest that a video shares with its own audio, and a recording's channels with each other."""
         return self.record.media or self.digest
 
 
-class Partition:
+class InputPartition:
     def __init__(self, table: InputTable, table_name: str, stored: StoredPartition) -> None:
         self.table, self.stored = table, stored
-        self.position = stable_hash(table_name, stored.name)  # among the shards, which are in no corpus's order
-        self.identity = digest_of([table.identity, table.root_split, table_name, stored.digest])  # of all it gives
+        self.position = stable_hash(table_name, stored.name)  # its place among the shards, which shuffles them
+        self.identity = digest_of([table.identity, table.root_split, table_name, stored.digest])
 
     def entries(self) -> list[Entry]:
-        table, manifest = self.table.table, self.table.manifest
-        fields = ["source", "digest", "ids", "text_fault", "content", "columns"]
-        listed = list(zip(*table.sources_of(manifest, self.stored, fields).to_pydict().values(), strict=True))
-        for name, _, ids, _, _, columns in listed:
-            if ids and _is_too_deep(columns):
+        entries = []
+        for row in self.table.table.sources_of(self.table.manifest, self.stored).to_pylist():
+            if not row["ids"]:
+                continue
+            if _is_too_deep(row["columns"]):
                 cause = f"has a column that is nested over {MAX_NESTING} levels deep. Flatten it, and tokenize again."
-                raise InputError(name, cause)
-        records = table.records_of(manifest, self.stored)
-        return [
-            Entry(self, name, digest, self._with_text(name, records[name], fault), content)
-            for name, digest, ids, fault, content, _ in listed
-            if ids
-        ]
+                raise InputError(row["source"], cause)
+            record = self._with_text(row["source"], record_of(row), row["text_fault"])
+            entries.append(Entry(self, row["source"], row["digest"], record, row["content"]))
+        return entries
 
     def _with_text(self, name: str, record: Record, fault: str) -> Record:
         """The record with the text that the settings choose. Raises InputError if the table does not have it."""
-        if not self.table.needs_text:
+        if not self.table.exports_text:
             return record
         columns = {"text" if key == "corpus_text" else key: value for key, value in record.columns.items()}
         if self.table.is_video:  # so that a filter may name the measured columns beside a video with no sound
@@ -197,9 +203,8 @@ class Partition:
                 raise self.table.text_error(fault)
             if text_columns(tuple(columns), column):
                 text = text_in(columns, column, name)
-                return replace(
-                    record, text=text, cues=(), measured=record.measured and with_pace(record.measured, text)
-                )
+                measured = record.measured and with_pace(record.measured, text)
+                return replace(record, text=text, cues=(), measured=measured)
             if record.text and plain_name(column) != "text":  # a table drops the column that merely holds the text
                 cause = f"has no column {column} in {self.table.location}, but it has another text."
                 raise InputError(name, f"{cause} Leave out --text-column, or give it to tokenize.")
@@ -241,7 +246,7 @@ class Partition:
 
 
 def _is_too_deep(columns: str) -> bool:
-    """Of a source's columns as JSON, without parsing them."""
+    """Whether this JSON is nested over MAX_NESTING levels deep. Parsing it to find out could overflow the stack."""
     if columns.count("[") + columns.count("{") <= MAX_NESTING:
         return False
     brackets = re.findall(r'"[^"\\]*(?:\\.[^"\\]*)*"|([][{}])', columns)
@@ -249,7 +254,7 @@ def _is_too_deep(columns: str) -> bool:
 
 
 def open_tables(refs: Sequence[TableRef], settings: TrainingSettings) -> dict[str, InputTable]:
-    """By the names that mtk.json gives them: STREAM, STREAM.2 and so on."""
+    """Open the tables, under the names that mtk.json gives them: STREAM, STREAM.2 and so on."""
     if not refs:
         raise InputError("dataset export", "needs at least one --table TABLE.")
     opened = [InputTable(ref, settings) for ref in refs]
@@ -281,10 +286,10 @@ def spelling_of(tables: dict[str, InputTable], settings: TrainingSettings) -> Sp
     return spelling
 
 
-def partitions_of(tables: dict[str, InputTable]) -> list[Partition]:
-    """Those that have ids. The video tables' come first."""
+def partitions_of(tables: dict[str, InputTable]) -> list[InputPartition]:
+    """The partitions that have ids, with those of video tables first."""
     partitions = [
-        Partition(table, name, stored)
+        InputPartition(table, name, stored)
         for name, table in sorted(tables.items(), key=lambda named: not named[1].is_video)
         for stored in table.manifest.partitions
         if stored.ids

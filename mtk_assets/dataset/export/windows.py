@@ -23,12 +23,12 @@ SAME_INSTANT = 1e-9
 TOUCHING = 0.05  # two cues that overlap by less, in seconds, count as one after the other
 ROUNDED = 1e-6  # a window's times are stored in microseconds
 
-# Whether it opens with a video chunk, and the frames that follow. A frame is given as the number of its stream.
+# Part of a window: whether it has a video chunk, and the audio frames that follow, each as the index of its stream.
 Step = tuple[bool, np.ndarray]
 
 
 class Template:
-    """Parsed once. What fills a field is never parsed, so a user's text stays text."""
+    """The order of a sample's parts, such as "{text}{media}". The text that fills a field is never parsed."""
 
     def __init__(self, text: str, spelling: Spelling, audio: Collection[Stream], columns: Collection[str]) -> None:
         try:
@@ -61,7 +61,7 @@ class Template:
 
 
 def frames_per_chunk(chunk_starts: np.ndarray, frame_starts: np.ndarray) -> list[int]:
-    """A frame follows the last chunk that starts at or before it, or the first chunk if there is none."""
+    """How many audio frames follow each chunk. A frame follows the last chunk that starts by then, or the first."""
     chunk = np.searchsorted(chunk_starts, frame_starts + SAME_INSTANT, side="right") - 1
     return np.bincount(chunk.clip(0), minlength=len(chunk_starts)).tolist()
 
@@ -104,7 +104,7 @@ def _fitting(frames: np.ndarray, widths: np.ndarray, room: int) -> tuple[int, in
 
 
 def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettings, template: Template) -> list[Window]:
-    """Every frame is in one of them. A transcript or a cue is never cut, so its window may exceed max_tokens."""
+    """Cut a clip into windows. A transcript or a cue is never cut, so its window may exceed max_tokens."""
     lead, max_tokens = tracks[clip.lead], settings.max_tokens or WINDOW_TOKENS
     times = {}
     for stream, track in tracks.items():
@@ -163,19 +163,19 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
     ]
 
 
-def media_tokens(window: Window) -> int:
-    """What max_tokens limits."""
+def count_media_tokens(window: Window) -> int:
+    """The ids and markers of a window, which max_tokens limits."""
     return sum(ids.size + MARKERS for _, ids in window.spans() if not isinstance(ids, str))
 
 
 def _shift(clip: Clip, tracks: Mapping[Stream, Track], stream: Stream) -> float:
-    """A separate audio file has a clock of its own, and begins with the first frame."""
+    """The seconds to add to a stream's times, so that a separate audio file starts with the video's first frame."""
     is_separate = clip.separate_audio and not tracks[stream].is_video
     return tracks[clip.lead].starts[0] - tracks[stream].starts[0] if is_separate else 0.0
 
 
 def cues_of(clip: Clip, tracks: Mapping[Stream, Track]) -> list[Cue]:
-    """On the clock of the clip's first stream. A cue that starts after the media have ended is in no sample."""
+    """The clip's cues on the clock of its first stream, without those that start after the media end."""
     if not clip.record.cues:
         return []
     zero = tracks[clip.lead].starts[0]

@@ -1,4 +1,4 @@
-"""What a format must do, and the check that what it wrote holds the tables' ids."""
+"""The interface of an export format, and the check that its shards hold the tables' ids."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -28,19 +28,19 @@ class Sample(NamedTuple):
 
 class Writer(ABC):
     suffix: str  # of a shard
-    index_suffix: str | None = None  # of the index that takes its place beside each shard
+    index_suffix: str | None = None  # of the index file beside each shard
     sharded = True  # or else a split is one file, and each `write` adds to it
 
     def __init__(self, settings: TrainingSettings, spelling: Spelling) -> None:
         self.settings, self.spelling = settings, spelling
-        self.identity: dict[str, str] = {}  # digests of what, beyond the samples, decides the files
+        self.identity: dict[str, str] = {}  # digests of anything besides the samples that changes the files
 
     def files(self, shard: str) -> list[str]:
         return [shard, *([shard.removesuffix(self.suffix) + self.index_suffix] if self.index_suffix else [])]
 
     @abstractmethod
     def write(self, shard: Path, samples: list[Sample]) -> None:
-        """The bytes depend on nothing but the samples and `identity`."""
+        """Write a shard. Its bytes must depend only on the samples and `identity`."""
 
     @abstractmethod
     def finish(self, folder: Path, info: Info) -> None:
@@ -52,7 +52,7 @@ class Writer(ABC):
 
 
 class Ids(NamedTuple):
-    """All of a source's token numbers in one stream, in little memory."""
+    """The length and digest of a source's token numbers in one stream."""
 
     source: str
     length: int
@@ -64,7 +64,7 @@ class Ids(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """A clip's samples, and what the tables say that they must add up to."""
+    """The keys of a clip's samples, and the ids that they must hold between them."""
 
     keys: list[str]
     ids: dict[Stream, Ids]
