@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -21,15 +21,16 @@ from mtk_assets.sources.join import Manifest, Media, has_text, join, merged_colu
 from mtk_assets.sources.layouts import parquet
 from mtk_assets.sources.layouts.manifest import read_manifest
 from mtk_assets.sources.listing import FEWEST_FRAMES, Folder, list_folder
-from mtk_assets.sources.names import COLUMNAR, IMAGES, MANIFESTS, SHARDS, SOURCES, TARS, whole_file
+from mtk_assets.sources.names import COLUMNAR, IMAGES, MANIFESTS, SHARDS, SOURCES, TARS, split
 from mtk_assets.sources.partitions import WHOLE, Partition, Share, groups
 from mtk_assets.sources.rows import sources_of_rows
 from mtk_assets.sources.shards import manifests_by_tar
-from mtk_assets.sources.sidecars import Sidecars
+from mtk_assets.sources.sidecars import Sidecars, media_name
 from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
 
 log = logging.getLogger(__name__)
 
+NOT_MEDIA = frozenset(".arrow .csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
 EXPORT_MARK = ".nv-meta/mtk.json"  # marks a folder that mtk has exported, whose shards are not sources
 
 
@@ -107,12 +108,11 @@ class Corpus:
         sources = join(folder.sources, manifests, media, self.modality, self.options, findings)
         for source in sources:
             if others and not source.error:
-                name = whole_file(source.name) if source.span or source.channel is not None else source.name
-                source.sidecars = tuple((kind, others[sidecar]) for kind, sidecar in sidecars.of(name))
+                source.sidecars = tuple((kind, others[name]) for kind, name in sidecars.of(media_name(source)))
         tars, unused = [file for file in others.values() if file.has_suffix(TARS)], ""
         if tars or not all(source.text for source in sources):
             rest = {name for name in unclaimed if not name.endswith(COLUMNAR)} - set(found)
-            unused = find_unused_transcripts(rest, names, preview, folder.location)
+            unused = find_unused_transcripts(rest, names, preview, folder.location, self.modality)
             findings.unused = findings.unused or ("" if tars else self._unmatched(manifests)) or unused
         # A manifest whose rows all name loose files is not meant for the tars.
         used_up = {each.name for each in manifests if findings.matched[each.location] == len(each.rows) > 0}
@@ -194,7 +194,8 @@ class Corpus:
 
     def _log_findings(self) -> None:
         for folder in self.folders:
-            if counts := folder.unknown_suffixes.most_common(8):
+            suffixes = Counter(suffix for name in folder.others if (suffix := split(name)[1]) not in NOT_MEDIA)
+            if counts := suffixes.most_common(8):
                 kinds = ", ".join(f"{count} {suffix or 'with no suffix'}" for suffix, count in counts)
                 log.info("%s: not read as media: %s.", self.root, kinds)
         for warning in dict.fromkeys(self.findings.warnings):

@@ -3,7 +3,6 @@
 A file is judged by its name and a preview of its first 4 KB. Nothing here reads one whole.
 """
 
-import codecs
 import posixpath
 import re
 import zlib
@@ -11,25 +10,25 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
+import webencodings
+
 from mtk_assets.core.files import File, read_head
 from mtk_assets.errors import InputError
 from mtk_assets.sources.layouts.delimited import find_header, list_separator
 from mtk_assets.sources.layouts.fields import KEY_COLUMNS, PATH_COLUMNS
 from mtk_assets.sources.layouts.manifest import BY_RECIPE
 from mtk_assets.sources.names import (
-    IMAGES,
-    LISTS,
-    MANIFESTS,
     MEDIA,
     MEDIA_SUFFIX,
-    SHARDS,
     SIDECARS,
+    has_manifest_suffix,
     is_metadata,
+    may_hold_text,
     shard_number,
     split,
     without_suffix,
 )
-from mtk_assets.sources.source import ReadOptions
+from mtk_assets.sources.source import Modality, ReadOptions
 from mtk_assets.sources.texts import JSON_TEXT, SENTENCE, plain_name, text_columns
 
 PREVIEW_BYTES = 4096
@@ -40,7 +39,7 @@ TRANSCRIPT_SUFFIXES = frozenset(".ass .cha .ctm .eaf .lab .srt .ssa .stm .textgr
 _NAMED_FOR_TEXT = re.compile("(?<![a-z])(trans|texts?|prompts?|sentences?|metadata)(?![a-z])", re.IGNORECASE)
 # These files may list the media too, but they say who recorded or spoke them.
 _ABOUT_THE_CORPUS = re.compile(
-    r"(readme|licen[cs]es?|credits?|attributions?|copying|notice|changelog|sources|speakers?|utt2\w+)(\.\w+)*",
+    r"(readme.*|licen[cs]e.*|credits?|attributions?|copying|notice|changelog|sources|speakers?|utt2\w+)(\.\w+)*",
     re.IGNORECASE,
 )
 _JSON = re.compile(r"\s*[\[{]")
@@ -51,10 +50,6 @@ _WORD = re.compile(r"(?<![\w./\\-])[^\W\d_]+(?![\w/\\]|[.-]\w)")  # not a part o
 Preview = Callable[[str], str]  # the start of a file's text, given its name
 
 
-def may_hold_text(name: str) -> bool:
-    return split(name)[1] not in MEDIA | IMAGES and not name.lower().endswith(SHARDS)
-
-
 def preview_text(name: str, data: bytes) -> str:
     """The text in a file's first bytes, or "" if the file is binary. Bytes that cannot be decoded are dropped."""
     if name.lower().endswith(".gz"):
@@ -62,10 +57,9 @@ def preview_text(name: str, data: bytes) -> str:
             data = zlib.decompressobj(31).decompress(data, 4 * PREVIEW_BYTES)
         except zlib.error:
             return ""
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = re.sub("\r\n?", "\n", data.decode(encoding, errors="ignore"))
+    text = re.sub("\r\n?", "\n", webencodings.decode(data, "utf-8", errors="ignore")[0])
     # With a manifest's suffix, NUL bytes mean UTF-16 with no byte order mark. Reading the file will report that.
-    return text.replace("\0", "") if "\0" not in text or _has_list_suffix(name) else ""
+    return text.replace("\0", "") if "\0" not in text or has_manifest_suffix(name) else ""
 
 
 def preview_file(files: Mapping[str, File], name: str) -> str:
@@ -86,7 +80,7 @@ def find_manifests(names: Iterable[str], sources: Iterable[str], preview: Previe
             found.append(name)
         elif may_hold_text(name) and not is_sidecar and not _ABOUT_THE_CORPUS.fullmatch(base):
             # Every folder may have its own lists. Other files, such as a.npy or a.csv, are counted over all folders.
-            similar[folder if _has_list_suffix(name) and not is_beside_its_media else None, suffix].append(name)
+            similar[folder if has_manifest_suffix(name) and not is_beside_its_media else None, suffix].append(name)
     for group in similar.values():
         if len(group) <= MOST_SIMILAR:
             found += [name for name in group if _is_manifest(name, preview(name), options)]
@@ -99,7 +93,7 @@ def find_manifests(names: Iterable[str], sources: Iterable[str], preview: Previe
 def _is_manifest(name: str, text: str, options: ReadOptions) -> bool:
     """A list that is separated by spaces or tabs may hold speakers or labels, so its name must say that it has text."""
     lines, base = _whole_lines(text), posixpath.basename(name)
-    if not _has_list_suffix(name):  # A log has pipes too, but its lines do not start with a key.
+    if not has_manifest_suffix(name):  # A log has pipes too, but its lines do not start with a key.
         return 2 * sum(bool((cell := _FIRST_CELL.match(line)) and cell[2][0] == "|") for line in lines) > len(lines)
     if _JSON.match(text):
         keys = tuple(re.findall(r'"([^"\n]{1,40})"\s*:', text))
@@ -115,7 +109,9 @@ def _is_manifest(name: str, text: str, options: ReadOptions) -> bool:
     return list_separator(lines) == "|" or bool(is_named_so)
 
 
-def find_unused_transcripts(names: Iterable[str], sources: Collection[str], preview: Preview, folder: str) -> str:
+def find_unused_transcripts(
+    names: Iterable[str], sources: Collection[str], preview: Preview, folder: str, modality: Modality
+) -> str:
     """A message about the first of `names` that holds transcripts, or "". No source has used any of these files."""
     stems = {posixpath.basename(without_suffix(source)) for source in sources}
     keys, names = {stem.partition(".")[0] for stem in stems}, sorted(names)
@@ -127,10 +123,10 @@ def find_unused_transcripts(names: Iterable[str], sources: Collection[str], prev
             "media as NAME.txt. In a tar whose samples have several media, choose one with --media-column target.wav."
         )
     found = next((name for name in names if split(name)[1] in TRANSCRIPT_SUFFIXES or is_metadata(name)), None)
-    suspects = sorted(filter(may_hold_text, names), key=lambda name: (not _has_list_suffix(name), name.count("/")))
+    suspects = sorted(filter(may_hold_text, names), key=lambda name: (not has_manifest_suffix(name), name.count("/")))
     for name in () if found else suspects[:MOST_SUSPECTS]:
         text = preview(name)
-        if _has_text_field(text) if name in named_like_media else _lists_transcripts(name, text, stems):
+        if _has_text_field(text) if name in named_like_media else _lists_transcripts(name, text, stems, modality):
             found = name
             break
     way_out = f"If it is a list of media and their texts, give it as SOURCE, or make a manifest of it. {BY_RECIPE}"
@@ -143,12 +139,8 @@ def _has_text_field(text: str) -> bool:
     return bool(JSON_TEXT.search(text) if _JSON.match(text) else header[1:] and text_columns(header, None))
 
 
-def _lists_transcripts(name: str, text: str, stems: set[str]) -> bool:
+def _lists_transcripts(name: str, text: str, stems: set[str], modality: Modality) -> bool:
     """Whether a file names the media, and has words beside the names."""
-
-    def is_key_and_words(line: str) -> bool:
-        cell = _FIRST_CELL.match(line)
-        return bool(cell and (cell[1] in stems or split(cell[1])[1] in MEDIA) and _WORD.search(cell[2]))
 
     def mentions_media(line: str) -> bool:
         ids = (word for word in re.findall(r"[\w-]+", line) if not word.isalpha() and len(word) > 3)
@@ -159,15 +151,13 @@ def _lists_transcripts(name: str, text: str, stems: set[str]) -> bool:
         return False
     if _JSON.match(text):
         return mentions_media(text) and any(map(SENTENCE.search, _JSON_SENTENCE.findall(text)))
-    if lines and is_key_and_words(lines[0]):  # a list with no header, which would have said what its words are
+    # A list with no header does not say what its words are. Beside a video, a word or two is taken for a label.
+    cell, words = _FIRST_CELL.match("".join(lines[:1])), _WORD if modality == "audio" else SENTENCE
+    if cell and (cell[1] in stems or split(cell[1])[1] in MEDIA) and words.search(cell[2]):
         return True
     sentences = list(filter(SENTENCE.search, lines))
     is_named_so = name.endswith(".txt") and "transcri" in name.lower()
     return 3 * sum(map(mentions_media, sentences)) > len(lines) or (is_named_so and bool(sentences))
-
-
-def _has_list_suffix(name: str) -> bool:
-    return name.lower().endswith(MANIFESTS + LISTS)
 
 
 def _whole_lines(text: str) -> list[str]:

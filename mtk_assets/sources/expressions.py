@@ -20,7 +20,7 @@ from mtk_assets.sources.columns import Kind, as_table, column_value, common_kind
 from mtk_assets.sources.source import Record
 
 WHERE, GROUP_BY = "--where", "--group-by"
-BATCH, MAX_SECONDS, MAX_BYTES = 2048, 10, 1 << 30  # what an expression may take for a batch of sources
+BATCH, MAX_SECONDS, MAX_BYTES = 2048, 10, 1 << 30  # the limits for an expression on a batch of sources
 
 # No file, network, extension or Python object can be reached from an expression.
 _SEALED: dict[str, Any] = {
@@ -32,7 +32,7 @@ _SEALED: dict[str, Any] = {
     "lock_configuration": True,
 }
 _WORD = re.compile(r"""'[^']*'|"([^"]+)"|\b([^\W\d]\w*)""")  # a string, a quoted name or a bare one
-# All that draws lots or reads the clock. DuckDB's own list of unsteady functions would take in `year` and `range`.
+# Functions that are random or read the clock. DuckDB's own list would also refuse `year` and `range`.
 _UNSTEADY = re.compile(
     r"""'[^']*'|\b((?:random|gen_random_uuid|uuid(?:v[47])?|now|today|ago|get_current_\w+|transaction_timestamp)"""
     r"""(?="?\s*\()|current_(?:date|(?:local)?time(?:stamp)?)\b|localtime(?:stamp)?\b|using\s+sample|tablesample\b)"""
@@ -43,7 +43,7 @@ _idle: SimpleQueue[Child] = SimpleQueue()  # one takes half a second to start
 
 
 def words_of(expression: str) -> set[str]:
-    """In lower case, all that may name a column in a SQL expression."""
+    """The words of a SQL expression that may be column names, in lower case."""
     return {(quoted or bare).lower() for quoted, bare in _WORD.findall(expression)} - {""}
 
 

@@ -83,7 +83,8 @@ def check_found_manifest(file: str, rows: list[Row], text_column: str | None, fi
     if not is_metadata(file):
         if bad := [row for row in rows if row.fault]:
             count = f"{len(bad)} of {len(rows)} rows"
-            findings.warnings.append(f"{file}: {count} are not used. {bad[0].name} {bad[0].fault}")
+            findings.warnings.append(warning := f"{file}: {count} are not used. {bad[0].name} {bad[0].fault}")
+            findings.unused = findings.unused or (warning if 2 * len(bad) > len(rows) else "")
     elif not file.endswith(".scp"):
         columns = tuple(dict.fromkeys(name for row in rows for name in row.columns))
         found = text_columns(columns, text_column)

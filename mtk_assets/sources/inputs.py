@@ -11,8 +11,8 @@ from braceexpand import braceexpand
 
 from mtk_assets.core.files import File, Url, absolute, file_at, file_system, is_url, os_errors, parent, require_folder
 from mtk_assets.errors import InputError
-from mtk_assets.sources.discovery import may_hold_text, preview_file
-from mtk_assets.sources.names import LISTS, MANIFESTS, SHARDS, spelled
+from mtk_assets.sources.discovery import preview_file
+from mtk_assets.sources.names import LISTS, MANIFESTS, SHARDS, may_hold_text, spelled
 
 MOST_NAMES = 1_000_000  # that the braces of a pattern may stand for
 _PATTERN = re.compile(r"[*?\[{]")
@@ -26,7 +26,7 @@ class Inputs:
 
 
 def name_under(base: str, location: str) -> str:
-    """What is outside the base keeps its whole location."""
+    """A location's path under `base`. One outside it is kept whole."""
     return spelled("." if location == base else location.removeprefix(base.rstrip("/") + "/"))
 
 
@@ -71,7 +71,7 @@ def _existing(location: str) -> File | None:
 
 
 def _existing_folder(location: str) -> str:
-    """The deepest one on this disk that the location lies in. Its name may have brackets, as in `Album [FLAC]`."""
+    """The deepest parent that exists on this disk. Brackets in it, as in `Album [FLAC]`, are not a pattern."""
     return "" if is_url(location) else str(next(filter(os.path.isdir, Path(location).parents), ""))
 
 

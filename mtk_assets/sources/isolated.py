@@ -51,7 +51,7 @@ class Session:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.fault: OSError | None = None  # met while it was copied
+        self.fault: OSError | None = None  # an error from copying it
         self._copies: list[str] = []
         self._files = None if source.member or is_url(source.location) else source.files
         self._child: Child | None = None
@@ -69,7 +69,7 @@ class Session:
         return self._child
 
     def local(self, source: Source) -> Source:
-        """With no more than a decoder needs. Decoders seek to and fro, so one download is faster than a URL."""
+        """The source as a decoder gets it, on this disk. Decoders seek a lot, so one download is faster than a URL."""
         if self.fault:
             raise self.fault
         if self._files is None and source.member:
@@ -84,7 +84,7 @@ class Session:
         return local
 
     def take(self, chunks: Iterator[bytes]) -> None:
-        """The member's bytes, from a shard that is open."""
+        """Copy the member's bytes from an open shard, and check their digest."""
         member, digest = self.source.member, hashlib.sha256()
         assert member
         with using_tmpdir(), os_errors(self.source.location), self._new_copy(member.suffix) as copy:
@@ -110,7 +110,7 @@ class Session:
         return File(copy.name)
 
     def _new_copy(self, suffix: str) -> IO[bytes]:
-        """A bare file, since removing a folder for each member can take longer than all the rest of its reading."""
+        """A temporary file with no folder of its own, since removing a folder can take longer than reading a member."""
         copy = tempfile.NamedTemporaryFile(prefix="mtk-", suffix=suffix, delete=False)  # noqa: SIM115
         self._copies.append(copy.name)
         return copy

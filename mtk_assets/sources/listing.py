@@ -1,7 +1,6 @@
 """List the loose media in a folder: files, and folders of frames."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -13,18 +12,13 @@ from mtk_assets.sources.source import Modality, Source
 
 FEWEST_FRAMES = 8  # in a folder that is a clip
 GAPS = "gaps in the frame numbers"
-NOT_MEDIA = frozenset(".arrow .csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
 
 
 @dataclass
 class Folder:
     location: str
     sources: list[Source] = field(default_factory=list)  # by name
-    others: dict[str, File] = field(default_factory=dict)  # the files that are no kind of media, by name
-
-    @property
-    def unknown_suffixes(self) -> Counter[str]:
-        return Counter(suffix for name in self.others if (suffix := split(name)[1]) not in NOT_MEDIA)
+    others: dict[str, File] = field(default_factory=dict)  # the files that are not media, by name
 
 
 def list_folder(root: str | Path, modality: Modality) -> Folder:
@@ -67,7 +61,7 @@ def source_at(root: str | Path, name: str) -> Source:
 
 
 def is_animated(head: bytes) -> bool:
-    """Of a WebP or AVIF file, from its first 32 bytes."""
+    """Whether a WebP or AVIF file is an animation, from its first 32 bytes."""
     return head[4:12] == b"ftypavis" or (head[8:16] == b"WEBPVP8X" and any(flags & 2 for flags in head[20:21]))
 
 
@@ -88,7 +82,7 @@ def _images(files: list[File]) -> tuple[list[File], set[File]]:
 
 
 def _is_animation(file: File) -> bool:
-    """Taking the digest of a file that cannot be read will say so."""
+    """False for a file that cannot be read. Hashing it will report the error."""
     try:
         return file.version is not None and is_animated(read_head(file.location, 32))
     except OSError:
@@ -98,38 +92,30 @@ def _is_animation(file: File) -> bool:
 def _clip(name: str, location: str, frames: list[File]) -> Source:
     by_name = {frame.name: frame for frame in frames}
     try:
-        ordered, gaps = in_order(list(by_name))
-    except Unordered as error:
-        first, second = map(spelled, error.frames)
-        return Source(name, location, error=InputError(location, f"{first} and {second} {error.cause}"))
-    return Source(name, location, tuple(by_name[frame] for frame in ordered), GAPS if gaps else "")
+        ordered, has_gaps = _in_order(location, list(by_name))
+    except InputError as error:
+        return Source(name, location, error=error)
+    return Source(name, location, tuple(by_name[frame] for frame in ordered), GAPS if has_gaps else "")
 
 
-class Unordered(Exception):
-    def __init__(self, frames: tuple[str, str], cause: str) -> None:
-        self.frames, self.cause = frames, cause
-
-
-def in_order(frames: list[str]) -> tuple[list[str], bool]:
-    """The frames, with 2.png before 10.png, and whether their numbers have gaps."""
-    # Text and digits by turns.
+def _in_order(folder: str, frames: list[str]) -> tuple[list[str], bool]:
+    """Sort frames so that 2.png comes before 10.png, and say whether their numbers have gaps."""
+    # Each name is split into text and digits, which alternate.
     fields = {frame: re.split(r"([0-9]+)", frame.rpartition(".")[0].casefold()) for frame in frames}
     keys = {frame: [int(part) if i % 2 else part for i, part in enumerate(parts)] for frame, parts in fields.items()}
     frames = sorted(frames, key=lambda frame: (keys[frame], frame))
     gaps = False
     for pair in pairwise(frames):
-        a, b = keys[pair[0]], keys[pair[1]]
+        a, b, both = keys[pair[0]], keys[pair[1]], " and ".join(map(spelled, pair))
         if a == b:
-            raise Unordered(pair, "are the same frame number. Remove one.")
+            raise InputError(folder, f"{both} are the same frame number. Remove one.")
         if len(a) == len(b) == 1:  # neither has a number
             continue
         # In one series, neighbours first differ in a number. A cover image, or a mask beside each frame, does not.
         at = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), 0)
         if at % 2 == 0:
-            raise Unordered(
-                pair, "are named in two ways, so they are not frames of one clip. Keep one series a folder."
-            )
+            raise InputError(folder, f"{both} are named in two ways, so they are not one clip. Move one series away.")
         if at > 1 and a[at - 1] == "." and fields[pair[0]][at] > fields[pair[1]][at]:
-            raise Unordered(pair, "could go in either order. Give each the same number of decimals.")
+            raise InputError(folder, f"{both} could go in either order. Give each the same number of decimals.")
         gaps |= int(b[at]) - int(a[at]) > 1
     return frames, gaps

@@ -46,6 +46,14 @@ def without_suffix(name: str) -> str:
     return stem if suffix in MEDIA else name
 
 
+def may_hold_text(name: str) -> bool:
+    return (suffix := split(name)[1]) not in MEDIA and suffix not in IMAGES and not name.lower().endswith(SHARDS)
+
+
+def has_manifest_suffix(name: str) -> bool:
+    return name.lower().endswith(MANIFESTS + LISTS)
+
+
 def is_metadata(location: str) -> bool:
     """Whether a manifest has a standard name, so that it is certainly meant for the media around it."""
     return bool(_METADATA.fullmatch(posixpath.basename(location)))

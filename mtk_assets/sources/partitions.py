@@ -21,14 +21,14 @@ from mtk_assets.media.limits import Limits
 from mtk_assets.sources.expressions import choose
 from mtk_assets.sources.findings import require_texts
 from mtk_assets.sources.isolated import decode
-from mtk_assets.sources.names import COLUMNAR, whole_file, with_channel, with_span
+from mtk_assets.sources.names import COLUMNAR, split_channel, whole_file, with_channel
 from mtk_assets.sources.reader import Reader
 from mtk_assets.sources.segments import SLACK, audio_seconds, channel_count
 from mtk_assets.sources.shards import INDEX_VERSION, index_shard, shard_sources
 from mtk_assets.sources.sidecars import read_sidecars
 from mtk_assets.sources.source import MEASURED, Modality, ReadOptions, Source
 
-GROUP_SOURCES, GROUP_BYTES = 1000, 1 << 30  # what a group holds on average, whichever comes first
+GROUP_SOURCES, GROUP_BYTES = 1000, 1 << 30  # A group ends at one of these sizes, on average.
 LARGEST_GROUP = 4 * GROUP_SOURCES
 NAMED_COLUMNS = 30  # in a message
 
@@ -48,33 +48,33 @@ WHOLE = Share(0, 1)
 
 @dataclass
 class Scanned:
-    """What a partition holds."""
+    """The result of reading a partition."""
 
     sources: list[Source]  # by name
     warnings: list[str] = field(default_factory=list)
     lacks: list[str] = field(default_factory=list)  # the columns that --where names and none of its sources has
-    may_change: bool = False  # with no change of its stamp: it is a shard that names other files
-    unused: str = ""  # a file with transcripts that its sources did not get, and why
+    may_change: bool = False  # A shard that names other files can change while its stamp stays the same.
+    unused: str = ""  # a message about a file whose transcripts could not be used
 
 
 @dataclass(frozen=True)
 class Partition:
-    name: str  # its shard's, or its first source's. The first group's is "", so that a new first file keeps it.
+    name: str  # of its shard or its first source. The first group is always "", whichever file sorts first.
     base: str  # the folder that names start from
     modality: Modality
     options: ReadOptions
     shard: File | None = None
-    listed: tuple[Source, ...] = ()  # a group's sources, with no digests and none of the texts beside them
+    listed: tuple[Source, ...] = ()  # a group's sources, before they are hashed and their sidecars are read
     manifests: tuple[File, ...] = ()  # beside its shard, which may name the members
-    unused: str = ""  # a file of the corpus with transcripts that cannot be used, and why
-    share: Share = WHOLE  # of a group's sources
+    unused: str = ""  # a message about a file of the corpus whose transcripts could not be used
+    share: Share = WHOLE  # the job's part of a group's sources
     piece: Share = WHOLE  # a range of its sources, where there are more workers than partitions
     limit: int | None = None
-    is_first: bool = False  # of its job, so that its columns are all that is known yet
+    is_first: bool = False  # in its job. A typo in --where is looked for here.
 
     @property
     def title(self) -> str:
-        """For a message."""
+        """Its name in messages."""
         if self.shard:
             return self.name
         first = self.piece.number * len(self.listed) // self.piece.of
@@ -82,7 +82,7 @@ class Partition:
 
     @property
     def count(self) -> int | None:
-        """Its sources, before any filter. A shard would have to be opened."""
+        """The number of its sources before any filter, or None for a shard, which would have to be opened."""
         return None if self.shard else len(self.listed)
 
     @cached_property
@@ -133,18 +133,18 @@ class Partition:
         return found
 
     def read(self, memo: DigestMemo) -> Scanned:
-        """All its sources, with their texts. Only a shard's members have been hashed."""
+        """All its sources with their texts, before any filter. Loose files are not hashed yet."""
         if not self.shard:
             sources = [copy(source) for source in self.listed if self.share.has(source.name)]
             self._take_cut_clips_whole(sources)
-            warnings = read_sidecars(sources, self.options)
-            return Scanned(sorted(sources, key=lambda s: s.name), warnings)
-        index = memo.digests([self.shard], partial(index_shard, self.modality, self.options.media_column))[self.shard]
-        if not isinstance(index, str):
-            return Scanned([Source(self.name, self.shard.location, error=index)])
-        sources, found = shard_sources(self.shard, index, self.manifests, self.base, self.modality, self.options)
-        self._take_cut_clips_whole(sources)
-        names_files = self.shard.has_suffix(COLUMNAR) and any(source.entry for source in sources)
+            found, names_files = read_sidecars(sources, self.options), False
+        else:
+            read = partial(index_shard, self.modality, self.options.media_column)
+            if not isinstance(index := memo.digests([self.shard], read)[self.shard], str):
+                return Scanned([Source(self.name, self.shard.location, error=index)])
+            sources, found = shard_sources(self.shard, index, self.manifests, self.base, self.modality, self.options)
+            self._take_cut_clips_whole(sources)
+            names_files = self.shard.has_suffix(COLUMNAR) and any(source.entry for source in sources)
         return Scanned(sorted(sources, key=lambda s: s.name), found.warnings, [], names_files, found.unused)
 
     def _apply_where(self, found: Scanned, where: str) -> None:
@@ -167,9 +167,9 @@ class Partition:
             found.warnings.append(f"--where: {cause} The missing column counts as null there.")
 
     def _take_cut_clips_whole(self, sources: list[Source]) -> None:
-        """A file as long as its one segment is that segment, and its times are those of the recording it was cut from.
+        """Read a file whole if it is as long as its only segment: its times are those of the recording it came from.
 
-        The first file that is longer shows that the times are meant for cutting, and no more are opened.
+        Once one file is longer than its segment, the times are meant for cutting, and no more files are opened.
         """
         counts = Counter(source.location for source in sources)
         alone = {s.name: s for s in sources if s.span and s.span.offset > SLACK and counts[s.location] == 1}
@@ -184,11 +184,9 @@ class Partition:
                 alone[source.name].error = error
                 continue
             if abs(seconds - span.duration) <= SLACK and seconds < span.end - SLACK:
-                clip = alone[source.name]
-                clip.name, clip.span = (
-                    clip.name.replace(with_span("", span) + "&", "#").replace(with_span("", span), ""),
-                    None,
-                )
+                clip, (name, channel) = alone[source.name], split_channel(source.name)
+                clip.name = whole_file(name) if channel is None else with_channel(whole_file(name), channel)
+                clip.span = None
             elif seconds >= min(span.duration + 1, span.end - SLACK):
                 return
 
@@ -226,8 +224,8 @@ def add_digests(sources: list[Source], memo: DigestMemo) -> None:
 
 
 def _each_channel(sources: list[Source], memo: DigestMemo) -> list[Source]:
-    """A file's channels are counted once, by its digest. One that cannot be decoded stays as it is, to be rejected."""
-    # The memo's keys are files, so a digest stands in the place of a location.
+    """Make a source of each channel. A file that cannot be decoded stays as it is, to be rejected later."""
+    # The memo remembers each count by the file's digest, which takes the place of a location in its key.
     unsplit = {File(source.content): source for source in sources if source.channel is None and not source.error}
     counted, faults = dict[File, str](), dict[str, OSError]()
     for source in Reader((source for key, source in unsplit.items() if key not in memo.known), "audio"):

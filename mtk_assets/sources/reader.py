@@ -12,12 +12,12 @@ from mtk_assets.sources.isolated import Session
 from mtk_assets.sources.shards import extract
 from mtk_assets.sources.source import Modality, Source
 
-# Seconds that a decoder holds where segments overlap. One that overlaps by more is read in another pass.
+# A decoder buffers this many seconds for overlapping segments. A longer overlap takes another pass over the file.
 LONGEST_OVERLAP: dict[Modality, float] = {"audio": 120, "video": 1}
 
 
 def units(sources: Iterable[Source]) -> list[list[Source]]:
-    """The sources of each file, shard or folder of frames, in the order of their bytes."""
+    """Group sources by their file, shard or folder of frames, each group in the order of its bytes."""
     by_file: dict[File | str, list[Source]] = defaultdict(list)
     for source in sources:
         by_file[source.files[0] if source.member else source.location or source.name].append(source)
@@ -25,7 +25,7 @@ def units(sources: Iterable[Source]) -> list[list[Source]]:
 
 
 class Reader:
-    """Any number of threads may iterate over it at once, and each source goes to one. Decode it before the next."""
+    """Hands out sources to any number of threads. A thread must decode each source before it asks for the next."""
 
     def __init__(self, sources: Iterable[Source], modality: Modality) -> None:
         self._sessions = (each for unit in units(sources) for each in _sessions(unit))

@@ -17,7 +17,7 @@ from mtk_assets.sources.names import TARS, spelled, with_span
 from mtk_assets.sources.source import Modality, ReadOptions, Row, Source
 from mtk_assets.sources.texts import add_text, doubt_text
 
-TRIED_ROWS = 20  # that show where a manifest's paths start
+TRIED_ROWS = 20  # rows that are looked up to find the folder that a manifest's paths start from
 
 Found = dict[str, tuple[str, File | Fault]]  # by the path as written: where the file is, or was first looked for
 
@@ -25,9 +25,9 @@ Found = dict[str, tuple[str, File | Fault]]  # by the path as written: where the
 def sources_of_rows(
     file: File, rows: list[Row], base: str, modality: Modality, options: ReadOptions, paths_from: str | None = None
 ) -> Iterator[Source]:
-    """Names start from `base`. A manifest's relative paths start from `paths_from`, which a shard does not have.
+    """A source for each row of `file`. `paths_from` is where a manifest's paths start, and is None for a shard.
 
-    A manifest's sources are named for their files. A shard's are named under the shard, so no two shards share one.
+    A manifest's sources are named by their files' paths under `base`. A shard's are named like SHARD/MEMBER.
     """
     name, found = name_under(base, file.location), _find_files(file, rows, paths_from or file.folder, modality)
     for row in rows:
@@ -51,14 +51,14 @@ def sources_of_rows(
 
 
 def _find_files(file: File, rows: list[Row], folder: str, modality: Modality) -> Found:
-    """All of a manifest's paths start from one folder: its own, the working folder, or one just above its own.
+    """Look for the rows' files from the manifest's folder, then the working folder, then the two folders above.
 
-    If they name no file from any of these, they are keys of the media under its folder.
+    The first that has any of them is used for all. If none has, the paths are matched as keys, as in a folder.
     """
     wanted = list({row.paths[0]: row for row in rows if row.paths and not row.fault}.values())
     if _has_any(found := _look(wanted, folder)) or not wanted or folder.startswith("http"):
         return found
-    bases = [os.getcwd(), parent(folder), parent(parent(folder))] if not is_url(folder) else []  # Kaldi: data/dev
+    bases = [os.getcwd(), parent(folder), parent(parent(folder))] if not is_url(folder) else []
     for base in bases:
         if _has_any(_look(wanted[:: len(wanted) // TRIED_ROWS + 1], base)):
             return _look(wanted, base)
@@ -81,14 +81,14 @@ def _has_any(found: Found) -> bool:
 def _look(rows: list[Row], base: str) -> Found:
     def find(row: Row) -> tuple[str, File | Fault]:
         places, refused = locations(row, base), None
-        # A name's accents may be composed in the manifest and apart on the disk, or the reverse.
+        # An accented letter may be one character in the manifest and two on the disk, or the reverse.
         for place in dict.fromkeys([*places, *(unicodedata.normalize(f, p) for p in places for f in ("NFC", "NFD"))]):
             try:
                 return place, file_at(place)
             except InputError as error:
                 return place, error
             except OSError as error:
-                if error.errno == errno.EACCES and is_url(place):  # which S3 also answers for what it does not have
+                if error.errno == errno.EACCES and is_url(place):  # S3 also answers 403 for a missing file.
                     refused = refused or (place, error)
                 elif error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
                     return place, error

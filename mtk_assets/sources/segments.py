@@ -1,4 +1,4 @@
-"""A source's audio, and the segments of a file, in a decoder process. The file stays open between segments."""
+"""Decode a source's audio, or a segment of a video. This runs in a decoder process, which keeps the file open."""
 
 import math
 from collections import deque
@@ -21,7 +21,7 @@ ROUNDING = 1e-3  # of a frame's time, in containers that count milliseconds
 
 
 class _Piece(NamedTuple):
-    start: float  # from the file's first
+    start: float  # seconds from the start of the file
     end: float
     value: Any
 
@@ -31,7 +31,7 @@ class _Cursor:
 
     def __init__(self, key: object, pieces: Iterator[_Piece]) -> None:
         self.key, self.pieces, self.kept = key, pieces, deque[_Piece]()
-        self.dropped = -math.inf  # up to here
+        self.dropped = -math.inf  # Pieces that end before this time are gone.
         self.reached = 0.0
         self.fault: InputError | None = None
 
@@ -62,12 +62,12 @@ class _Cursor:
         return bool(piece)
 
 
-# By reading: choosing the channel of a long segment takes a second, which goes through the file behind the first.
+# The open files, by pass. Choosing the channel of a long segment takes a second pass, which follows the first.
 _open: dict[int, _Cursor] = {}
 
 
 def audio_segment(source: Source, span: Span, limits: Limits, reading: int = 0) -> Iterator[AudioBlock]:
-    """Cut at the file's own rate, so that it has the samples of the segment saved as a file."""
+    """A segment's audio. It is cut at the file's own rate, so it equals the segment saved as a file."""
 
     def pieces() -> Iterator[_Piece]:
         time = Fraction(0)
@@ -92,7 +92,7 @@ def audio_segment(source: Source, span: Span, limits: Limits, reading: int = 0) 
 
 
 def video_segment(source: Source, span: Span, limits: Limits, read: Callable[..., Iterator[Frame]]) -> Iterator[Frame]:
-    """The frames that start in it. One that is held over an edge, as in a screen recording, is cut there."""
+    """The frames that start in a segment. A frame that is held across its edge, as on a still screen, is trimmed."""
 
     def pieces() -> Iterator[_Piece]:
         frames = read(source.paths[0], _for_whole_file(limits))
@@ -128,7 +128,7 @@ def _pieces(
     beyond: float = 0,
     reading: int = 0,
 ) -> Iterator[_Piece]:
-    """Those in and near a span. Raises if the file ends before the span does."""
+    """The frames or audio blocks that touch a span. Raises if the file ends before the span does."""
     limits.check_length(source.location, span.duration or 0)
     key, start = (source.files, limits, kind), span.offset - 2 * ROUNDING
     cursor = _open.pop(reading, None)
@@ -155,12 +155,12 @@ def _samples(seconds: float, rate: int) -> int:
 
 
 def _for_whole_file(limits: Limits) -> Limits:
-    """A low max_seconds is meant for the segments."""
+    """A low max_seconds limits the segments, and not the file that they are cut from."""
     return replace(limits, max_seconds=max(limits.max_seconds, DEFAULT_LIMITS.max_seconds))
 
 
 def source_audio(source: Source, limits: Limits) -> Iterator[AudioBlock]:
-    """Its channel, as `one_channel` gives it."""
+    """The audio of a source's segment and channel."""
 
     def read(reading: int) -> Iterator[AudioBlock]:
         if source.span:

@@ -1,4 +1,4 @@
-"""The text, JSON and subtitle files beside a source, in a folder or a tar alike."""
+"""Sidecars: the text, JSON and subtitle files that belong to one source, in a folder or in a tar."""
 
 import json
 import posixpath
@@ -14,6 +14,7 @@ from typing import Any
 from mtk_assets.core.digests import READERS, Fault
 from mtk_assets.core.files import File, decode_text, open_file
 from mtk_assets.errors import InputError, brief
+from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.names import MEDIA, SIDECARS, composed, split, whole_file, without_suffix
 from mtk_assets.sources.source import ReadOptions, Row, Source
 from mtk_assets.sources.subtitles import read_cues
@@ -33,17 +34,18 @@ _LANGUAGE = re.compile(r"(.*)\.([A-Za-z]{2,3}(?:[-_][A-Za-z0-9]{2,8})*)")
 _TEXT_FOLDER = re.compile(
     r"(?:.*[-_])?(?:txt|text|trans|transcript|transcription|sentence|subtitle|sub|caption)s?", re.I
 )
-_MICROPHONE = re.compile(r"_mic[0-9]$")  # VCTK has each utterance twice
+_MICROPHONE = re.compile(r"_mic[0-9]$")  # VCTK has each utterance from two microphones
 _SAMPLE_NUMBERS = re.compile(r"\s*[0-9]+ [0-9]+ ")  # before TIMIT's text
 
 
 class Sidecars:
-    """The text files among some names, by the source that each belongs to."""
+    """Says which source each text file belongs to, by their names alone."""
 
     def __init__(self, names: Iterable[str], sources: Iterable[str]) -> None:
-        self._names, sources = sorted(names, reverse=True), list(sources)  # so a.txt is before a.TXT, a.normalized.txt
-        taken = {composed(without_suffix(source)) for source in sources}
-        self._owned: dict[str, list[tuple[str, str]]] = defaultdict(list)  # each file's kind and name
+        self._names = sorted(names, reverse=True)  # so that a.txt comes before a.TXT and a.normalized.txt
+        self._sources = list(sources)
+        taken = {composed(without_suffix(source)) for source in self._sources}
+        self._owned: dict[str, list[tuple[str, str]]] = defaultdict(list)  # by stem: each file's kind and name
         self._chapters: dict[str, list[str]] = defaultdict(list)  # LibriSpeech's transcripts, by folder
         timed = {stem for stem, suffix in map(split, self._names) if suffix in (".phn", ".wrd")}
         for name in self._names:
@@ -60,12 +62,11 @@ class Sidecars:
                 self._owned[owner].append((suffix, name))
             elif suffix in (".srt", ".vtt") and second not in MEDIA and (match := _LANGUAGE.fullmatch(stem)):
                 self._owned[match[1]].append((match[2], name))
-        self._part = _common_part(sources)
+        self._part = _common_part(self._sources)
         self._parallel = self._parallel_stems(taken)
-        self._sources = sources
 
     def of(self, name: str, part: str = "") -> list[tuple[str, str]]:
-        """The kind (a suffix, a language, "timit" or "chapter") and name of a source's files.
+        """A source's files, each as its kind (a suffix, a language, "timit", "chapter" or "shared") and its name.
 
         `part` is the end of its name that the user chose, as `.target.wav` is of a WebDataset's `KEY.target.wav`.
         """
@@ -84,9 +85,9 @@ class Sidecars:
         return [name for name in reversed(self._names) if name not in claimed]
 
     def _parallel_stems(self, taken: set[str]) -> dict[str, list[str]]:
-        """For a source such as `wav/p1/a` with no text beside it, the stem `txt/p1/a` in a tree of texts.
+        """Map each source with no text beside it, such as `wav/p1/a`, to its stem in a tree of texts, `txt/p1/a`.
 
-        Where the key fits several texts, or the text sources in several trees, the list has more than one.
+        The list is longer than one if the source fits several texts, or its text fits sources in several folders.
         """
         texts = defaultdict(list)  # by the folder that holds the tree, and the path in it
         for stem, files in self._owned.items():
@@ -106,7 +107,7 @@ class Sidecars:
 
 
 def _common_part(sources: list[str]) -> str:
-    """`.audio`, if every source is named like `KEY.audio.flac`. Then KEY's files are its own."""
+    """The middle part that every source's name has, as `.audio` in `KEY.audio.flac`. Then KEY.txt is its text."""
     parts = {split(without_suffix(source))[1] for source in sources}
     is_common = len(parts) == 1 and min(parts)[1:].isalpha() and (sources[1:] or parts <= {".audio", ".video"})
     return min(parts) if is_common else ""
@@ -115,12 +116,14 @@ def _common_part(sources: list[str]) -> str:
 def sidecar_row(
     name: str, files: Iterable[tuple[str, str]], contents: Mapping[str, str | Fault], prefix: str = ""
 ) -> Row:
-    """What its files say of one source. In messages, `prefix` goes before a file's name."""
+    """The text, subtitles and columns in a source's sidecars. In messages, `prefix` goes before a file's name."""
     row = Row()
     for kind, file in files:
         try:
             if kind == "shared":
-                row.doubt = f"its name fits {posixpath.basename(file)} in a parallel tree, but not it alone."
+                row.doubt = (
+                    f"cannot be matched to {posixpath.basename(file)} in a parallel tree: several files have that name."
+                )
                 continue
             if not isinstance(content := contents[file], str):
                 raise content
@@ -147,31 +150,33 @@ def sidecar_row(
     return row
 
 
-def read_sidecars(sources: list[Source], options: ReadOptions) -> list[str]:
-    """Give loose sources what the files beside them say, and return the warnings.
+def read_sidecars(sources: list[Source], options: ReadOptions) -> Findings:
+    """Give loose sources the texts and columns in their sidecars.
 
-    An I/O error in such a file is the source's own, so it keeps the rows and the text that it had, and is tried again.
+    An I/O error in a sidecar counts as the source's own, so that it keeps its earlier rows and is tried again.
     """
     files = {file.location: file for source in sources for _, file in source.sidecars}
     with ThreadPoolExecutor(READERS) as pool:
         contents = dict(zip(files, pool.map(_read, files.values()), strict=True))
     faults = []
-    for media, run in groupby((source for source in sources if source.sidecars), _media_name):
+    for media, run in groupby((source for source in sources if source.sidecars), media_name):
         parts = list(run)
         if unread := [(f, error) for _, f in parts[0].sidecars if isinstance(error := contents[f.location], OSError)]:
             file, error = unread[0]
-            for source in parts:  # with no columns, --where does not judge it
+            for source in parts:  # With no columns, --where does not judge it.
                 source.error, source.columns = OSError(f"{brief(error)}, in {file.name}"), None
             continue
-        row = sidecar_row(media, [(kind, file.location) for kind, file in parts[0].sidecars], contents)
+        own = [(kind, file.location) for kind, file in parts[0].sidecars]
+        row = sidecar_row(media, own, contents)
         for source in parts:
             add_sidecar_row(source, row, options, f"{without_suffix(media)}.json")
-            # JSON may lie there for another purpose, so its fault is only a warning.
+            # JSON may be there for another purpose, so its fault is only a warning unless it has a transcript.
             if (fault := source.text_fault) and fault.subject.lower().endswith(".json"):
-                faults.append(fault)
+                faults.append((str(fault), any(JSON_TEXT.search(str(contents[file])) for _, file in own)))
                 source.text_fault = None
     count = f"{len(faults)} of {len(sources)}"
-    return [f"{count} sources get no text from their JSON. {fault}" for fault in faults[:1]]
+    warnings = [f"{count} sources get no text from their JSON. {fault}" for fault, _ in faults[:1]]
+    return Findings(warnings=warnings, unused=next((fault for fault, has_text in faults if has_text), ""))
 
 
 def add_sidecar_row(source: Source, row: Row, options: ReadOptions, origin: str) -> None:
@@ -186,8 +191,9 @@ def add_sidecar_row(source: Source, row: Row, options: ReadOptions, origin: str)
         doubt_text(source, own.doubt, options)
 
 
-def _media_name(source: Source) -> str:
-    return whole_file(source.name) if source.span else source.name
+def media_name(source: Source) -> str:
+    """The name of the file that a segment or a channel is from."""
+    return whole_file(source.name) if source.span or source.channel is not None else source.name
 
 
 def require_small(file: str, size: int) -> None:

@@ -18,7 +18,7 @@ MEASURED = ("seconds", "peak_db", "rms_db", "clipped_share", "chars_per_second")
 
 @dataclass(frozen=True)
 class ReadOptions:
-    channel: Channel | Literal["each"] = 0  # not the default of the settings, but that of a manifest which names none
+    channel: Channel | Literal["each"] = 0  # The settings default to "auto". A table that names no channel had 0.
     where: str | None = None
     limit: int | None = None
     media_column: str | None = None
@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
     offset: float
     duration: float | None = None  # None runs to the end
-    rounded: bool = False  # the duration may be the whole file's, rounded
+    rounded: bool = False  # True if the duration may just be the whole file's, rounded, as NeMo's is
     overrun: float = 0.1  # seconds by which it may pass the file's end, since manifests round their times
 
     @property
@@ -89,7 +89,7 @@ class Row:
     name: str = ""  # a member's name in its shard, "line 12" or "row 12". Empty for the shard itself.
     line: int | None = None  # its number in a manifest
     paths: tuple[str, ...] = ()  # where its media may be
-    key: str = ""  # the path or id as written, if that is not the first of those
+    key: str = ""  # the path or id as the manifest has it
     member: Member | None = None
     span: Span | None = None
     channel: int | Literal["mix"] | None = None
@@ -121,12 +121,12 @@ class Source:
     channel: Channel | None = None  # None until the run's options set it. A decoder takes None as 0.
     content: str = ""  # the digest of its bytes alone
     origin: str = ""  # the manifest and line that name it, for messages
-    entry: str = ""  # the same as MANIFEST:LINE, which is its name if that line is rejected
+    entry: str = ""  # MANIFEST:LINE, which becomes its name if that line is rejected
     sidecars: tuple[tuple[str, File], ...] = ()  # the text files beside a loose file, each with its kind
     text: str = ""
     cues: tuple[Cue, ...] = ()
     columns: dict[str, Any] | None = None
-    text_fault: InputError | None = None  # which stops an export, and not the tokenizing
+    text_fault: InputError | None = None  # This stops an export, but not tokenizing.
     measured: Measurements | None = None  # once its audio has been decoded, by this run or an earlier one
     session: Any = None  # its isolated.Session, while it is being read together with others
     next_offset: float | None = None  # of the session's next source, if there is one
@@ -137,7 +137,7 @@ class Source:
 
     @property
     def paths(self) -> list[Path]:
-        """Of its files, if they are on a disk."""
+        """Its files, which must be on a disk."""
         return [Path(file.location) for file in self.files]
 
     @property

@@ -28,7 +28,7 @@ def most_held_out(splits: Iterable[str | None]) -> str | None:
 def split_in_value(value: Any) -> str | None:
     """The split that a column's value names, as in train-clean-100 or dev.other."""
     found = _splits_among(re.findall("[a-z]+", str(value).lower()))
-    return found[0] if len(found) == 1 else None
+    return found.pop() if len(found) == 1 else None
 
 
 def split_in_path(path: str) -> str | None:
@@ -55,5 +55,5 @@ def more_held_out(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[s
     return found
 
 
-def _splits_among(words: list[str]) -> list[str]:
-    return [split for split, own in SPLIT_WORDS.items() if not set(own).isdisjoint(words)]
+def _splits_among(words: list[str]) -> set[str]:
+    return {SPLIT_BY_WORD[word] for word in words if word in SPLIT_BY_WORD}

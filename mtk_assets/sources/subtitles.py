@@ -38,7 +38,7 @@ class _Screen(NamedTuple):
 
 
 def read_cues(file: str, content: str) -> list[Cue]:
-    """By their start, with no markup, and each on one line."""
+    """The cues of an SRT or VTT file in time order, each on one line and with no markup."""
     screens = list(_without_highlights(sorted(_screens(file, content), key=lambda screen: screen.start)))
     repeats = _repeated_lines(screens)
     cues = (
@@ -49,7 +49,7 @@ def read_cues(file: str, content: str) -> list[Cue]:
 
 
 def cues_within(cues: list[Cue], span: Span) -> list[Cue]:
-    """Those that start in a segment, on its own clock."""
+    """The cues that start in a segment, with times from the segment's start."""
     first, last = (bisect_left(cues, time, key=lambda cue: cue.start) for time in (span.offset, span.end))
     return [Cue(round(a - span.offset, 6), round(b - span.offset, 6), text) for a, b, text in cues[first:last]]
 
@@ -118,7 +118,7 @@ def _repeated_lines(screens: list[_Screen]) -> list[int]:
 
 
 def _overlap(earlier: list[str], lines: list[str]) -> int:
-    """The last line is taken as new wherever it can be, since words may truly be said again."""
+    """How many first lines repeat the earlier cue's last. The last line counts as new if it can, as words do recur."""
     counts = [*range(min(len(lines) - 1, 3), 0, -1), len(lines)]  # a screen has at most four lines
     return next((count for count in counts if lines[:count] == earlier[-count:]), 0)
 

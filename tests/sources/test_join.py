@@ -88,6 +88,16 @@ FOLDERS = {
             *({"path": "talk.wav", "start": n, "end": n + 1, "text": t} for n, t in enumerate([ONE, TWO]))
         )
     },
+    "MLS": media("dev/audio/1/2/1_2_0.opus", "dev/audio/1/2/1_2_1.opus")
+    | {"dev/transcripts.txt": f"1_2_1\t{TWO}\n1_2_0\t{ONE}\n", "dev/segments.txt": "1_2_0\thttp://x/a.mp3\t0\t9\n"},
+    "VCTK with two microphones": media("wav/p1/a_mic2.flac", "wav/p1/b_mic2.flac")
+    | {"txt/p1/a.txt": ONE, "txt/p1/b.txt": TWO},
+    "WeNet": media("w/a.wav", "w/b.wav")
+    | {
+        "data/dev/data.list": lines(
+            {"key": "u", "wav": "/old/w/a.wav", "txt": ONE}, {"wav": "/old/w/b.wav", "txt": TWO}
+        )
+    },
     "Lhotse pair": media("a.wav")
     | {"m/recordings.jsonl": lines(recording()), "m/supervisions.jsonl": lines(said(ONE, 0, 1), said(TWO, 2, 1))},
 }
@@ -155,6 +165,36 @@ def test_a_text_in_doubt_is_a_reject_or_is_left_out(files, cause):
     }
 
 
+@pytest.mark.parametrize("row", ["{}\t16000", '"{}"\t"16000"', "{}\t1.6E+04", "{}\tn/a"])
+def test_fairseq_takes_its_texts_line_by_line_whatever_the_lengths_look_like(row):
+    rows = lines(str(Path("in/w").absolute()), row.format("x/b.flac"), row.format("a.flac"))
+    write(media("w/a.flac", "w/x/b.flac") | {"m/valid.tsv": rows, "m/valid.wrd": lines(TWO, ONE)})
+
+    assert [(s.text, s.columns["split"], s.error) for s in scanned("in/m/valid.tsv")] == [
+        (ONE, "valid", None),
+        (TWO, "valid", None),
+    ]
+    put("in/m/valid.wrd", lines(TWO))
+    with pytest.raises(InputError, match=r"lists 2 files, but valid\.wrd has 1 lines"):
+        scanned("in/m/valid.tsv")
+
+
+@pytest.mark.parametrize("root", ["in", "in/all.csv"])
+def test_speechbrains_samples_become_seconds_at_the_rate_that_its_durations_show(root):
+    rows = [f"u,1.5,a.wav,22050,55125,ann,{ONE}", f"v,0.5,a.wav,88200,99225,bo,{TWO}"]
+    write(media("a.wav") | {"all.csv": lines("ID,duration,wav,start,stop,spk_id,wrd", *rows)})
+
+    assert texts_by_name(root) == {"a.wav#t=1,2.5": ONE, "a.wav#t=4,4.5": TWO}
+
+
+@pytest.mark.parametrize(("stated", "rejected"), [(1.4, 0), (1.6, 1)])
+def test_a_lhotse_cut_may_pass_the_end_of_its_file_by_half_a_second(run, stated, rejected):
+    write_wav("in/a.wav", 1)
+    item = cut(said(ONE, 0, stated - 0.1), start=0.1, duration=stated - 0.1, recording=recording(duration=stated))
+
+    assert run(jsonl("in/cuts.jsonl", [item]))["rejected"] == rejected
+
+
 def test_a_missing_file_is_not_taken_for_its_namesake():
     write(media("a.wav", "old/b.wav") | {"metadata.csv": f"file_name,text\na.wav,{ONE}\nb.wav,{TWO}\n"})
 
@@ -178,6 +218,10 @@ def test_a_missing_file_is_not_taken_for_its_namesake():
         ({"utt1.tsv": "start\tend\ttext\n0\t900\tyes\n"}, "utt1.tsv: seems to hold transcripts"),
         ({"utt1.json": json.dumps({"segments": [{"text": "yes"}]})}, "nested in the column segments"),
         ({"utt1.json": json.dumps([{"start": 0, "text": "yes"}])}, "nested in the column items"),
+        ({"utt1.json": '{"text": "yes",}'}, "utt1.json: is not JSON"),
+        ({"utt1.json": '{"text": "yes", "caption": "a man"}'}, "Choose one of text, caption"),
+        ({"cuts.jsonl": lines(cut(type="MixedCut"))}, "cuts.jsonl: 1 of 1 rows are not used"),
+        ({"all.json": lines({"data": {"label": [ONE], "name": ["utt1.wav"]}})}, "all.json: seems to hold transcripts"),
         ({"labels.csv": "utt1.wav,yes\n"}, "labels.csv: seems to hold transcripts"),
         ({"speakers.txt": "utt1|Ann Lee\n"}, "speakers.txt: seems to hold transcripts"),
     ],
@@ -271,6 +315,12 @@ def test_a_corpus_with_no_transcripts_gets_none_and_goes_on():
     tar("all.tar", files)
 
     assert [source.text for root in ("in", "all.tar") for source in scanned(root)] == ["", ""]
+
+
+def test_a_list_of_labels_does_not_stop_a_corpus_of_videos():
+    write(media("a.mp4") | {"labels.csv": "a.mp4,abseiling\n"})
+
+    assert [source.text for source in Corpus("in", "video").partitions()[0].scan().sources] == [""]
 
 
 def test_the_stop_comes_before_anything_is_encoded(mtk, whispervq_checkpoint):

@@ -126,7 +126,6 @@ def test_a_sidecar_that_cannot_be_read_is_not_taken_for_none(tmp_path, make, cau
     [
         ("a.json", "{", "a.json: is not JSON"),
         ("a.json", '{"step": 1}\n{"step": 2}\n', "a.json: is not JSON"),
-        ("a.json", '{"text": "x", "caption": "y"}', "a.json: has several columns"),
         ("a.json", '{"caption": {"font": 3}}', "a.json: has a caption that is not text"),
     ],
 )

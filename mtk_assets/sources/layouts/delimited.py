@@ -120,7 +120,7 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
     first, is_sheet = filled[0][1].strip(), file.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
     separator = list_separator([line for _, line in filled[:SAMPLE_ROWS]])
     if options.media_column or (is_sheet and not separator):
-        way_out = f"Name the column of the media's paths with --media-column. The first line is {first!r:.200}."
+        way_out = f"Add one, or name the media's column with --media-column. The first line is {first!r:.200}."
         raise InputError(file, f"has no header row with a {options.media_column or 'file_name'} column. {way_out}")
     if not separator:
         key_and_text = re.compile(rf"(.*?{MEDIA_SUFFIX}|\S+)(?:\s+(.*))?", re.DOTALL)

@@ -45,14 +45,14 @@ def media_column(
 
 
 def likely_media(columns: Collection[str], text_column: str | None) -> list[str]:
-    """The columns of paths. A table of texts that has none may name its media by an id."""
+    """The columns that may name the media: those of paths, or else, in a table of texts, the id."""
     names = {plain_name(name): name for name in columns}
     ids = [names[name] for name in KEY_COLUMNS if name in names] if text_columns(tuple(columns), text_column) else []
     return [name for name in columns if plain_name(name) in PATH_COLUMNS] or ids[:1]
 
 
 def path_row(name: str, line: int, values: Mapping[str, Any], column: str) -> Row:
-    """A row that names its media's file."""
+    """Make a Row from a manifest's cells. `column` has its media's path."""
     row = Row(name, line, columns={key: value for key, value in values.items() if key != column})
     path = str(values[column]) if type(values.get(column)) is int else values.get(column)
     if not isinstance(path, str) or not (path := path.strip().replace("\\", "/")):
@@ -69,7 +69,7 @@ def path_row(name: str, line: int, values: Mapping[str, Any], column: str) -> Ro
 
 
 def paths_of(path: str, column: str) -> tuple[str, ...]:
-    """Where a column's tools look for a file. Relative paths start from the manifest's folder."""
+    """The paths that a cell may mean. The column's name tells which toolkit wrote it, and so where to look."""
     if path.endswith("|"):
         raise BadRow("names a command, and mtk runs none. Write its output to a file.")
     if re.search("[\0\ud800-\udfff]", path) or (is_url(path) and "::" in path):
@@ -95,7 +95,7 @@ def span_of(offset: float, duration: float | None, rounded: bool = False) -> Spa
 
 
 def seconds(name: str, value: Any) -> float | None:
-    """From a cell, which may be empty."""
+    """The time in a cell, or None if the cell is empty."""
     if value is None or value == "":
         return None
     number = parse_time(value.strip()) if isinstance(value, str) else value
@@ -105,14 +105,14 @@ def seconds(name: str, value: Any) -> float | None:
 
 
 def parse_time(text: str) -> float | None:
-    """From seconds or [H:]M:S, such as 62.5 or 1:02.5. None if it is neither."""
+    """Parse seconds or [H:]M:S, such as 62.5 or 1:02.5. Returns None for anything else."""
     if not re.fullmatch(r"([0-9]{1,9}:){0,2}([0-9]{1,9}(\.[0-9]*)?|\.[0-9]+)", text):
         return None
     return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
 
 
 def _span(values: Mapping[str, Any], column: str) -> Span | None:
-    """A duration alone only describes a file, except to NeMo, which reads no further."""
+    """The segment that a row gives, if any. A duration with no start cuts the file only in a NeMo manifest."""
     if {"start", "stop", "duration"} <= values.keys():
         return _speechbrain_span(values)
     if {"end", "end_time", "stop"} & values.keys() and not {"offset", "duration"} <= values.keys():
@@ -132,20 +132,20 @@ def _span(values: Mapping[str, Any], column: str) -> Span | None:
 
 
 def _channel(value: Any) -> int | Literal["mix"] | None:
-    """Any other value, such as the name or id of a YouTube channel, is only a column."""
+    """A number under 100, or "mix". Anything else, such as the name of a YouTube channel, is not an audio channel."""
     if match := re.fullmatch(r"([0-9]{1,2})(\.0)?", str(value)):  # pandas makes floats of a column with gaps
         return int(match[1])
     return "mix" if value == "mix" else None
 
 
 def _speechbrain_span(values: Mapping[str, Any]) -> Span | None:
-    """Its start and stop count samples. Its duration is in seconds, and so shows their rate."""
+    """SpeechBrain counts start and stop in samples. Their rate follows from the duration, which is in seconds."""
     start, stop, duration = (seconds(name, values[name]) or 0.0 for name in ("start", "stop", "duration"))
     if not stop:
         return None
     rates = [rate for rate in (1, *RATES) if abs((stop - start) / rate - duration) <= 0.011]
     if len(rates) != 1:
-        raise BadRow(f"has a start and a stop that fit its duration of {duration:g} s at no one sample rate.")
+        raise BadRow(f"has a start and a stop whose sample rate cannot be told from its duration of {duration:g} s.")
     return span_of(start / rates[0], (stop - start) / rates[0])
 
 

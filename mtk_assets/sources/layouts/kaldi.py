@@ -6,7 +6,6 @@ from mtk_assets.sources.layouts.fields import BadRow, paths_of, seconds, span_of
 from mtk_assets.sources.source import Row
 
 COLUMNS = {"text": "text", "utt2spk": "speaker", "utt2lang": "language"}  # by file
-FILES = ("segments", *COLUMNS)
 
 Entries = list[tuple[int, str, str]]  # each line's number, its key, and the rest
 
@@ -51,9 +50,9 @@ def _entries(lines: Iterable[str]) -> Entries:
 
 
 def _by_key(entries: Entries) -> dict[str, list[str]]:
-    """Each key's first value, and a second that differs."""
+    """Each key's value. A key that is listed again with another value has two."""
     values: dict[str, list[str]] = {}
     for _, key, rest in entries:
-        if (own := values.setdefault(key, [rest])) == own[:1] != [rest]:
+        if len(own := values.setdefault(key, [])) < 2 and rest not in own:
             own.append(rest)
     return values

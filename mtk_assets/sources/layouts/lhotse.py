@@ -8,9 +8,9 @@ from mtk_assets.sources.source import Cue, ReadOptions, Row
 from mtk_assets.sources.texts import plain_name
 
 COMPOSITE = {"MixedCut": "mixes several cuts", "PaddingCut": "is padding"}
-SHARED = ("speaker", "language", "gender")  # of supervisions
+SHARED = ("speaker", "language", "gender")  # the supervisions' fields that become columns
 SAME_LENGTH = 1e-6  # seconds
-EDGE = 0.1  # seconds of a supervision that hold no word, and so may lie on the other side of a cut's edge
+EDGE = 0.1  # seconds by which a supervision may pass a cut's edge, since that is too short for a word
 OVERRUN = 0.5  # seconds by which Lhotse lets a recording be shorter than its manifest says
 
 Item = dict[str, Any]
@@ -26,7 +26,7 @@ def kind_of(values: Item) -> str | None:
 
 
 def rows_of(name: str, line: int, item: Item, recordings: Mapping[str, Item], options: ReadOptions) -> list[Row]:
-    """Of a cut, a supervision or a recording. There are several only where each channel is read."""
+    """The row of a cut, a supervision or a recording. With --channel each, a row for each of its channels."""
     row = Row(name, line)
     try:
         cut = _as_cut(item, recordings)
@@ -62,7 +62,7 @@ def _as_cut(item: Item, recordings: Mapping[str, Item]) -> Item:
 
 
 def _add_media(row: Row, cut: Item) -> list[int]:
-    """Returns the recording's channels that are in the file."""
+    """Set the row's path, channel and span, and return the recording's channels that are in that file."""
     way_out = "Save its audio to a file first, with Lhotse's save_audios."
     if cut.get("type") in COMPOSITE:
         tracks = [track["cut"].get("type", track.get("type")) for track in cut.get("tracks", ())]
@@ -91,7 +91,7 @@ def _add_media(row: Row, cut: Item) -> list[int]:
 
 
 def _add_supervisions(row: Row, cut: Item, channels: list[int]) -> None:
-    """Those that lie in the cut, on a channel that is read. A column that they do not agree on is left empty.
+    """Take the text from the supervisions inside the cut and on its channel, and the columns that they agree on.
 
     A cut also lists the neighbours that overlap it. If it was trimmed to one supervision, they are only cross-talk.
     """
@@ -123,6 +123,6 @@ def _add_supervisions(row: Row, cut: Item, channels: list[int]) -> None:
 
 
 def _cue(offset: float, supervision: dict[str, Any]) -> Cue:
-    """On the file's clock. It is rounded as the cut's span is, so that the first does not start before that."""
+    """A supervision in the file's time. It is rounded like the cut's span, so that it cannot start before it."""
     start, end = max(supervision["start"], 0), supervision["start"] + supervision["duration"]
     return Cue(round(offset + start, 9), offset + end, supervision["text"].strip())

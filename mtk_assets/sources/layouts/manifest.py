@@ -125,7 +125,7 @@ def _json_entries(where: str, lines: Iterator[str], options: ReadOptions) -> lis
     if not (first := next(filled, None)):
         return []
     if first[1].strip() != "{" and not re.match(r"\s*\[\s*(\{|$)", first[1]):
-        return [(number, *_json(text, options.text_column)) for number, text in chain([first], filled)]
+        return [(number, *_json_line(text, options.text_column)) for number, text in chain([first], filled)]
     document = io.StringIO()
     for _, text in chain([first], filled):
         require_little_text(where, document.tell(), 1)
@@ -148,7 +148,7 @@ def _json_entries(where: str, lines: Iterator[str], options: ReadOptions) -> lis
     ]
 
 
-def _json(text: str, text_column: str | None) -> tuple[dict[str, Any] | str, dict[str, str]]:
+def _json_line(text: str, text_column: str | None) -> tuple[dict[str, Any] | str, dict[str, str]]:
     """A line's object or its error, and its text as written if that is a number such as 1.50."""
     try:
         values = json.loads(text)
@@ -161,11 +161,15 @@ def _json(text: str, text_column: str | None) -> tuple[dict[str, Any] | str, dic
 
 def _fairseq(name: str, lines: list[str], beside: Callable[[str], list[str]]) -> list[Entry]:
     """fairseq's NAME.tsv has a folder on line 1, then paths and lengths. NAME.wrd has the texts, line by line."""
-    root, rows = lines[0].strip(), [line.strip().split("\t") for line in lines[1:] if line.strip()]
-    is_fairseq = rows and all(len(row) == 2 and split(row[0])[1] in MEDIA and row[1].isdecimal() for row in rows)
-    if not is_fairseq or "\t" in root or not name.endswith(".tsv"):
+    if not name.endswith(".tsv") or "\t" in lines[0].strip():
+        return []
+    root = lines[0].strip().strip('"')
+    rows = [[cell.strip().strip('"') for cell in line.split("\t")] for line in lines[1:] if line.strip()]
+    if not rows or not all(len(row) == 2 and split(row[0])[1] in MEDIA for row in rows):
         return []
     texts = beside(words := f"{split(name)[0]}.wrd")
+    if not texts and not all(length.isdecimal() for _, length in rows):
+        return []  # a list of paths and texts, under a title
     if texts and (len(texts) < len(rows) or "".join(texts[len(rows) :]).strip()):
         raise InputError(name, f"lists {len(rows)} files, but {words} has {len(texts)} lines. They go line by line.")
     return [

@@ -19,18 +19,12 @@ from typing import Any, BinaryIO
 from mtk_assets.core.digests import Fault
 from mtk_assets.core.files import File, open_file
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.discovery import (
-    PREVIEW_BYTES,
-    find_manifests,
-    find_unused_transcripts,
-    may_hold_text,
-    preview_text,
-)
+from mtk_assets.sources.discovery import PREVIEW_BYTES, find_manifests, find_unused_transcripts, preview_text
 from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.join import read_found
 from mtk_assets.sources.layouts.fields import MAX_MEMBER_BYTES, too_large
 from mtk_assets.sources.listing import is_animated
-from mtk_assets.sources.names import IMAGES, MAYBE_ANIMATED, MEDIA, SIDECARS, SOURCES, spelled, split
+from mtk_assets.sources.names import IMAGES, MAYBE_ANIMATED, MEDIA, SIDECARS, SOURCES, may_hold_text, spelled, split
 from mtk_assets.sources.sidecars import Sidecars, require_small, sidecar_row, text_of
 from mtk_assets.sources.source import Member, Modality, ReadOptions, Row
 from mtk_assets.sources.texts import MAX_LINE_BYTES, require_little_text
@@ -154,7 +148,7 @@ def index(file: File, modality: Modality, chosen: str | None) -> Index:
             member = File(f"{file.location}/{name}")
             manifests[name] = read_found(name, member, modality, _OPTIONS, findings, texts.preview, texts.open).rows
         rest = set(unclaimed) - set(manifests)
-        unused = findings.unused or find_unused_transcripts(rest, newest, texts.preview, file.location)
+        unused = findings.unused or find_unused_transcripts(rest, newest, texts.preview, file.location, modality)
     return Index([*rows, Row(fault=fault)] if fault else rows, manifests, unused)
 
 
