@@ -1,6 +1,7 @@
 """Batches in the shapes that Megatron and Transformers take."""
 
 from itertools import islice, pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from mtk_assets.dataset import AVLMDataModule
 from mtk_assets.dataset.export import export
 from mtk_assets.dataset.settings import TrainingSettings
+from mtk_assets.errors import InputError
 from tests.support.corpora import put, refs, tokenize
 
 pytestmark = pytest.mark.filterwarnings("ignore:Samples over seq_length")
@@ -53,8 +55,13 @@ def test_a_llama_gives_each_sample_the_states_and_loss_that_it_has_alone(dataset
 def test_a_batch_with_no_text_to_learn_has_a_loss_of_zero():
     put("media/a.wav", speech=6)
     export(refs(tokenize("media", ["speech"])), "out", TrainingSettings(val_share=0))
-    with pytest.warns(UserWarning, match='no source has a text, but loss_on is "text"'):
-        module = AVLMDataModule("out", num_workers=0, loss_on="text", batch_format="transformers")
+    with pytest.raises(InputError, match='has no sample with a text, but loss_on is "text"'):
+        AVLMDataModule("out", num_workers=0, loss_on="text")
+    put("media/test/b.wav", speech=6)
+    Path("media/test/b.txt").write_text("held out")
+    export(refs(tokenize("media", ["speech"])), "out", TrainingSettings(val_share=0))
+
+    module = AVLMDataModule("out", num_workers=0, loss_on="text", batch_format="transformers")
 
     assert tiny_llama(module.vocabulary.size)(**next(module.train_dataloader())).loss == 0
 

@@ -11,7 +11,7 @@ import pytest
 
 import mtk_assets
 from mtk_assets.dataset.export import shards
-from mtk_assets.dataset.export.tables import Partition
+from mtk_assets.dataset.export.tables import InputPartition
 from mtk_assets.dataset.format import read_info
 from mtk_assets.errors import InputError
 from mtk_assets.sources import partitions
@@ -56,7 +56,7 @@ def test_one_more_tar_opens_that_tar_alone_and_gives_the_bytes_of_a_fresh_export
     add_tar(a=clips("a"))
     opened = set()
     monkeypatch.setattr(
-        Partition, "entries", lambda self, real=Partition.entries: opened.add(self.stored.name) or real(self)
+        InputPartition, "entries", lambda self, real=InputPartition.entries: opened.add(self.stored.name) or real(self)
     )
 
     summary = run(format=format)

@@ -274,7 +274,7 @@ def _warn_of_unused(module: AVLMDataModule, prepared: Prepared, default_encoder:
             warnings.warn(f"{name} has no effect {reason}.", stacklevel=3)
     has_text = prepared.raw or any(info.counts["with_text"] for info in prepared.exports.values())
     if default_encoder and module.loss_on == "text" and not has_text:
-        warnings.warn(f'{module.path}: no source has a text, but loss_on is "text".', stacklevel=3)
+        raise InputError(module.path, 'has no sample with a text, but loss_on is "text".')
 
 
 def _log_skipped(error: Exception, *_: Any) -> None:
