@@ -24,7 +24,6 @@ from mtk_assets.sources.names import (
     has_manifest_suffix,
     is_metadata,
     may_hold_text,
-    shard_number,
     split,
     without_suffix,
 )
@@ -32,7 +31,7 @@ from mtk_assets.sources.source import Modality, ReadOptions
 from mtk_assets.sources.texts import JSON_TEXT, SENTENCE, plain_name, text_columns
 
 PREVIEW_BYTES = 4096
-MOST_SIMILAR = 20  # If more files than this have one suffix, only the first is previewed.
+MOST_SIMILAR = 20  # If more files than this have one suffix, the first is previewed for all.
 MOST_SUSPECTS = 200  # files that are previewed in the search for unused transcripts
 
 TRANSCRIPT_SUFFIXES = frozenset(".ass .cha .ctm .eaf .lab .srt .ssa .stm .textgrid .trn .trs .vtt .wrd".split())
@@ -84,7 +83,7 @@ def find_manifests(names: Iterable[str], sources: Iterable[str], preview: Previe
     for group in similar.values():
         if len(group) <= MOST_SIMILAR:
             found += [name for name in group if _is_manifest(name, preview(name), options)]
-        elif shard_number(group[0]) is not None and _is_manifest(group[0], preview(group[0]), options):
+        elif _is_manifest(group[0], preview(group[0]), options):
             found += group
     # Lhotse's recordings are read together with their supervisions.
     return sorted(set(found) - {name.replace("supervisions", "recordings") for name in found if "supervisions" in name})

@@ -274,6 +274,13 @@ def test_a_list_that_may_hold_texts_or_labels_stops_the_run_until_it_is_given(se
     assert texts_by_name("in/l.txt") == {"a.wav": "yes", "b.wav": TWO}
 
 
+def test_each_of_many_recordings_may_have_its_own_manifest():
+    for name in "abcdefghijklmnopqrstuvwxyz":
+        write(media(f"{name}.wav") | {f"{name}.jsonl": lines({"audio": f"{name}.wav", "text": name})})
+
+    assert "".join(texts_by_name().values()) == "abcdefghijklmnopqrstuvwxyz"
+
+
 def test_metadata_wins_over_any_other_table_and_a_warning_says_so(caplog):
     write(media("w/a.wav") | {"metadata.csv": f"file_name,text\nw/a.wav,{ONE}\n", "w/old.txt": f"a|{TWO}\n"})
 
