@@ -165,7 +165,7 @@ def test_a_text_in_doubt_is_a_reject_or_is_left_out(files, cause):
     }
 
 
-@pytest.mark.parametrize("row", ["{}\t16000", '"{}"\t"16000"', "{}\t1.6E+04", "{}\tn/a"])
+@pytest.mark.parametrize("row", ["{}\t16000", '"{}"\t"16000"', "{}\t1.6E+04", "{}\tn/a", "{}\t16000\t"])
 def test_fairseq_takes_its_texts_line_by_line_whatever_the_lengths_look_like(row):
     rows = lines(str(Path("in/w").absolute()), row.format("x/b.flac"), row.format("a.flac"))
     write(media("w/a.flac", "w/x/b.flac") | {"m/valid.tsv": rows, "m/valid.wrd": lines(TWO, ONE)})

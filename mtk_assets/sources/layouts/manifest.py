@@ -164,7 +164,7 @@ def _fairseq(name: str, lines: list[str], beside: Callable[[str], list[str]]) ->
     if not name.endswith(".tsv") or "\t" in lines[0].strip():
         return []
     root = lines[0].strip().strip('"')
-    rows = [[cell.strip().strip('"') for cell in line.split("\t")] for line in lines[1:] if line.strip()]
+    rows = [[cell.strip().strip('"') for cell in line.strip().split("\t")] for line in lines[1:] if line.strip()]
     if not rows or not all(len(row) == 2 and split(row[0])[1] in MEDIA for row in rows):
         return []
     texts = beside(words := f"{split(name)[0]}.wrd")
