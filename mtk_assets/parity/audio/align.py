@@ -16,8 +16,9 @@ EPSILON = 1e-12
 ROUNDING = 2 / 32768  # no error this small is a fault, however quiet the stream
 FFT_SIZE = 1 << 15  # many transforms that fit in the cache are faster than one long one
 
-FLOOR, SAME, SURE, UNMATCHED = -50.0, -40.0, -20.0, -4.0  # costs of a block
-SWITCH = 40.0
+# The cost of a block at a lag is its unexplained share in dB: the least, the same samples, a sure match, and none.
+FLOOR, SAME, SURE, UNMATCHED = -50.0, -40.0, -20.0, -4.0
+SWITCH = 40.0  # the cost of a change of lag
 WINDOW = 200  # blocks on either side of a search, on which its lag is tried
 FAR = 1000  # blocks that a wide search reaches, beyond the difference in length
 
@@ -35,7 +36,7 @@ class Figures(NamedTuple):
 
 
 def aligned_snr(ref: np.ndarray, test: np.ndarray, known_lag: int = 0) -> Figures:
-    """At the best lag, or at a known one that lies beyond the reach of the search."""
+    """The SNR and correlation at the best lag, or at a known lag that is too large for the search to find."""
     if abs(known_lag) > _reach(min(len(ref), len(test))):
         lag = known_lag
         ref, test = overlap(ref[max(-lag, 0) :], test[max(lag, 0) :], 0)
@@ -70,7 +71,7 @@ def snr_db(ref: np.ndarray, test: np.ndarray) -> float | None:
 
 
 def correlation(ref: np.ndarray, test: np.ndarray) -> float | None:
-    """Pearson's."""
+    """Pearson's correlation, or None if either signal is constant."""
     if not (np.ptp(ref) and np.ptp(test)):
         return None
     ref, test = ref - ref.mean(), test - test.mean()
@@ -168,7 +169,7 @@ def find(piece: np.ndarray, signal: np.ndarray, around: int, reach: int) -> tupl
 
 
 def in_blocks(signal: np.ndarray, size: int) -> np.ndarray:
-    """(blocks, size), without what is left over."""
+    """The signal as (blocks, size), without what is left over."""
     return signal[: len(signal) // size * size].reshape(-1, size)
 
 

@@ -29,7 +29,7 @@ STOP_TOKEN = 2150  # the talker's, in the first codebook
 
 
 class BadFile(InputError):
-    """A fault of one stream, which stops no other."""
+    """A file that cannot be used. Its stream fails, and the others are still compared."""
 
     def __init__(self, file: Path, fault: Kind, cause: str, **where: int) -> None:
         super().__init__(file, cause)
@@ -47,7 +47,7 @@ class Wav(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        """For whoever compares `mono`."""
+        """What to tell the user when `mono` is compared."""
         count = self.channels.shape[1]
         return [f"The mean of its {count} channels was compared."] if count > 1 else []
 

@@ -19,7 +19,10 @@ MOST_CHUNK = 1000  # frames
 
 
 class Residual:
-    """A cause is undone by applying it to `expected`, or by taking the samples that it ruined out of `compared`."""
+    """The error that is still unexplained.
+
+    A cause is undone by applying it to `expected`, or by taking the samples that it ruined out of `compared`.
+    """
 
     def __init__(
         self, judge: Judge, expected: np.ndarray, actual: np.ndarray, present: np.ndarray, band: float | None

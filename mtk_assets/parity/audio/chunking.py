@@ -22,7 +22,7 @@ from mtk_assets.parity.settings import ParitySettings
 
 log = logging.getLogger(__name__)
 
-# Each costs a decode of about ten frames, so those in common use come first.
+# The contexts to try at a seam. Each costs a decode of about ten frames, so those in common use come first.
 CONTEXTS = (25, 72, *range(25), 30, 32, 40, 48, 50, 64, 100, 128, 144)
 
 
@@ -41,17 +41,26 @@ def judge_of(codec: Codec, settings: ParitySettings) -> Judge:
     return Judge(codec.config.output_sample_rate, codec.config.hop, settings.min_snr_db, settings.min_frame_snr_db)
 
 
-def stateless_chunks(
-    codec: Codec, codes: np.ndarray, starts: Sequence[int], context: int
-) -> Iterator[tuple[int, np.ndarray]]:
-    """The start and the audio of each chunk that cannot see all it depends on. The others are exact."""
+def decode_in_chunks(
+    codec: Codec, codes: np.ndarray, exact: np.ndarray, starts: Sequence[int], context: int
+) -> Iterator[np.ndarray]:
+    """Turn a copy of the `exact` audio into a stateless decoder's, and yield it before the first chunk and after each.
+
+    A chunk whose context covers all that it depends on is exact, and is skipped.
+    """
+    yield (audio := exact.copy())
     for start, stop in pairwise([*starts, len(codes)]):
         if context < min(start, codec.config.reach):
-            yield start, codec.decoder.decode_with_context(codes, start, stop, context)
+            piece = codec.decoder.decode_with_context(codes, start, stop, context)
+            audio[start * codec.config.hop :][: len(piece)] = piece
+            yield audio
 
 
 class References:
-    """A voice clone decodes the `lead` frames of its reference clip first, and leaves their audio out."""
+    """The audio of one stream's codes, decoded exactly or in chunks.
+
+    A voice clone decodes the `lead` frames of its reference clip first, and leaves their audio out.
+    """
 
     def __init__(self, codec: Codec, codes: np.ndarray, lead: int = 0) -> None:
         self.codec, self.codes, self.lead = codec, codes, lead
@@ -93,9 +102,7 @@ class References:
 
     def chunked(self, chunking: Chunking) -> np.ndarray:
         if chunking not in self._chunked:
-            audio = self._whole.copy()
-            for start, piece in stateless_chunks(self.codec, self.codes, chunking.starts, chunking.context):
-                audio[start * self.hop :][: len(piece)] = piece
+            *_, audio = decode_in_chunks(self.codec, self.codes, self._whole, chunking.starts, chunking.context)
             self._chunked[chunking] = audio[self.lead * self.hop :]
         return self._chunked[chunking]
 
@@ -260,9 +267,4 @@ class Survey:
         return self.judge.close(self.exact, audio)
 
     def chunked(self, chunk: int, context: int) -> Iterator[np.ndarray]:
-        """The exact audio, as more and more of its chunks are replaced by those of the stateless decoder."""
-        audio, hop = self.exact.copy(), self.judge.hop
-        yield audio
-        for start, piece in stateless_chunks(self.codec, self.codes, range(0, len(self.codes), chunk), context):
-            audio[start * hop :][: len(piece)] = piece
-            yield audio
+        return decode_in_chunks(self.codec, self.codes, self.exact, range(0, len(self.codes), chunk), context)

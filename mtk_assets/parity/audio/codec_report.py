@@ -35,7 +35,7 @@ PLAYED_STREAMS = 3
 
 class Stream(BaseModel, frozen=True):
     i: int
-    inputs: str  # the digest of all that decided it
+    inputs: str  # the digest of its files, the checkpoint and the settings
     passed: bool
     frames: int = 0
     seams: list[int] = []
@@ -51,12 +51,12 @@ class Stream(BaseModel, frozen=True):
 
     @property
     def snr_db(self) -> float | None:
-        """Of the worse side."""
+        """The SNR of the worse side."""
         return min((side.snr_db for side in self.sides.values() if side.snr_db is not None), default=None)
 
     @property
     def hint(self) -> str | None:
-        """What the sides suggest together."""
+        """A likely explanation, from the faults of the client and the server together."""
         worst = [side.diagnosis for side in self.failed_sides.values()]
         from_start = [
             one for one in worst if one.fault in ("noise", "lossy", "different_codes", "unexplained") and not one.frame
@@ -122,7 +122,7 @@ def _judge_side(
     if stated and faults:
         chunked = references.chunked(stated)
         others = diagnose(judge, chunked, audio, wav.rate, seams)
-        if _left_over(others, chunked, audio) <= _left_over(faults, ref, audio):
+        if _misfit(others, chunked, audio) <= _misfit(faults, ref, audio):
             ref, faults = chunked, others
             notes.append(f"It was held against {stated}, not the exact decode.")
     if any(found.fault in LIKE_CHUNKING for found in faults):
@@ -132,7 +132,7 @@ def _judge_side(
     return Side.measured(file, faults, judge, ref, audio, notes, reverse)
 
 
-def _left_over(faults: list[Diagnosis], ref: np.ndarray, audio: np.ndarray) -> tuple[float, int, float]:
+def _misfit(faults: list[Diagnosis], ref: np.ndarray, audio: np.ndarray) -> tuple[float, int, float]:
     """A sort key: the better reference explains the audio for longer, or else with fewer faults or less error."""
     explained = min((found.frame or 0 for found in faults if found.fault in LIKE_CHUNKING), default=np.inf)
     return -explained, len(faults), -(aligned_snr(ref, audio).snr_db or 0)
@@ -182,7 +182,7 @@ class CodecReport(Report, frozen=True):
 
     @property
     def figures(self) -> dict[str, float]:
-        """What is worth plotting across runs."""
+        """The figures that the UI plots across runs."""
         figures: dict[str, float] = {
             "streams": len(self.streams),
             "failed_streams": sum(not stream.passed for stream in self.streams),
@@ -208,7 +208,7 @@ def report_codec(
     on_row: Callable[[dict[str, Any]], None] = lambda row: None,
     run_id: str | None = None,
 ) -> CodecReport:
-    """Streams of an `earlier` report are kept where nothing that decided them has changed."""
+    """Compare every stream and write the report. A stream whose inputs are unchanged is taken from `earlier`."""
     listed, judge = list_captures(folder, settings.max_capture_seconds), judge_of(codec, settings)
     has_audio = {"client": any(c.client.exists() for c in listed), "server": any(c.server.exists() for c in listed)}
     skipped = ["server"] if not has_audio["server"] else ["client"] if not has_audio["client"] else []

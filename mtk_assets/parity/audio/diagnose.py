@@ -29,7 +29,7 @@ from mtk_assets.parity.audio.align import (
 from mtk_assets.parity.audio.causes import Residual
 from mtk_assets.parity.audio.faults import Diagnosis, Judge, Span, by_severity
 
-KEPT_DB = 18  # a neural codec's waveform is nowhere this near the original's
+SAME_WAVEFORM_DB = 18  # a neural codec's waveform is nowhere this near the original's
 LOUDEST_NOISE_DB = 4  # under the signal. Error as loud as this is another waveform.
 FILTER_REACH = 32  # samples
 UNEXPLAINED = "it differs in the {size} from {place}, and no known cause explains that."
@@ -51,6 +51,9 @@ def diagnose(judge: Judge, ref: np.ndarray, test: np.ndarray, rate: int, seams: 
         return found
     if not np.ptp(test) and not judge.close(*overlap(ref, test, 0)):
         return [*found, Diagnosis(fault="silence", detail=f"every sample is {test[0]:zg}.")]
+
+    if not found and (resampled := spectra.other_resampler(judge, ref, test)):
+        return resampled
 
     track = lag_track(ref, test, judge.block)
     if track.matched < 0.2 and (swapped := _bytes_swapped(test)) is not None:
@@ -74,9 +77,9 @@ def diagnose(judge: Judge, ref: np.ndarray, test: np.ndarray, rate: int, seams: 
     if rate != judge.rate and stretch == 1 and not track.runs:
         return [*found, *judge.fault_at("unexplained", [(0, len(ref))], UNEXPLAINED)]
 
-    local = _on_one_clock(judge, ref, test, track, stretch, fraction, seams)
+    local = _waveform_faults(judge, ref, test, track, stretch, fraction, seams)
     best_match_db = np.inf if filtered or track.same > 0.4 else _best_match_db(judge, ref, test, track)
-    if rate == as_given[0].rate and (spectral := _of_the_spectrum(*as_given, local, best_match_db)):
+    if rate == as_given[0].rate and (spectral := _lossy_faults(*as_given, local, best_match_db)):
         return by_severity([*(one for one in found if one.fault != "speed"), *spectral])
     found += local
     if not found:  # errors that each pass, and fail together
@@ -85,12 +88,13 @@ def diagnose(judge: Judge, ref: np.ndarray, test: np.ndarray, rate: int, seams: 
     return by_severity(found)
 
 
-def _on_one_clock(
+def _waveform_faults(
     judge: Judge, ref: np.ndarray, test: np.ndarray, track: Track, stretch: float, fraction: float, seams: Sequence[int]
 ) -> list[Diagnosis]:
+    """The faults of timing, level and place, once the reference has been put on the test's clock."""
     resampled = stretch != 1 or fraction != 0
     timing = Timing(judge, ref, test, track.runs, slack=round(3 * max(stretch, 1)) if resampled else 0)
-    expected = _between_samples(ref, test, timing) if resampled else ref
+    expected = _align_fractions(ref, test, timing) if resampled else ref
     band = PASSBAND * min(1, 1 / stretch) if resampled else None
     residual = Residual(judge, expected, *timing.undone(), band)
     levels = causes.undo_levels(residual)
@@ -112,21 +116,18 @@ def _on_one_clock(
     return found + judge.fault_at("unexplained", causes.unexplained(residual), UNEXPLAINED)
 
 
-def _of_the_spectrum(
+def _lossy_faults(
     judge: Judge, ref: np.ndarray, test: np.ndarray, track: Track, local: list[Diagnosis], best_match_db: float
 ) -> list[Diagnosis]:
-    """The faults to report in place of the `local` ones, where those left the stream as a whole unexplained."""
+    """If the test is a lossy codec's output, its faults, which replace the `local` ones found in its waveform."""
     kinds = {found.fault: found for found in local}
     noise_db = kinds["noise"].db or 0 if "noise" in kinds else np.inf
     if not kinds.keys() & {"unexplained", "different_codes"} and noise_db > LOUDEST_NOISE_DB:
         return []
-    # Resamplers round a length either way.
-    if abs(len(ref) - len(test)) <= 2 and (band := spectra.top_band(judge, *overlap(ref, test, 0))):
-        return band
     # A codec that keeps the waveform roughly, such as MP3, adds noise that comes and goes with the sound.
     places = len(kinds["unexplained"].steps or []) if "unexplained" in kinds else 0
     roughly = places >= 3 and (aligned_snr(ref, test).snr_db or 0) > noise_db - 8  # and little error beside it
-    if best_match_db > KEPT_DB and not roughly:
+    if best_match_db > SAME_WAVEFORM_DB and not roughly:
         return []
     found = spectra.lossy(judge, ref, test)
     if len(track.runs) > 1 and (not found or any(one.fault == "unexplained" for one in found)):
@@ -203,7 +204,7 @@ def _fraction_of_a_sample(
 
 
 def _fine_lag_of(ref: np.ndarray, test: np.ndarray, run: Run, block: int) -> float:
-    """Measured where the run matches best."""
+    """The run's lag to a fraction of a sample, measured where it matches best."""
     (lag, start, stop, _), size = run, 4 * block
     start, stop = max(start, lag), min(stop, len(ref) + lag)
     x, y = in_blocks(ref[start - lag : stop - lag], size), in_blocks(test[start:stop], size)
@@ -213,7 +214,7 @@ def _fine_lag_of(ref: np.ndarray, test: np.ndarray, run: Run, block: int) -> flo
     return fine_lag(ref, test, 1, lag, best, best + size)
 
 
-def _between_samples(ref: np.ndarray, test: np.ndarray, timing: "Timing") -> np.ndarray:
+def _align_fractions(ref: np.ndarray, test: np.ndarray, timing: "Timing") -> np.ndarray:
     """A cut made before a change of speed is no whole number of samples after it. Move each run by the fraction."""
     expected = ref.copy()
     for run in timing.runs:
@@ -262,7 +263,7 @@ class Timing:
         return audio, present
 
     def faults(self, fraction: float = 0.0) -> list[Diagnosis]:
-        """`fraction` is the part of a sample by which the reference was already delayed."""
+        """The faults of timing. `fraction` is the part of a sample by which the reference was already delayed."""
         judge, lag = self.judge, self.lag
         steps, reached = [], self.in_order[0].stop - self.in_order[0].lag
         neighbours = set(pairwise(self.runs))
@@ -327,7 +328,7 @@ class Timing:
         return cut, cut
 
     def _errors(self, run: Run, low: int, high: int) -> np.ndarray:
-        """Of test[low:high], if the run went on there at its own level."""
+        """The error of each sample of test[low:high], if the run went on there at its own level."""
         own, source = self.test[run.start : run.stop], self.ref[run.start - run.lag : run.stop - run.lag]
         centred = source - source.mean()
         gain = float(centred @ own / (centred @ centred + 1e-20))

@@ -93,7 +93,7 @@ def lag_in(faults: Iterable[Diagnosis]) -> int:
 
 @dataclass(frozen=True)
 class Judge:
-    """What the codec gives, and how near to it a WAV must be."""
+    """The reference's rate and frame size, and the SNR floors that a test must clear."""
 
     rate: int
     hop: int
@@ -111,7 +111,7 @@ class Judge:
         return max(CLEAN_DB, self.min_snr_db, self.min_frame_snr_db)
 
     def frame_snrs(self, ref: np.ndarray, test: np.ndarray) -> np.ndarray:
-        """The whole stream's power over each frame's error, so that pauses raise no alarm."""
+        """Each frame's SNR against the whole stream's power, so that error in a pause is not magnified."""
         starts = np.arange(0, len(ref), self.hop)
         errors = np.add.reduceat((ref - test) ** 2, starts) + EPSILON
         return 10 * np.log10((energy_of(ref) + EPSILON) / len(ref) * np.diff(starts, append=len(ref)) / errors)
@@ -208,7 +208,7 @@ def fault_frames(sides: Iterable[Side]) -> list[int]:
 
 
 def clips_of(signals: dict[str, tuple[np.ndarray, int]], sides: Iterable[Side], judge: Judge) -> Clips:
-    """From a little before the first fault. Each signal comes with its rate, and the first is the reference."""
+    """Clips that start just before the first fault. Each signal comes with its rate, and the first is the reference."""
     reference, _ = next(iter(signals.values()))
     fault = min(fault_frames(sides), default=0) * judge.hop / judge.rate
     start = max(min(fault - CLIP_LEAD, len(reference) / judge.rate - CLIP_SECONDS), 0)

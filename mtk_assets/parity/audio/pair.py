@@ -38,7 +38,7 @@ class AudioReport(Report, frozen=True):
         return f"It fails: {', '.join(kinds)}." if kinds else "It passes."
 
     def row(self) -> dict[str, Any]:
-        """The figures are those of the worst channel."""
+        """The line that the command prints. Its figures are those of the worst channel."""
         sides = list(self.sides.values())
         channels = {id(found): n for n, side in enumerate(sides) for found in side.faults}
         faults = [
@@ -54,7 +54,7 @@ class AudioReport(Report, frozen=True):
 def report_audio(
     reference: Path, test: Path, settings: ParitySettings, delay: int, resample: bool, hop: int | None, max_samples: int
 ) -> tuple[AudioReport, Clips]:
-    """`delay` is in the test's samples, and `hop` in the reference's."""
+    """Compare two files. `delay` is in the test's samples, and `hop` in the reference's."""
     ref = read_wav(reference, settings.max_capture_seconds, LIMIT_RATE, 1, max_samples)
     if ref.rate not in RATES:
         raise InputError(reference, f"has a rate of {ref.rate:,} Hz, outside {RATES[0]:,} to {RATES[-1]:,}.")

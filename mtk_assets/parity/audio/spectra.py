@@ -7,7 +7,8 @@ they would find faults everywhere. What is said of such audio rests on its spect
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mtk_assets.parity.audio.align import EPSILON, ROUNDING, best_lag, energy_of, in_blocks, row_dots
+from mtk_assets.core.wording import counted
+from mtk_assets.parity.audio.align import EPSILON, ROUNDING, best_lag, energy_of, in_blocks, overlap, row_dots
 from mtk_assets.parity.audio.causes import spans_of
 from mtk_assets.parity.audio.faults import Diagnosis, Judge
 
@@ -25,27 +26,53 @@ def power_spectra(signal: np.ndarray, block: int) -> np.ndarray:
     return np.concatenate([np.abs(np.fft.rfft(part * taper)).astype(np.float32) ** 2 for part in parts])
 
 
-def top_band(judge: Judge, ref: np.ndarray, test: np.ndarray) -> list[Diagnosis]:
-    """If two signals of one length differ throughout, but only above some frequency, the fault that says where."""
-    ends = slice(judge.block, -judge.block)  # resamplers differ there too
-    if len(ref) < 8 * judge.block:
+def other_resampler(judge: Judge, ref: np.ndarray, test: np.ndarray) -> list[Diagnosis]:
+    """The fault of a test that differs from the reference only as two good resamplers do. Empty for any other.
+
+    They differ at the top of the band and in the first and last few milliseconds, and round a length either way.
+    """
+    surplus = len(test) - len(ref)
+    if abs(surplus) > 2 or len(ref) < 16 * judge.block:
         return []
-    signal, error = (power_spectra(part[ends], judge.block) for part in (ref, test - ref))
-    hz, signals, errors = np.fft.rfftfreq(4 * judge.block, 1 / judge.rate), signal.sum(0), error.sum(0)
-    smooth = np.ones(9)
+    ours, theirs = (signal[judge.block : -judge.block] for signal in overlap(ref, test, 0))
+    signal, error = power_spectra(ours, judge.block), power_spectra(theirs - ours, judge.block)
+    hz, error_below = np.fft.rfftfreq(4 * judge.block, 1 / judge.rate), error.sum(0).cumsum()
+    start, stop = np.searchsorted(error_below, error_below[-1] * np.array([0.01, 0.99]))
+    first, is_filter = _top_band(judge, signal, error), _is_filter_error(ours, theirs - ours, 4 * judge.block)
+    # White noise, too, shows only at the top, where speech is faint. But there is as much of it further down.
+    if first and (is_filter or error[:, first : max(first, stop) + 1].mean() > 4 * error[:, :first].mean()):
+        start, words = first, "it matches under {} Hz, and differs from there to {} Hz"
+    elif judge.close(ours, theirs) and is_filter:
+        words = "but for its very ends, it differs only slightly, between {} and {} Hz"
+    else:
+        return []
+    band = int(round(hz[start], -2)), int(round(hz[stop], -2))
+    detail = f"{words.format(*band)}, as after another resampler or low-pass."
+    if surplus:
+        detail += f" It is {counted(abs(surplus), 'sample')} {'longer' if surplus > 0 else 'shorter'}, as resamplers"
+        detail += " round a length either way."
+    return [Diagnosis(fault="lossy", detail=detail, db=Spectrograms(judge, ours, theirs).distance(), band_hz=band)]
+
+
+def _top_band(judge: Judge, signal: np.ndarray, error: np.ndarray) -> int | None:
+    """From the power spectra of the reference and of the error: the first bin that differs, if it is a high one."""
+    signals, errors, smooth = signal.sum(0), error.sum(0), np.ones(9)
     differs = np.convolve(errors, smooth, "same") > np.convolve(signals, smooth, "same") / 1000 + signals.sum() / 1e8
     first = int(differs.argmax())
-    if hz[first] < LOWEST_TOP_BAND or errors[:first].sum() > signals.sum() * 10 ** (-judge.min_snr_db / 10):
-        return []
+    is_high = first * judge.rate / (4 * judge.block) >= LOWEST_TOP_BAND
+    low_error, top_error, top_signal = error[:, :first].sum(1), error[:, first:].sum(1), signal[:, first:].sum(1)
+    passes_below = low_error.sum() <= signals.sum() * 10 ** (-judge.min_snr_db / 10)
+    passes_below &= low_error.max() <= signal.sum(1).mean() * 10 ** (-judge.min_frame_snr_db / 10) * 4
     # A filter's error follows the signal in that band. Error that comes from nowhere is a fault in its own right.
-    top_signal, top_error = signal[:, first:].sum(1), error[:, first:].sum(1)
-    if top_error[top_error > 4 * top_signal].sum() > top_error.sum() / 10:
-        return []
-    if error[:, :first].sum(1).max() > signal.sum(1).mean() * 10 ** (-judge.min_frame_snr_db / 10) * 4:
-        return []
-    low, high = (int(round(hz[at], -2)) for at in (first, np.searchsorted(errors.cumsum(), 0.99 * errors.sum())))
-    detail = f"it matches under {low} Hz, and differs from there to {high} Hz, as after another resampler or low-pass."
-    return [Diagnosis(fault="lossy", detail=detail, db=Spectrograms(judge, ref, test).distance(), band_hz=(low, high))]
+    follows_signal = top_error[top_error > 4 * top_signal].sum() <= top_error.sum() / 10
+    return first if is_high and passes_below and follows_signal else None
+
+
+def _is_filter_error(signal: np.ndarray, error: np.ndarray, size: int) -> bool:
+    """Whether one fixed filter on the signal gives most of the error."""
+    x, e = (np.fft.rfft(in_blocks(part, size) * np.hanning(size)) for part in (signal, error))
+    explained = np.abs((e * x.conj()).sum(0)) ** 2 / ((np.abs(x) ** 2).sum(0) + EPSILON)
+    return bool(explained.sum() > 0.6 * (np.abs(e) ** 2).sum())
 
 
 class Spectrograms:

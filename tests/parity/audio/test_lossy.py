@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 import soundfile
+import soxr
 
 from mtk_assets.media.resample import resample
 from mtk_assets.parity.audio.diagnose import diagnose
@@ -57,3 +58,12 @@ def test_two_resamplings_differ_at_the_top_of_the_band(shorter):
     (found,) = diagnose(CLIP.judge, ours, theirs[: len(theirs) - shorter], 16000)
     assert found.fault == "lossy"
     assert 2400 < found.band_hz[0] < 4000 < found.band_hz[1] < 5600
+
+
+def test_a_length_that_resamplers_round_differently_is_no_truncation():
+    ours = resample(np.float32(resampled(SPEECH[:20000], 0.5)), 8000, 48000)  # nothing near the top of the band
+    ours, theirs = resample(ours, 48000, 16000).astype(float), soxr.resample(ours, 48000, 16000).astype(float)
+    assert names(theirs, ours) == []
+    (found,) = diagnose(CLIP.judge, ours, theirs[:-1], 16000)
+    assert (found.fault, "1 sample shorter" in found.detail) == ("lossy", True)
+    assert names(theirs[:-3], ours) == names((ours[:-1] * 32768).round() / 32768, ours) == [("truncated", 15)]
