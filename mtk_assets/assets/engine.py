@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field
 
-from mtk_assets.assets.metadata import image, kept, place, rounded, short_digest
+from mtk_assets.assets.metadata import image, kept, narrow_text, place, rounded, short_digest
 from mtk_assets.assets.reporting import is_shown, record_upstream, reported
 from mtk_assets.assets.scope import TOP_LEVEL, Scope
 from mtk_assets.assets.watch import Watch
@@ -127,7 +127,7 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
     def bs_opt(context: dg.AssetExecutionContext, config: Measuring) -> Any:
         """The most streams, batched one frame from each, at which every stream holds the target frame rate."""
         with _chain(context, scope, settings) as chain:
-            # A miss gets another chance.
+            # A profile that missed the target is always measured again.
             profile, reused = yield from _profile(
                 context, scope, chain, accept=lambda saved: saved.fits and not config.again
             )
@@ -146,12 +146,12 @@ def engine_assets(settings: EngineSettings, scope: Scope = TOP_LEVEL) -> list[dg
             (report,) = _kept(context, storage, chain, REPORT)
         verdict = "Passed" if production.passed else "Failed"
         metadata = {
-            "verdict": f"{verdict}. {production.frame_rate.summary} {production.outputs.summary}",
+            "verdict": narrow_text(f"{verdict}. {production.frame_rate.summary} {production.outputs.summary}"),
             **_engine_metadata(storage, chain, production.engine),
             "report": report,
         }
         checks: list[tuple[str, Any, dg.AssetCheckSeverity]] = [
-            (HOLDS, production.frame_rate, _missed_rate(settings)),
+            (HOLDS, production.frame_rate, _rate_severity(settings)),
             (MATCHES, production.outputs, dg.AssetCheckSeverity.ERROR),
         ]
         yield dg.MaterializeResult(
@@ -243,7 +243,7 @@ def _dynamic_engine_result(storage: Storage, chain: "Chain") -> dg.MaterializeRe
 def _bs_opt_result(
     context: dg.AssetExecutionContext, scope: Scope, chain: "Chain", profile: "Profile", reused: bool
 ) -> dg.MaterializeResult:
-    """Also logs the answer, with its reason."""
+    """The metadata and check of bs_opt. The verdict is logged too."""
     verdict = " ".join([profile.verdict, *profile.notes])
     if reused:
         verdict += f" This run measured nothing: the profile is that of {profile.measured_at:%F %R} UTC."
@@ -274,7 +274,7 @@ def _bs_opt_result(
             dg.AssetCheckResult(
                 check_name=HOLDS,
                 passed=profile.fits,
-                severity=_missed_rate(chain.settings),
+                severity=_rate_severity(chain.settings),
                 description=profile.verdict,
             )
         ],
@@ -290,13 +290,13 @@ def _measured(figures: dict[str, Any], reused: bool) -> dict[str, Any]:
     return {"earlier_figures": dg.MetadataValue.json(rounded(figures))} if reused else rounded(figures)
 
 
-def _missed_rate(settings: EngineSettings) -> dg.AssetCheckSeverity:
-    """The demo runs on whatever machine is at hand, however busy."""
+def _rate_severity(settings: EngineSettings) -> dg.AssetCheckSeverity:
+    """A missed frame rate only warns in the demo, which runs on any machine, however busy."""
     return dg.AssetCheckSeverity.WARN if settings.model == STAND_IN else dg.AssetCheckSeverity.ERROR
 
 
 def _kept(context: dg.AssetExecutionContext, storage: Storage, chain: "Chain", *files: str) -> list[Any]:
-    """The files are in one asset's folder."""
+    """Links to this run's copies of `files`, which are in one folder."""
     paths = [chain.root / file for file in files]
     return kept(context, storage, Store(paths[0].parent), *(path.name for path in paths))
 

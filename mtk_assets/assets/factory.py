@@ -1,47 +1,28 @@
-"""The one factory of every corpus's assets, and of the fingerprints of what they read outside Dagster."""
+"""Build every corpus's assets, and fingerprint what they read outside Dagster."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import dagster as dg
 
 from mtk_assets.assets.codec import codec_assets, codec_inputs
 from mtk_assets.assets.engine import engine_assets, engine_inputs
+from mtk_assets.assets.extras import extra_assets, with_extra_inputs
 from mtk_assets.assets.scope import Scope
 from mtk_assets.assets.segment import after_clips, segment_assets, segment_inputs
-from mtk_assets.assets.speech import speech_assets, speech_inputs
 from mtk_assets.assets.sweep import sweep_assets, sweep_inputs
-from mtk_assets.assets.tokens import Illustrate, TokenTable, tokenizer_assets, tokenizer_checkpoint, tokenizer_inputs
+from mtk_assets.assets.tokens import TokenTable, tokenizer_assets, tokenizer_checkpoint, tokenizer_inputs
 from mtk_assets.assets.training import Dataset, blend_assets, training_assets, training_inputs
-from mtk_assets.assets.video import reconstruction_metadata, video_assets, video_inputs
 from mtk_assets.assets.watch import Watch
 from mtk_assets.config import Config
 from mtk_assets.core.digests import digest_of
-from mtk_assets.core.settings import GpuSettings
 from mtk_assets.dataset.settings import BLENDED
 from mtk_assets.errors import MtkError
 from mtk_assets.models.registry import TOKENIZERS
-from mtk_assets.pipeline.spec import TokenizerSpec
-
-
-class _Group(NamedTuple):
-    assets: Callable[[TokenTable], list[dg.AssetsDefinition]]
-    inputs: Callable[[TokenTable, GpuSettings, Watch], dict[str, object]]
-    illustrate: Illustrate | None = None
-
-
-def _group(spec: TokenizerSpec) -> _Group:
-    extras = {
-        "frame_sets": _Group(video_assets, video_inputs, reconstruction_metadata),
-        "whispervq_reference_ids": _Group(speech_assets, speech_inputs),
-    }
-    return extras[spec.extra_asset] if spec.extra_asset else _Group(tokenizer_assets, tokenizer_inputs)
 
 
 @dataclass(frozen=True)
 class _Corpus:
-    """The one with no name also has the codec's assets and the engine's."""
+    """The top-level sections are a corpus with no name. Only that one has the codec's and the engine's assets."""
 
     config: Config
     scope: Scope
@@ -52,11 +33,11 @@ class _Corpus:
         return f"corpus {self.scope.corpus}" if self.scope.corpus else "the top-level sections"
 
     def assets(self) -> list[dg.AssetsDefinition]:
-        """Without the checkpoints, which corpora share."""
+        """All but the checkpoints, which corpora share."""
         config, scope, tables = self.config, self.scope, self.tables
         return [
             *segment_assets(config, scope),
-            *(asset for tokens in tables for asset in _group(tokens.spec).assets(tokens)),
+            *(asset for tokens in tables for asset in tokenizer_assets(tokens) + extra_assets(tokens)),
             *codec_assets(config.parity, scope),
             *sweep_assets(config.parity, tables, scope),
             *training_assets(config.training, tables, scope),
@@ -72,7 +53,7 @@ class _Corpus:
             checkpoints[tokens.checkpoint_key] = watch.checkpoint(
                 settings.checkpoint, settings.revision, tokens.spec.layout
             )
-            own |= _group(tokens.spec).inputs(tokens, config.gpu, watch)
+            own |= with_extra_inputs(tokens, tokenizer_inputs(tokens, config.gpu, watch), watch)
         own |= {
             **segment_inputs(config, watch),
             **codec_inputs(config.parity, watch),
@@ -84,7 +65,7 @@ class _Corpus:
 
 
 class AssetFactory:
-    """For all the corpora of one mtk.toml. A group that is not configured is left out."""
+    """The assets of all the corpora in one mtk.toml. A group that is not configured is left out."""
 
     def __init__(self, config: Config, scope: Scope) -> None:
         self.config, self.scope = config, scope
@@ -99,8 +80,7 @@ class AssetFactory:
                 if settings.sources or not name:
                     owners.setdefault(identity, own)
                 if settings.sources:
-                    tokens = TokenTable(spec, settings, _group(spec).illustrate, own, owners[identity])
-                    tables.append(after_clips(tokens, corpus))
+                    tables.append(after_clips(TokenTable(spec, settings, own, owners[identity]), corpus))
             self.corpora.append(_Corpus(corpus, own, tables))
         self.blended = [
             Dataset(corpus.config.training.for_format("energon"), corpus.tables, corpus.scope)
@@ -117,7 +97,7 @@ class AssetFactory:
         ]
 
     def fingerprints(self) -> dict[dg.AssetKey, str | dg.SkipReason]:
-        """A corpus that cannot be looked at now gives all its assets the reason, and holds up no other."""
+        """If a corpus cannot be read now, its assets get the reason instead, and the other corpora go ahead."""
         config = self.config
         watch = Watch(config.hub, config.automation.settle_seconds)
         weights = [(dataset.key.path, dataset.settings.weight) for dataset in self.blended]

@@ -41,14 +41,14 @@ def run_id(context: dg.AssetExecutionContext) -> str:
 
 
 def kept(context: dg.AssetExecutionContext, storage: Storage, store: Store, *names: str) -> list[Any]:
-    """The places of this run's own copies of a report's files, so that an old event still leads to its report."""
+    """Copy a report's files for this run and link to the copies, so that an old event still leads to its report."""
     return [place(storage, copy) for copy in keep_report(store, list(names), run_id(context))]
 
 
 def report_metadata(
     context: dg.AssetExecutionContext, storage: Storage, out: Store, report: Report, summary: str, plot: bytes | None
 ) -> Metadata:
-    """For a report that has been written to `out`."""
+    """The verdict, plot and files of a report that has been written to `out`."""
     page, data = kept(context, storage, out, f"{report.stem}.html", f"{report.stem}.json")
     verdict = ("Passed" if report.passed else "Failed") + ", on stand-in weights" * report.stand_in
     return {
@@ -68,12 +68,12 @@ def last_shown(context: dg.AssetExecutionContext, key: dg.AssetKey) -> Metadata:
 
 
 def rounded(figures: Mapping[str, Any]) -> Metadata:
-    """The UI prints every digit of a float."""
+    """Round the floats, since the UI prints every digit."""
     return {name: short_figure(value) if isinstance(value, float) else value for name, value in figures.items()}
 
 
 def short_digest(digest: str, stand_in: bool) -> str:
-    """As long as a pin must be."""
+    """The first 16 digits, which are enough to pin a checkpoint."""
     return digest[:16] + " (stand-in)" * stand_in
 
 
@@ -95,7 +95,7 @@ def records(rows: list[dict[str, Any]], columns: Mapping[str, str]) -> dg.TableM
 
 
 def rows_location(table: "Table", manifest: "Manifest") -> str:
-    """It is the page's `dagster/uri`, and differs for each version."""
+    """The folder of a version's rows. As the page's `dagster/uri`, it tells which version the page shows."""
     return table.store.where(f"{manifest.folder}/rows")
 
 

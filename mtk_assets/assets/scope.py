@@ -11,7 +11,7 @@ import dagster as dg
 
 @dataclass(frozen=True)
 class Scope:
-    """The default is that of the top-level sections, in mtk's own definitions."""
+    """Where one corpus's assets belong. The defaults are for the top-level sections, in mtk's own definitions."""
 
     prefix: tuple[str, ...] = ()  # of asset keys. It is no part of a location, so that `mtk gc` need not know it.
     namespace: str = ""  # the start of the name of each resource, sensor, schedule and job
@@ -24,11 +24,11 @@ class Scope:
         return dg.AssetKey([*self.prefix, *filter(None, [self.corpus]), asset])
 
     def folder(self, asset: str) -> str:
-        """Under storage.root."""
+        """The asset's folder under storage.root."""
         return f"{self.corpus}/{asset}" if self.corpus else asset
 
     def asset(self, name: str, group: str, **options: Any) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
-        """As `dg.asset`. The function names a resource without the namespace."""
+        """Like `dg.asset`, with this scope's key and group. The function asks for resources without the namespace."""
         decorator = dg.asset(
             key=self.key(name),
             group_name="_".join([*self.prefix, self.corpus or group]),
@@ -42,7 +42,7 @@ TOP_LEVEL = Scope()
 
 
 def _in_namespace(function: Callable[..., Any], namespace: str) -> Callable[..., Any]:
-    """Dagster finds a resource by its parameter's name."""
+    """Prefix the function's resource parameters, since Dagster finds a resource by its parameter's name."""
 
     @wraps(function)
     def renamed(context: dg.AssetExecutionContext, **given: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from mtk_assets.assets.metadata import last_shown, place
-from mtk_assets.assets.reporting import made_in_this_run, record_upstream, reported
+from mtk_assets.assets.metadata import place
+from mtk_assets.assets.reporting import is_shown, made_in_this_run, record_upstream, reported
 from mtk_assets.assets.scope import Scope
 from mtk_assets.assets.tokens import Context, TokenTable
 from mtk_assets.assets.watch import Watch
@@ -40,7 +40,7 @@ class TableOfClips(TokenTable):
     def update(self, context: Context, storage: Storage, gpu: Gpu, hub: Hub) -> "Generator[Any, None, Update]":
         if not made_in_this_run(context, key := self.scope.key(CLIPS)):
             result = _result(_segment(self.config, gpu.settings(), hub.client()), storage)
-            if last_shown(context, key).get("digest") != (result.metadata or {})["digest"]:
+            if not is_shown(context, key, result.data_version):
                 yield from record_upstream(context, key, result, CODE_VERSION, _deps(self.config))
         return (yield from super().update(context, storage, gpu, hub))
 
@@ -53,7 +53,7 @@ def after_clips(tokens: TokenTable, config: Config) -> TokenTable:
 
 
 def segment_inputs(config: Config, watch: Watch) -> dict[str, object]:
-    """The manifest is among them, since a correction changes the asset."""
+    """What `clips` reads outside Dagster. That includes its own manifest, which users correct."""
     if not (settings := config.segment).sources:
         return {}
     recordings = watch.sources(settings.sources, "audio", settings.read_options)

@@ -25,7 +25,7 @@ from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import Config
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.core.wording import percent
-from mtk_assets.errors import CheckFailed, InputError, brief
+from mtk_assets.errors import CheckFailed, InputError, MtkError, brief
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_resources import Gpu, Hub, Storage
 
@@ -42,17 +42,15 @@ SOURCES = {"video": "The video files and folders of frames.", "audio": "The audi
 
 MATCHES, FEW_REJECTS = "matches_reference", "rejected_share"
 
-Illustrate = Callable[["TokenTable", "Table", "Manifest", Gpu, Hub], dict[str, Any]]
 Context = dg.AssetExecutionContext
 
 
 @dataclass(frozen=True)
 class TokenTable:
-    """A corpus's token table, and the settings that build it. With it, any asset can run with nothing materialized."""
+    """A corpus's token table, and the settings that build it. Any asset that needs the table can build it with this."""
 
     spec: TokenizerSpec
-    settings: Any  # the spec's section, with sources
-    illustrate: Illustrate | None = None  # adds to the table's metadata
+    settings: Any  # the tokenizer's section of mtk.toml
     scope: Scope = TOP_LEVEL
     checkpoint_scope: Scope = TOP_LEVEL  # corpora share a checkpoint's asset
 
@@ -121,7 +119,8 @@ class TokenTable:
         table, manifest = self.table(storage), run.manifest
         page = self._inspect_page(table, manifest, storage, gpu, hub)
         metadata = table_metadata(table, run, storage, last_shown(context, self.key), page)
-        metadata |= self.illustrate(self, table, manifest, gpu, hub) if self.illustrate else {}
+        if self.spec.extra_asset == "frame_sets":
+            metadata |= self._reconstruction(table, manifest, gpu, hub)
         return dg.MaterializeResult(
             data_version=dg.DataVersion(manifest.digest), metadata=metadata, check_results=self._checks(run, table)
         )
@@ -141,6 +140,17 @@ class TokenTable:
         except Exception as error:
             log.warning("Version %d has no inspect page: %s.", manifest.version, brief(error))
             return f"Skipped: {brief(error)}. The next run tries again."
+
+    def _reconstruction(self, table: "Table", manifest: "Manifest", gpu: Gpu, hub: Hub) -> dict[str, Any]:
+        """A chunk of video beside what its ids decode to."""
+        from mtk_assets.inspection.previews import reconstruction
+
+        try:  # tokenizing never downloads the decoder, and never fails without it
+            decoder = self.spec.find_decoder(self.settings, hub.client().with_offline(True))
+            made = reconstruction(table, manifest, self.spec, self.settings, decoder, gpu.device)
+        except MtkError as error:
+            return {"reconstruction": f"Skipped: no decoder.jit that runs. {error}"}
+        return {"reconstruction": dg.MetadataValue.md(made[0]), "psnr_db": round(made[1], 2)} if made else {}
 
     def _checks(self, run: "Update", table: "Table") -> list[dg.AssetCheckResult]:
         manifest, allowed = run.manifest, self.settings.max_rejected_share
@@ -180,10 +190,6 @@ def tokenizer_checkpoint(tokens: TokenTable) -> dg.AssetsDefinition:
 
 
 def tokenizer_assets(tokens: TokenTable) -> list[dg.AssetsDefinition]:
-    return [_sources_asset(tokens), _tokens_asset(tokens)]
-
-
-def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
     spec = tokens.spec
 
     @tokens.scope.asset(
@@ -194,7 +200,7 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
         kinds={"file"},
         code_version="1",
     )
-    def asset(context: dg.AssetExecutionContext, storage: Storage) -> dg.MaterializeResult:
+    def sources(context: Context, storage: Storage) -> dg.MaterializeResult:
         with reported(context, tokens.scope):
             corpus = tokens.corpus()
             partitions = corpus.partitions()  # no media is read, since the workers that encode it also hash it
@@ -205,10 +211,6 @@ def _sources_asset(tokens: TokenTable) -> dg.AssetsDefinition:
             metadata={"folder": place(storage, tokens.root), **count, "bytes": sum(each.size for each in partitions)},
         )
 
-    return asset
-
-
-def _tokens_asset(tokens: TokenTable) -> dg.AssetsDefinition:
     matches = dg.AssetCheckSpec(
         MATCHES,
         asset=tokens.key,
@@ -232,13 +234,13 @@ def _tokens_asset(tokens: TokenTable) -> dg.AssetsDefinition:
         pool="gpu",
         check_specs=[matches, few_rejects],
     )
-    def asset(context: dg.AssetExecutionContext, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
+    def table(context: Context, storage: Storage, gpu: Gpu, hub: Hub) -> Any:
         with reported(context, tokens.scope):
             run = yield from tokens.update(context, storage, gpu, hub)
             result = tokens.result(context, run, storage, gpu, hub)
         yield result
 
-    return asset
+    return [sources, table]
 
 
 def checkpoint_asset(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Watch:
-    """Raises MtkError when it is no time to start a run."""
+    """Each method gives a fingerprint, or raises MtkError if a run should wait, as while a file is being copied."""
 
     def __init__(self, hub: HubClient, settle_seconds: float) -> None:
         self.hub, self.settle_ns = hub, settle_seconds * 1e9
