@@ -29,18 +29,19 @@ from mtk_assets.models.mimi.spec import MIMI
 from mtk_assets.parity.audio.diagnose import diagnose
 from mtk_assets.parity.audio.faults import Judge
 from mtk_assets.parity.tokens.report import Sides, report_tokens
-from mtk_assets.parity.tokens.source_check import SourceCheck, audio_inputs
+from mtk_assets.parity.tokens.source_check import check_audio
+from mtk_assets.pipeline.verifier import Verifier
 from tests.support.mimi import mimi_model
 
 RATE, HOP, CODEBOOKS = 24000, 1920, 8
 SECONDS = {  # the least and the most of a case
-    "last_frame": (1.5, 4),
+    "last_frame": (1, 3),
     "chunked": (3, 5),
-    "attention_window": (12, 14),
-    "precision": (1.5, 2.5),
-    "resampler": (2, 4),
+    "attention_window": (11.5, 12.5),
+    "precision": (1.5, 2),
+    "resampler": (1.5, 3),
     "other": (1, 1.5),
-    "lossy": (2, 4),
+    "lossy": (1.5, 3),
 }
 
 
@@ -104,21 +105,22 @@ class Ports:
 
 
 def score_ids(
-    cause: str, rng: np.random.Generator, file: Path, samples: np.ndarray, ports: Ports, model: Any
+    cause: str, rng: np.random.Generator, file: Path, samples: np.ndarray, ports: Ports, verifier: Verifier
 ) -> Counter:
-    check = SourceCheck(model, audio_inputs(model, file, 0), None, None)
     ids, size = ports.ids(cause, rng, file, samples)
+    check = check_audio(verifier, file, None, 0, ids.ravel())
     right, port = str(file.with_name("right.npy")), str(file.with_name("port.npy"))
     np.save(right, check.expected[0].ids)
     np.save(port, ids)
-    if np.array_equal(ids, check.expected[0].ids):
-        return Counter({"no difference": 1})
     counts = Counter(cases=1)
-    for way, source in {"pattern": None, "audio": check}.items():
-        found = report_tokens(Sides(right, port, None, None), None, source).comparison.worst[0].causes
+    for way, source in {"audio": check, "pattern": None}.items():
+        report = report_tokens(Sides(right, port, None, None), None, source)
+        if report.passed:  # the ids are equal, but for near-ties
+            return Counter({"draws with nothing to explain": 1})
+        found = [one for one in report.comparison.worst[0].causes if one.cause != "unexplained"]
         named = [one for one in found if one.cause == cause and one.chunk_seconds == size]
         counts[f"named by {way}"] += bool(named)
-        counts[f"wrong by {way}"] += any(one not in named and one.cause != "unexplained" for one in found)
+        counts[f"wrong by {way}"] += found != named or any(side.slip for side in report.against_source.values())
     return counts
 
 
@@ -132,6 +134,17 @@ def score_audio(samples: np.ndarray, ports: Ports) -> Counter:
     return counts
 
 
+def score_case(cause: str, number: int, folders: list[list[Path]], ports: Ports, verifier: Verifier) -> Counter:
+    rng = np.random.default_rng([list(SECONDS).index(cause), number])
+    recording, rate = draw_recording(rng, folders, rng.uniform(*SECONDS[cause]))
+    samples = torchaudio.functional.resample(torch.from_numpy(recording), rate, RATE).numpy()
+    if cause == "lossy":
+        return score_audio(samples, ports)
+    with tempfile.TemporaryDirectory() as folder:
+        soundfile.write(file := Path(folder, "talk.wav"), recording, rate, "FLOAT")
+        return score_ids(cause, rng, file, samples, ports, verifier)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="of recordings of speech")
@@ -143,21 +156,13 @@ def main() -> None:
         parser.error(f"{args.folder} has no WAV or FLAC files.")
     folders = [[file for file in files if file.parent == parent] for parent in sorted({file.parent for file in files})]
     checkpoint = snapshot_download("kyutai/mimi", allow_patterns=list(MIMI.layout.files))
-    ports, model = Ports(checkpoint), mimi_model(checkpoint=checkpoint, codebooks=CODEBOOKS)
-    reference = model.reference()
-    model.reference = lambda: reference  # loaded once for all the cases
+    ports, verifier = Ports(checkpoint), Verifier(mimi_model(checkpoint=checkpoint, codebooks=CODEBOOKS))
     for cause in args.only:
         counts: Counter = Counter()
-        for case in range(args.cases):
-            rng = np.random.default_rng([list(SECONDS).index(cause), case])
-            recording, rate = draw_recording(rng, folders, rng.uniform(*SECONDS[cause]))
-            samples = torchaudio.functional.resample(torch.from_numpy(recording), rate, RATE).numpy()
-            with tempfile.TemporaryDirectory() as folder:
-                soundfile.write(file := Path(folder, "talk.wav"), recording, rate, "FLOAT")
-                is_audio = cause == "lossy"
-                counts.update(
-                    score_audio(samples, ports) if is_audio else score_ids(cause, rng, file, samples, ports, model)
-                )
+        for number in range(10 * args.cases):
+            counts.update(score_case(cause, number, folders, ports, verifier))
+            if counts["cases"] >= args.cases:
+                break
         print(f"{cause}: {', '.join(f'{what} {count}' for what, count in counts.items())}", flush=True)
 
 

@@ -262,8 +262,9 @@ def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
     """On the model that made the ids, as far as the flags and the two sides say which that is."""
     from mtk_assets.core.store import Store
     from mtk_assets.models.registry import TOKENIZERS, spec_named
-    from mtk_assets.parity.tokens.source_check import SourceCheck, audio_inputs, frame_inputs
-    from mtk_assets.pipeline.audio import AudioModel
+    from mtk_assets.parity.tokens.comparison import flat_ids
+    from mtk_assets.parity.tokens.source_check import check_audio, check_frames
+    from mtk_assets.pipeline.verifier import Verifier
 
     _ = sides.pair  # bad ids, or a wrong name, should not wait for a download
     for file in args.frames or [args.audio]:
@@ -278,13 +279,15 @@ def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
         raise InputError("--audio" if args.audio else "--frames", f"{spec.name} makes ids from {spec.modality}.")
     flags = {key: options[key] for key in spec.options if key in options}
     flags |= {key: value for key, value in vars(args).items() if value is not None}
-    model: Any = settings_for(argparse.Namespace(**flags), spec.section).open_model(spec)
+    model = settings_for(argparse.Namespace(**flags), spec.section).open_model(spec)
     sides.require_weights(model.checkpoint)
-    if isinstance(model, AudioModel):
-        inputs = audio_inputs(model, args.audio, sides.channel)
+    if args.frames:
+        check = check_frames(Verifier(model), args.frames)
     else:
-        inputs = frame_inputs(model, args.frames)
-    return SourceCheck(model, inputs, 0 if args.frames else sides.row, Store(args.dump) if args.dump else None)
+        check = check_audio(Verifier(model), args.audio, sides.row, sides.channel, flat_ids(sides.pair.a))
+    if args.dump:
+        check.dump(Store(args.dump))
+    return check
 
 
 def _config(args: argparse.Namespace) -> "Config":

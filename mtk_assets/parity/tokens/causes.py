@@ -1,4 +1,4 @@
-"""Say why B's ids are not A's. As for audio, a cause is named only if undoing it explains differences."""
+"""Say why B's ids differ from A's, from the ids alone. A cause is named only if undoing it explains differences."""
 
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
@@ -15,12 +15,14 @@ from mtk_assets.parity.tokens.frames import (
     changes_like_a_quantizer,
     chunk_seconds,
     is_scattered,
+    only_the_last_frame_differs,
     onset,
     outgrows_the_window,
 )
 
-NEAR_SHIFTS = 64
-SHIFT_WINDOW, EVIDENCE = 2000, 8  # the most and the fewest ids by which a cause is judged
+NEAR_SHIFTS = 64  # every shift up to this size is tried
+SHIFT_WINDOW = 2000  # a shift or an offset is judged on at most this many ids
+EVIDENCE = 8  # and any cause on at least this many
 LOCAL_WINDOW, MOST_SHIFTS = 48, 8  # for a shift that another soon follows
 MOST_CODEBOOKS = 32
 
@@ -60,7 +62,7 @@ class Cause(BaseModel, frozen=True):
 
     @property
     def is_in_the_encoder(self) -> bool:
-        """Or may be, as opposed to what was done with the ids afterwards."""
+        """Whether it arose while encoding, or may have, and not when the ids were stored."""
         return self.cause in (*VERDICTS, "unexplained")
 
     def placed(self, framing: Framing) -> Self:
@@ -70,17 +72,21 @@ class Cause(BaseModel, frozen=True):
 def find_causes(
     a: np.ndarray, b: np.ndarray, row_ids: int, framing: Framing = FLAT, precisions: Sequence[str] | None = None
 ) -> list[Cause]:
-    """Of flat ids, in rows of `row_ids`. Each cause is undone before the next is looked for.
+    """The causes of the differences between flat ids. Each is undone before the next is looked for.
 
-    `precisions` are those of two tables that differ in them.
+    A row has `row_ids` ids. `precisions` are those of two tables whose recipes differ in nothing else.
     """
-    causes, a, b = undo_spelling(a, b, row_ids)
-    a, b, shifts = _undo_shifts(a, b, row_ids, framing)
+    causes, a, b = undo_layout(a, b, row_ids)
+    shifts: list[Cause] = []
+    while len(shifts) < MOST_SHIFTS and not np.array_equal(a, b) and (undone := _shift(a, b, row_ids, framing)):
+        shift, a, b = undone
+        shifts.append(shift)
     shared, surplus = min(len(a), len(b)), len(b) - len(a)
     unequal = a[:shared] != b[:shared]
+    mostly_equal = unequal.sum() < shared / 2
     encoder = [] if shifts else _by_pattern(a, b, unequal, framing, precisions)
     causes += shifts + encoder
-    if surplus and (a[:shared] != b[:shared]).sum() < shared / 2 and not any(one.chunk_seconds for one in encoder):
+    if surplus and mostly_equal and not any(one.chunk_seconds for one in encoder):
         detail = f"B has {counted(abs(surplus), 'id')} {'more' if surplus > 0 else 'fewer'} at the end."
         name: Name = "extra_tail" if surplus > 0 else "truncated"
         causes.append(Cause(cause=name, detail=detail, size=abs(surplus), position=shared, harmless=False))
@@ -96,28 +102,18 @@ def find_causes(
     return [cause.placed(framing) for cause in causes]
 
 
-def undo_spelling(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[list[Cause], np.ndarray, np.ndarray]:
-    """An offset, padding and swapped axes, and both sides without them."""
+def undo_layout(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[list[Cause], np.ndarray, np.ndarray]:
+    """Find an offset, padding and swapped axes. Returns those causes, and both sides without them."""
     a, b, causes = a.astype(np.int64), b.astype(np.int64), []
     for undo in (_offset, _padding, _overwritten_end, _axes):
         if not np.array_equal(a, b) and (undone := undo(a, b, row_ids)):
             cause, a, b = undone
-            causes.append(cause.model_copy(update={"harmless": undo is not _overwritten_end}))  # no id is lost
+            causes.append(cause.model_copy(update={"harmless": undo is not _overwritten_end}))  # only that loses ids
     return causes, a, b
 
 
-def _undo_shifts(
-    a: np.ndarray, b: np.ndarray, row_ids: int, framing: Framing
-) -> tuple[np.ndarray, np.ndarray, list[Cause]]:
-    causes: list[Cause] = []
-    while len(causes) < MOST_SHIFTS and not np.array_equal(a, b) and (undone := _shift(a, b, row_ids, framing)):
-        cause, a, b = undone
-        causes.append(cause)
-    return a, b, causes
-
-
 def _as_frames(unequal: np.ndarray, framing: Framing) -> np.ndarray | None:
-    """As (frames, codebooks), if the ids are whole frames that differ as an encoder's do."""
+    """`unequal` as (frames, codebooks), or None unless it is whole frames that differ as two encoders' would."""
     if framing.codebooks == 1 or len(unequal) % framing.codebooks or not len(unequal):
         return None
     frames = unequal.reshape(-1, framing.codebooks)
@@ -148,7 +144,7 @@ def _by_pattern(
         if outgrows_the_window(frames[:-1], start, seconds):
             detail = f"The ids drift apart after {ATTENTION_SECONDS} s, as if one side ignored the attention window."
             return explain("attention_window", start, detail)
-    if len(a) == len(b) and len(frames) > 1 and frames[-1].sum() > 1 and frames[:-1].any(axis=1).mean() <= 0.01:
+    if len(a) == len(b) and only_the_last_frame_differs(frames):
         return explain("last_frame", len(frames) - 1, f"The last frame differs, in {frames[-1].sum()} of its ids.")
     return []
 
@@ -174,7 +170,7 @@ Undone = tuple[Cause, np.ndarray, np.ndarray] | None
 
 
 def _offset(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
-    """One for all ids, as in a language model's vocabulary, or one that grows by the same step with each codebook."""
+    """B is A plus a constant, as in a language model's vocabulary, or plus one that grows with each codebook."""
     shift = find_shift(np.diff(a), np.diff(b), row_ids)[0] or 0  # an offset cancels in the differences
     pairs = [(a[max(-shift, 0) :], b[max(shift, 0) :])]
     pairs += [(np.sort(a), np.sort(b))] if len(a) == len(b) else []  # sorting undoes any swap of axes

@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -25,9 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-PROFILE_BINS = 200
-
-LISTED = 10
+PROFILE_BINS = 200  # in the chart of where an item differs
+LISTED = 10  # the worst items that a comparison lists
 BATCH_IDS, BATCH_SOURCES = 1 << 25, 50_000  # the most of a table that a comparison holds at once
 
 
@@ -103,14 +103,14 @@ class Difference(BaseModel, frozen=True):
     shift: int | None  # from the first difference on, a[t] is b[t + shift]
     equal_when_shifted: float | None
     note: str | None = None
-    causes: list[Cause] = []  # but for a layout, looked for only in the items that a comparison lists
+    causes: list[Cause] = []  # except for swapped axes, these are found only for the items that are listed
     unequal_by_bin: list[float]
     bin_ids: int
     seams: list[int]  # where rows start, if they are few enough to draw
 
     @property
     def ids(self) -> int:
-        """An id that only one side has counts as unequal."""
+        """The length of the longer side. An id that only one side has counts as unequal."""
         return max(self.length_a, self.length_b)
 
     @property
@@ -148,7 +148,7 @@ def flat_ids(rows: list[IdRow]) -> np.ndarray:
 def compare_rows(
     item: str, rows_a: list[IdRow], rows_b: list[IdRow], note: str | None = None, layout: Cause | None = None
 ) -> Difference | None:
-    """Each side's rows are joined. Returns None if the ids are the same, and were in the same layout."""
+    """Compare the joined rows of each side. Returns None if the ids are the same, and were in the same layout."""
     a, b = flat_ids(rows_a), flat_ids(rows_b)
     shared, unequal = min(len(a), len(b)), np.ones(max(len(a), len(b)), bool)
     unequal[:shared] = a[:shared] != b[:shared]
@@ -210,7 +210,7 @@ class Comparison(BaseModel, frozen=True):
         return f"{self.equal} of {counted(self.ids, 'id')} are equal ({share}), in {counted(self.items, 'item')}."
 
     def faults(self, min_equal_share: float) -> list[str]:
-        """No precision changes a length or shifts ids, so those fail at any threshold."""
+        """Why the comparison fails. Rounding never changes a length or shifts ids, so those fail at any threshold."""
         counts = {
             "Items of unequal length": self.length_mismatches,
             "Items with shifted ids": self.shifted,
@@ -225,7 +225,7 @@ class Comparison(BaseModel, frozen=True):
 
 
 def drift(table: Table, before: Manifest, after: Manifest, most: int | None = None) -> Comparison | None:
-    """Between two versions, on at `most` that many of the sources that are the same in both."""
+    """Compare two versions of a table on the sources that did not change, or on the first `most` of those."""
     try:
         a, b = TableIds(table, before), TableIds(table, after)
         with _matched(a, b) as connection:
@@ -297,43 +297,44 @@ def _batches(pairs: "duckdb.DuckDBPyConnection") -> Iterator[dict[str, tuple[str
 
 
 def tally(heading: Comparison, pairs: Iterable[Pair]) -> Comparison:
-    counts = dict.fromkeys(
-        ("items", "ids", "equal", "unequal_items", "length_mismatches", "shifted", "swapped_axes"), 0
-    )
-    equal_by_codebook: dict[int, np.ndarray] = {}  # numbers of ids, by the codebooks in a frame
+    """Compare each pair, and add the totals, the first item that differs and the worst ones to `heading`."""
+    counts = Counter[str]()
+    equal_by_width: dict[int, np.ndarray] = {}  # the equal ids in each codebook, by the codebooks in a frame
     first: tuple[Difference, Pair] | None = None
     worst: list[tuple[Difference, Pair]] = []
     for pair in pairs:
         found, codebooks = compare_rows(*pair), pair.a[0].framing.codebooks
-        length = found.ids if found else sum(len(row.ids) for row in pair.a)
-        counts["items"] += 1
-        counts["ids"] += length
-        counts["equal"] += found.equal if found else length
-        shares = np.array(found.equal_by_codebook or [0] * codebooks if found else [1] * codebooks)
-        equal_by_codebook[codebooks] = equal_by_codebook.get(codebooks, 0) + shares * length
+        ids = found.ids if found else sum(len(row.ids) for row in pair.a)
+        counts.update(items=1, ids=ids, equal=found.equal if found else ids)
+        shares = found.equal_by_codebook if found and codebooks > 1 else [1] * codebooks
+        equal_by_width[codebooks] = equal_by_width.get(codebooks, 0) + np.array(shares) * ids
         if found:
             counts["unequal_items"] += 1
             counts["length_mismatches"] += found.length_a != found.length_b
             counts["shifted"] += found.shift is not None
             counts["swapped_axes"] += pair.layout is not None
             first = (found, pair) if first is None or pair.item < first[0].item else first
-            worst = heapq.nsmallest(LISTED, [*worst, (found, pair)], key=lambda entry: _badness(entry[0]))
-    precisions = heading.recipe_changes.get("precision")
+            worst = heapq.nsmallest(LISTED, [*worst, (found, pair)], key=lambda entry: _worst_first(entry[0]))
+    # Precision is the cause only if nothing else that changes ids differs between the two tables.
+    changes = {key: values for key, values in heading.recipe_changes.items() if key not in ("path", "device")}
+    precisions = changes["precision"] if list(changes) == ["precision"] else None
     listed: dict[str, Any] = {
         "first": first and _with_causes(*first, precisions),
         "worst": [_with_causes(*entry, precisions) for entry in worst],
     }
-    if len(equal_by_codebook) == 1 and codebooks > 1:
-        listed["equal_by_codebook"] = (equal_by_codebook[codebooks] / counts["ids"]).tolist()
-    return heading.model_copy(update=counts | listed)
+    if len(equal_by_width) == 1 and codebooks > 1:
+        listed["equal_by_codebook"] = (equal_by_width[codebooks] / counts["ids"]).tolist()
+    return heading.model_copy(update={**counts, **listed})
 
 
 def _with_causes(found: Difference, pair: Pair, precisions: tuple[str, str] | None) -> Difference:
     row_ids = min(len(rows[0].ids) for rows in (pair.a, pair.b))
-    causes = find_causes(flat_ids(pair.a), flat_ids(pair.b), row_ids, pair.a[0].framing, precisions)
+    causes = find_causes(
+        flat_ids(pair.a), flat_ids(pair.b), row_ids, pair.a[0].framing, None if pair.note else precisions
+    )
     return found.model_copy(update={"causes": found.causes + causes})
 
 
-def _badness(found: Difference) -> tuple[bool, float, str]:
+def _worst_first(found: Difference) -> tuple[bool, float, str]:
     """Shifts and lengths come first, since they always fail."""
     return found.shift is None and found.length_a == found.length_b, found.equal / found.ids, found.item

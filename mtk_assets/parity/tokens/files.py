@@ -32,7 +32,7 @@ class IdFile(NamedTuple):
 
 
 def read_ids(file: Path, generated: TokenizerSpec | None = None, codebooks: int | None = None) -> IdFile:
-    """Negative numbers are let through, since ports pad with them.
+    """Read a file of ids in any supported format. Negative numbers are allowed, since ports pad with them.
 
     Tokens of `generated` are read as a language model's output: its whole frames of `codebooks` are kept.
     """
@@ -156,7 +156,7 @@ def _by_codebook(file: Path, numbers: np.ndarray, size: int) -> np.ndarray:
 
 
 def _from_numbers(file: Path, text: str) -> np.ndarray:
-    """Between commas, semicolons or spaces, as np.savetxt writes them. Lines of one length are the first axis."""
+    """Numbers between commas, semicolons or spaces. If all lines have the same length, they are the first axis."""
     if found := _NOT_AN_ID.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise InputError(file, f"has {found[0]!r} in line {line}, where a plain number should be.")
@@ -176,7 +176,7 @@ def _from_numbers(file: Path, text: str) -> np.ndarray:
 
 
 def _refuse_empty_cells(file: Path, lines: dict[int, str]) -> None:
-    """Skipping one would shift the ids after it. A line may end in a comma, unless it is a row of a table."""
+    """Skipping an empty cell would shift the ids after it. A line may end in a comma, unless it is a row of a table."""
     table = len({line.count(",") + line.count(";") for line in lines.values()}) == 1
     table = table and any(line[-1] not in ",;" for line in lines.values())
     empty = None
@@ -189,7 +189,7 @@ def _refuse_empty_cells(file: Path, lines: dict[int, str]) -> None:
 
 
 def _as_ids(file: Path, values: np.ndarray) -> np.ndarray:
-    """As int64. A leading batch axis of size one is dropped."""
+    """Whole numbers as int64. A leading batch axis of size one is dropped."""
     if not values.size:
         raise InputError(file, "holds no ids.")
     flat = values.ravel().astype(np.float64)
@@ -236,7 +236,7 @@ def reference_recipe(path: Path) -> Recipe | None:
 
 
 def pair_names(ours: list[str], theirs: list[str]) -> dict[str, str]:
-    """Equal names pair, and then talk.wav with talk, if no other source could be meant."""
+    """Pair equal names, and then talk.wav with talk if no other source could be meant."""
     pairs = {name: name for name in set(ours) & set(theirs)}
     for names, others, flipped in ((ours, set(theirs), False), (theirs, set(ours), True)):
         stems: dict[str, list[str]] = {}

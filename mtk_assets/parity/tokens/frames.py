@@ -9,7 +9,7 @@ from mtk_assets.core.wording import percent
 from mtk_assets.tables.format import Recipe
 
 ATTENTION_SECONDS = 10  # the window of every tokenizer whose frames have several ids
-BURST = 0.55  # the least share of ids that change in the first three frames after a cut
+BURST = 0.55  # at least this share of the ids changes in the first frames after a cut
 
 
 class Framing(NamedTuple):
@@ -72,34 +72,37 @@ def onset(unequal: np.ndarray) -> int | None:
 
 
 def chunk_seconds(a: np.ndarray, b: np.ndarray, start: int, frame_seconds: float) -> float | None:
-    """The size of the pieces, if ids of (frames, codebooks) differ from `start` on as they do after cuts."""
+    """The size of the pieces, if ids of (frames, codebooks) differ from frame `start` on as they do after cuts."""
     shared = min(len(a), len(b))
-    wrong = (a[:shared] != b[:shared]).mean(axis=1)
-
-    def is_burst(frame: int) -> bool:
-        return bool(wrong[frame : frame + 3].mean() >= BURST)
-
-    if start < 2 or shared - start < 4 or not is_burst(start):
+    unequal = a[:shared] != b[:shared]
+    if start < 2 or shared - start < 4:
         return None
+    if len(a) == len(b) and _has_cuts_every(start, unequal, frame_seconds):
+        return round(start * frame_seconds, 3)
+
+    # Pieces of whole seconds may end inside a frame. Each is then padded, so that side grows and drifts out of step.
     seconds = math.ceil(start * frame_seconds - 1e-6)
-    size = seconds / frame_seconds
-    if 0.01 < size - start < 0.99:
-        # Each piece is padded to whole frames, so that side grows, and its second piece is half a frame off.
-        short, long = sorted((a, b), key=len)
-        surplus = (len(short) - 1) // size * (math.ceil(size) - size)
-        second = slice(start + 1, min(2 * start, len(short) - 1))
-        related = max((short[second, 0] == long[at:][second, 0]).mean() for at in (0, 1)) > 0.15
-        if abs(len(long) - len(short) - surplus) <= 1 and related and wrong[second].mean() > 0.6:
-            return seconds
-    later = range(2 * start, shared - 2, start)
-    if later:
-        rise = np.mean([wrong[seam : seam + 2].mean() - wrong[max(seam - 3, 0) : seam].mean() for seam in later])
-        repeats = rise > 0.1 and np.mean(list(map(is_burst, later))) >= 0.6
-    else:  # only a round size tells a single cut from a change in the audio
-        repeats = abs(size - start) < 0.01
-    # A piece recovers as it gains context, but not wholly.
-    recovers = (a[start:shared, 0] == b[start:shared, 0]).mean() > 0.25 and (wrong[start + 3 :] > 0).mean() > 0.3
-    return round(start * frame_seconds, 3) if len(a) == len(b) and recovers and repeats else None
+    size, (short, long) = seconds / frame_seconds, sorted((a, b), key=len)
+    growth = (len(short) - 1) // size * (math.ceil(size) - size)
+    second = slice(start + 1, min(2 * start, len(short) - 1))
+    related = max((short[second, 0] == long[lag:][second, 0]).mean() for lag in (0, 1)) > 0.15
+    grew = 0.01 < size - start < 0.99 and abs(len(long) - len(short) - growth) <= 1
+    return seconds if grew and related and unequal[second].mean() > 0.6 else None
+
+
+def _has_cuts_every(size: int, unequal: np.ndarray, frame_seconds: float) -> bool:
+    """A frame with no context changes even in its first codebook, which a change of level or some noise seldom moves.
+
+    The frames after it recover as they gain context, but never wholly.
+    """
+    wrong, later_cuts = unequal.mean(axis=1), np.arange(2 * size, len(unequal) - 2, size)
+    if not unequal[size, 0] or (wrong[size + 3 :] > 0).mean() <= 0.3:
+        return False
+    if len(later_cuts):
+        rise = np.mean([wrong[cut : cut + 2].mean() - wrong[max(cut - 3, 0) : cut].mean() for cut in later_cuts])
+        return bool(rise > 0.1 and unequal[later_cuts, 0].mean() > 0.6)
+    is_round = abs(size * frame_seconds - round(size * frame_seconds)) < 1e-3  # else it may be any change in the audio
+    return bool(is_round and wrong[size : size + 2].mean() >= BURST and unequal[size:, 0].mean() < 0.75)
 
 
 def outgrows_the_window(unequal: np.ndarray, start: int, frame_seconds: float) -> bool:
@@ -108,6 +111,11 @@ def outgrows_the_window(unequal: np.ndarray, start: int, frame_seconds: float) -
     later = frames[(start + len(frames)) // 2 :]
     gentle = unequal[start : start + 8].mean() < BURST
     return bool(window <= start < window + 40 and gentle and frames[start:].sum() >= 3 and later.mean() > 0.1)
+
+
+def only_the_last_frame_differs(unequal: np.ndarray) -> bool:
+    """One frame in a hundred may differ before it, since a long recording has a few near-ties."""
+    return bool(len(unequal) > 1 and unequal[-1].sum() > 1 and unequal[:-1].any(axis=1).mean() <= 0.01)
 
 
 def is_scattered(unequal: np.ndarray) -> bool:

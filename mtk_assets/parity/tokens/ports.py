@@ -6,6 +6,7 @@ that removes the faults from there on, and goes on with those that are left.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cache
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -13,17 +14,20 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from mtk_assets.media.blocks import AudioBlock
 from mtk_assets.media.resample import resample_like_librosa, windows
 from mtk_assets.parity.tokens.causes import Cause, EncoderName
-from mtk_assets.parity.tokens.frames import ATTENTION_SECONDS, Framing
+from mtk_assets.parity.tokens.frames import ATTENTION_SECONDS, Framing, only_the_last_frame_differs
 from mtk_assets.pipeline.audio import WINDOW_SECONDS, AudioModel
 from mtk_assets.pipeline.encoded import Encoded
 
-TRIAL_FAULTS, TRIAL_FRAMES = 6, 50  # a change is first tried up to so many faulty frames, or so many frames on
-PROOF_SECONDS = 45  # and then up to so long after the first fault
-BF16_DISTANCE = 0.02  # two runs in bf16 differ by this much, since the order of a sum changes how it is rounded
+TRIAL_FAULTS, TRIAL_FRAMES = 6, 50  # a change is first tried on this many faulty frames, and at most this many frames
+PROOF_SECONDS = 45  # the change that is kept is checked this far past the first fault
+EARLY_FRAMES = 4  # a first fault within these is more likely another resampler's than a cut's
+# Two runs in bf16 differ, since the order of a sum changes how it is rounded. These are the distances of their ids.
+USUAL_BF16_DISTANCE, LARGEST_BF16_DISTANCE = 0.003, 0.02
 
 
 def _like_ffmpeg(blocks: Iterable[AudioBlock], new_rate: int, layout: str = "flt") -> Iterator[AudioBlock]:
@@ -39,12 +43,24 @@ def _like_ffmpeg(blocks: Iterable[AudioBlock], new_rate: int, layout: str = "flt
                 yield AudioBlock(done.to_ndarray()[0] / np.float32(32768 if layout == "s16" else 1), new_rate)
 
 
+SOXR = "soxr, as in librosa"
 RESAMPLERS: dict[str, Callable[[Iterable[AudioBlock], int], Iterator[AudioBlock]]] = {
-    "soxr, as in librosa": resample_like_librosa,
+    SOXR: resample_like_librosa,
     "FFmpeg": _like_ffmpeg,
     "FFmpeg, in 16 bits": lambda blocks, rate: _like_ffmpeg(blocks, rate, "s16"),
     "torchaudio": lambda blocks, rate: windows(blocks, rate, WINDOW_SECONDS),
 }
+
+
+class FastBf16Convolutions(TorchFunctionMode):
+    """Sum a bf16 convolution in fp32 and round once, as torch does, but 20 times as fast on a CPU without bf16."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.conv1d or not args[0].is_cpu:
+            return func(*args, **kwargs or {})
+        rounded: list[Any] = [arg.bfloat16().float() if isinstance(arg, torch.Tensor) else arg for arg in args]
+        with torch.autocast("cpu", enabled=False):
+            return func(*rounded, **kwargs or {}).bfloat16()
 
 
 class Port(NamedTuple):
@@ -58,49 +74,38 @@ class Port(NamedTuple):
 
 
 class PortSearch:
+    """`reference` has `encode_like_a_port`. `ids` are (frames, codebooks), from the start of the source."""
+
     def __init__(
-        self, model: AudioModel, reference: Any, blocks: Callable[[], Iterator[AudioBlock]], ids: np.ndarray
+        self, model: AudioModel, reference: Any, read: Callable[[], Iterator[AudioBlock]], ids: np.ndarray
     ) -> None:
-        """`reference` has `encode_like_a_port`. `ids` are (frames, codebooks), from the start of the source."""
-        self.model, self.reference, self.blocks, self.ids = model, reference, blocks, ids
+        self.model, self.reference, self.read, self.ids = model, reference, read, ids
         self.hop, self.framing = model.samples_per_id, Framing.of(model.recipe)
+        self.frame_rate = model.sample_rate / self.hop
+        self.window = round(ATTENTION_SECONDS * self.frame_rate)
         self._distances = cache(self._measure)
-        self.frames_a_second = model.sample_rate / self.hop
 
     def causes(self, distances: np.ndarray, whole_source: bool) -> list[Cause]:
-        """`distances` are of the ids from the reference's, in the frames that both have."""
-        end = len(distances) - whole_source  # the last frame is judged apart, since ports pad it differently
-        port, left, first = Port(), distances, _first(self._faulty(Port(), distances[:end]))
-        horizon = min(len(self.ids), (first or 0) + round(PROOF_SECONDS * self.frames_a_second))
-        while better := self._improve(port, left[: min(len(left) - whole_source, horizon)], horizon):
-            port, left = better, self._distances(better, horizon)
-        checked = len(self.ids) if port == Port() else horizon
-        faulty, last = self._faulty(port, left), len(self.ids) - 1
-        found = self._named(port, checked)
-
-        if whole_source and len(left) == len(self.ids) and faulty[-1] and not port.chunk:
-            row = next(
-                islice(self._rows(port, None), last * self.hop // (WINDOW_SECONDS * self.model.sample_rate), None)
-            )
-            if len(row.samples) % self.hop:
-                padded = self._encode(port._replace(pad_layers=True), row)
-                own = self.reference.distances(Encoded(padded.ids[-1:], padded.latents[-1:]), self.ids[-1:])
-                same = not self._faulty(port, own).any()
-                # In a batch, the last frame also depends on the length of the longest clip, which is not known.
-                if same or (not faulty[:-1].any() and (left[-1] > 0).sum() > 1):
-                    how = "are those of transformers' own padding" if same else "differ, as they do in a padded batch"
-                    place = {"position": last * self.framing.codebooks, "reproduced": same}
-                    found.append(Cause.in_the_encoder("last_frame", f"The last frame's ids {how}.", **place))
-                    faulty[-1] = False
+        """`distances` are those of the ids from the reference's, in the frames that both have."""
+        apart = int(whole_source)  # the source's last frame is judged apart, since ports pad it differently
+        port, first = Port(), int(self._faulty(Port(), distances).argmax())
+        horizon = min(len(self.ids), first + round(PROOF_SECONDS * self.frame_rate))
+        while better := self._improve(port, distances[: min(len(distances) - apart, horizon)], horizon):
+            port, distances = better, self._distances(better, horizon)
+        found, faulty = self._describe(port, horizon), self._faulty(port, distances)
+        reaches_the_end = whole_source and len(distances) == len(self.ids) and not port.chunk
+        if reaches_the_end and faulty[-1] and (last := self._last_frame(port, distances)):
+            found.append(last)
+            faulty[-1] = False
         if found and faulty.any():
-            position = int(faulty.argmax()) * self.framing.codebooks + int(left[faulty.argmax()].argmax())
+            position = int(faulty.argmax()) * self.framing.codebooks + int(distances[faulty.argmax()].argmax())
             detail = f"That leaves faults in {faulty.sum()} of the frames, the first at {self.framing.where(position)}."
             found.append(Cause(cause="unexplained", detail=detail, position=position))
         return [cause.placed(self.framing) for cause in found]
 
     def _faulty(self, port: Port, distances: np.ndarray) -> np.ndarray:
-        """By frame."""
-        limit = BF16_DISTANCE if port.bf16 else self.model.exact_gate.distance
+        """Whether each frame has a fault."""
+        limit = LARGEST_BF16_DISTANCE if port.bf16 else self.model.exact_gate.distance
         return ~np.asarray((distances < limit).all(axis=1))
 
     def _improve(self, port: Port, distances: np.ndarray, horizon: int) -> Port | None:
@@ -108,73 +113,92 @@ class PortSearch:
         faults = np.flatnonzero(self._faulty(port, distances))
         if not len(faults):
             return None
-        stop = min(len(distances), faults[:TRIAL_FAULTS][-1] + 4, faults[0] + TRIAL_FRAMES)
-        best, reached = None, faults[:3][-1]  # short of the whole stretch, a change must remove three faults
+        best, reached = None, faults[:3][-1]  # a change that leaves later faults must remove the first three
         for trial in self._changes(port, int(faults[0])):
-            left = self._distances(trial, horizon if 2 * stop > horizon else stop)[:stop]  # which saves a second run
+            stop = min(len(distances), faults[0] + TRIAL_FRAMES)
+            if not (adds_bf16 := trial.bf16 != port.bf16):  # bf16 is judged by a sum, which needs many faults
+                stop = min(stop, faults[:TRIAL_FAULTS][-1] + 4)
+            # A trial that would cover half of the horizon runs to its end, which saves a second run if it is kept.
+            left = self._distances(trial, horizon if 2 * stop > horizon else stop)[:stop]
             if len(left) < stop:
                 continue
-            # Any small change to the audio moves many of the ids that bf16 does, so that must explain nearly all.
-            if trial.bf16 != port.bf16:
-                if left.sum() < distances[:stop].sum() / 10 and not best:
+            if adds_bf16:
+                if not best and _is_explained_by_bf16(distances[:stop], left):
                     return trial
-            elif (first := _first(self._faulty(trial, left))) is None:
+            elif not (faulty := self._faulty(trial, left)).any():
                 return trial
-            elif first > reached and len(faults) >= 3:
-                best, reached = trial, first
+            elif faulty.argmax() > reached and len(faults) >= 3:
+                best, reached = trial, faulty.argmax()
         return best
 
-    def _changes(self, port: Port, first: int) -> Iterator[Port]:
-        """Those that could cause a first fault at this frame."""
-        window = round(ATTENTION_SECONDS * self.frames_a_second)
-        if port.window and window <= first < 2 * window:
-            yield port._replace(window=False)
-        from_start = first < window and port == Port()
-        resampled = next(self.blocks()).rate != self.model.sample_rate
-        if from_start and resampled:
-            own = "soxr" if "resampler" in self.model.preprocessing else "torchaudio"
-            yield from (Port(name) for name in RESAMPLERS if not name.startswith(own))
-        if not port.chunk and first:
-            yield port._replace(chunk=first * self.hop, pad_layers=True)
+    def _changes(self, port: Port, first: int) -> list[Port]:
+        """The changes that could cause a first fault at this frame, the likeliest first."""
+        no_window = [port._replace(window=False)] if port.window and self.window <= first < 2 * self.window else []
+        chunks, resamplers, bf16 = [], [], []
+        if first and not port.chunk:
+            chunks.append(port._replace(chunk=first * self.hop, pad_layers=True))
             tenth = self.model.sample_rate // 10
             if (size := (first * self.hop // tenth + 1) * tenth) < (first + 1) * self.hop:  # a cut inside that frame
-                yield from (port._replace(chunk=size, pad_layers=layers) for layers in (True, False))
-        if from_start and first < TRIAL_FRAMES:
-            yield from (Port(bf16=how) for how in ("weights", "autocast"))
-            yield from [Port(next(iter(RESAMPLERS)), "weights")] * (resampled and own != "soxr")
+                inside = [port._replace(chunk=size, pad_layers=layers) for layers in (True, False)]
+                chunks = inside + chunks if size % self.model.sample_rate == 0 else chunks + inside
+        if port == Port() and first < self.window:
+            own = "soxr" if "resampler" in self.model.preprocessing else "torchaudio"
+            if next(self.read()).rate != self.model.sample_rate:
+                resamplers = [Port(name) for name in RESAMPLERS if not name.startswith(own)]
+            if first < TRIAL_FRAMES:
+                bf16 = [Port(bf16="weights"), Port(bf16="autocast")]
+                bf16 += [each._replace(bf16="weights") for each in resamplers if each.resampler == SOXR]
+        return no_window + (resamplers + chunks if first < EARLY_FRAMES else chunks + resamplers) + bf16
 
-    def _rows(self, port: Port, frames: int | None) -> Iterator[Any]:
-        """The encoder's inputs for the first `frames` frames, or for all."""
-        rate, blocks = self.model.sample_rate, self.blocks()
-        blocks = RESAMPLERS[port.resampler](blocks, rate) if port.resampler else blocks
-        if frames is None:
-            yield from (item.data for item in self.model.windows(blocks))
-            return
-        parts = islice(self.model.windows(blocks), math.ceil(frames * self.hop / rate / WINDOW_SECONDS))
-        samples = np.concatenate([item.data.samples for item in parts])[: frames * self.hop]
-        for start in range(0, len(samples), size := port.chunk or len(samples)):
-            yield from (item.data for item in self.model.windows([AudioBlock(samples[start : start + size], rate)]))
+    def _last_frame(self, port: Port, distances: np.ndarray) -> Cause | None:
+        """The cause of faults in the source's last frame, if the audio does not fill that frame."""
+        last = len(self.ids) - 1
+        number = last * self.hop // (WINDOW_SECONDS * self.model.sample_rate)
+        row = next(islice(self._windows(port), number, None)).data
+        if not len(row.samples) % self.hop:
+            return None
+        padded = self._encode(port._replace(pad_layers=True), row)
+        left = self.reference.distances(Encoded(padded.ids[-1:], padded.latents[-1:]), self.ids[-1:])
+        position = last * self.framing.codebooks
+        if not self._faulty(port, left).any():
+            detail = "The last frame's ids are those of transformers' own padding."
+            return Cause.in_the_encoder("last_frame", detail, position=position, reproduced=True)
+        # In a batch, the last frame also depends on the length of the longest clip, which is not known.
+        if not self._faulty(port, distances[:-1]).any() and only_the_last_frame_differs(distances > 0):
+            detail = "Only the last frame differs, and the audio ends inside it."
+            return Cause.in_the_encoder("last_frame", detail, position=position)
+        return None
+
+    def _windows(self, port: Port) -> Iterator[Any]:
+        blocks = self.read()
+        return self.model.windows(
+            RESAMPLERS[port.resampler](blocks, self.model.sample_rate) if port.resampler else blocks
+        )
 
     def _encode(self, port: Port, row: Any) -> Encoded:
         dtype = torch.bfloat16 if port.bf16 else torch.float32
-        with self.model.explained("encoding"):
+        with self.model.explained("encoding"), FastBf16Convolutions() if port.bf16 else nullcontext():
             return self.reference.encode_like_a_port(row, dtype, port.bf16 == "autocast", port.window, port.pad_layers)
 
     def _measure(self, port: Port, frames: int) -> np.ndarray:
-        """Of the first `frames` of the ids, from those that this port would give."""
-        results = [self._encode(port, row) for row in self._rows(port, frames)]
+        """The distances of the ids from those that this port gives, in the first `frames` frames."""
+        rate = self.model.sample_rate
+        windows = islice(self._windows(port), math.ceil(frames * self.hop / rate / WINDOW_SECONDS))
+        samples = np.concatenate([item.data.samples for item in windows])[: frames * self.hop]
+        pieces = np.split(samples, range(port.chunk, len(samples), port.chunk)) if port.chunk else [samples]
+        rows = (item.data for piece in pieces for item in self.model.windows([AudioBlock(piece, rate)]))
+        results = [self._encode(port, row) for row in rows]
         run = Encoded(*(np.concatenate(parts)[:frames] for parts in zip(*results, strict=True)))
         return self.reference.distances(run, self.ids[: len(run.ids)])
 
-    def _named(self, port: Port, checked: int) -> list[Cause]:
-        scope = (
-            f" Only the first {checked / self.frames_a_second:.0f} s were run so." if checked < len(self.ids) else ""
-        )
+    def _describe(self, port: Port, checked: int) -> list[Cause]:
+        """A cause for each of the port's changes. They were checked on the first `checked` frames."""
+        scope = f" That was checked on the first {checked / self.frame_rate:.0f} s." if checked < len(self.ids) else ""
         found = []
 
-        def add(name: EncoderName, way: str, frame: int | None = None, **fields: Any) -> None:
+        def add(name: EncoderName, how: str, frame: int | None = None, **fields: Any) -> None:
             position = None if frame is None else frame * self.framing.codebooks
-            detail = f"The reference gives these ids {way}.{scope}"
+            detail = f"The reference gives these ids {how}.{scope}"
             found.append(Cause.in_the_encoder(name, detail, position=position, reproduced=True, **fields))
 
         if port.resampler:
@@ -185,13 +209,13 @@ class PortSearch:
             seconds = port.chunk / self.model.sample_rate
             add("chunked", f"when it encodes pieces of {seconds:g} s", port.chunk // self.hop, chunk_seconds=seconds)
         if not port.window:
-            add(
-                "attention_window",
-                "when it ignores its attention window",
-                round(ATTENTION_SECONDS * self.frames_a_second),
-            )
+            add("attention_window", "when it ignores its attention window", self.window)
         return found
 
 
-def _first(marked: np.ndarray) -> int | None:
-    return int(marked.argmax()) if marked.any() else None
+def _is_explained_by_bf16(before: np.ndarray, after: np.ndarray) -> bool:
+    """From the ids' distances to the reference in fp32 and in bf16.
+
+    Faint noise in the audio moves many of the ids that bf16 does, so bf16 must remove most of the distance.
+    """
+    return bool(after.sum() < before.sum() * (0.5 if after.max() < USUAL_BF16_DISTANCE else 0.3))

@@ -13,7 +13,7 @@ from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.errors import InputError, from_os_error
 from mtk_assets.media.blocks import Channel
 from mtk_assets.parity.reports import Report
-from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS, Cause, unswap_axes
+from mtk_assets.parity.tokens.causes import MOST_CODEBOOKS, VERDICTS, Cause, unswap_axes
 from mtk_assets.parity.tokens.comparison import (
     Comparison,
     IdRow,
@@ -49,16 +49,16 @@ class TokensReport(Report, frozen=True):
 
 
 def report_tokens(sides: "Sides", min_equal_share: float | None, check: SourceCheck | None = None) -> TokensReport:
-    """By default every id must be equal, or with a `check` be no further than a near-tie from the reference's."""
+    """Without `min_equal_share`, every id must be equal. With a `check`, a near-tie with the reference passes too."""
     comparison, judged = sides.compare(), {}
     share = min_equal_share if min_equal_share is not None else 0 if check else 1
     faults = comparison.faults(share)
     if check:
         judged = {"a": check.judge(flat_ids(sides.pair.a)), "b": check.judge(flat_ids(sides.pair.b))}
-        comparison = _with_judged_causes(comparison, judged["a"].causes, judged["b"].causes)
+        comparison = _with_proved_causes(comparison, judged["a"], judged["b"], check.tries_ports)
         for side, found in judged.items():
-            if spelled := [cause.cause for cause in found.causes if not cause.is_in_the_encoder]:
-                faults.append(f"{side.upper()} is not written as the reference's ids are: {', '.join(spelled)}.")
+            if layout := [cause.cause for cause in found.causes if not cause.is_in_the_encoder]:
+                faults.append(f"{side.upper()} is not written as the reference's ids are: {', '.join(layout)}.")
             if (found.ids - found.faults) / found.ids < (1 if min_equal_share is None else min_equal_share):
                 faults.append(f"Faults in {side.upper()}: {found.faults}.")
     return TokensReport(
@@ -71,23 +71,21 @@ def report_tokens(sides: "Sides", min_equal_share: float | None, check: SourceCh
     )
 
 
-def _with_judged_causes(comparison: Comparison, of_a: list[Cause], of_b: list[Cause]) -> Comparison:
-    """What running the reference showed takes the place of what the pattern of the ids suggested."""
-    if not (comparison.first and comparison.first.first):
+def _with_proved_causes(comparison: Comparison, a: Judged, b: Judged, tried_ports: bool) -> Comparison:
+    """Replace what the pattern of the ids suggested with what running the reference showed."""
+    if not (item := comparison.first) or not item.first:
         return comparison
-    kept = [cause for cause in comparison.first.causes if not cause.is_in_the_encoder]
-    if {"shift", "truncated", "extra_tail"} & {
-        cause.cause for cause in kept
-    }:  # which the reference's run cannot explain
-        of_a, of_b = ([cause for cause in causes if cause.cause != "unexplained"] for causes in (of_a, of_b))
+    replaced = {"unexplained", *(VERDICTS if tried_ports else ())}
+    kept = [cause for cause in item.causes if cause.cause not in replaced]
     # A cause that both sides have is no difference between them.
-    own = [c for c in of_a + of_b if c.is_in_the_encoder and not (c.reproduced and c in of_a and c in of_b)]
-    if not own:
-        return comparison
-    if any(cause.chunk_seconds for cause in own):  # pieces that end inside a frame shift the ids, and add some
+    shared = [cause for cause in a.causes if cause.reproduced and cause in b.causes]
+    proved = [cause for cause in a.causes + b.causes if cause.is_in_the_encoder and cause not in shared]
+    if any(cause.cause in (*VERDICTS, "shift", "truncated", "extra_tail") for cause in kept):
+        proved = [cause for cause in proved if cause.cause != "unexplained"]  # these account for the faults
+    if any(cause.chunk_seconds for cause in proved):  # pieces that end inside a frame shift the ids, and add some
         kept = [cause for cause in kept if cause.harmless]
-    found = comparison.first.model_copy(update={"causes": kept + list(dict.fromkeys(own))})
-    return comparison.model_copy(update={"first": found, "worst": [found]})
+    item = item.model_copy(update={"causes": kept + list(dict.fromkeys(proved))})
+    return comparison.model_copy(update={"first": item, "worst": [item]})
 
 
 class Sides:
@@ -125,7 +123,7 @@ class Sides:
             names = {pair[1] if table is self.b else pair[0]: pair for pair in partners.items()}
             for name, rows in table.read(names) if table else dict.fromkeys(names).items():
                 try:
-                    yield self._rows(*names[name], table_rows=rows)
+                    yield self._pair(*names[name], table_rows=rows)
                 except (InputError, OSError) as error:
                     unreadable.append(str(error if isinstance(error, InputError) else from_os_error(error)))
 
@@ -147,7 +145,7 @@ class Sides:
                 cause = f"has {len(first.sources)} sources. Say which to compare, as in --source {min(first.sources)}"
                 raise InputError(first.label, cause)
             source = min(first.sources)
-        return self._rows(_find(self.a, source or "ids"), _find(self.b, source or "ids"))
+        return self._pair(_find(self.a, source or "ids"), _find(self.b, source or "ids"))
 
     def made_by(self) -> tuple[str | None, dict[str, Any]]:
         """The tokenizer and its options, as far as the sides show them."""
@@ -159,7 +157,7 @@ class Sides:
 
     @property
     def channel(self) -> Channel | None:
-        """The one that the source's name gives, or else that of the first side that is a table."""
+        """The channel in the source's name, or else that of the first side that is a table."""
         if (named := split_channel(self.source or "")[1]) is not None:
             return named
         channels = (side.manifest.options.get("channel", 0) for side in self.collections if isinstance(side, TableIds))
@@ -169,17 +167,24 @@ class Sides:
         if any(recipe.checkpoint != checkpoint.digest for recipe in self.recipes):
             raise InputError(checkpoint.label, "is not the checkpoint that made these ids. Give that as --checkpoint.")
 
-    def _rows(self, name_a: str, name_b: str, table_rows: list[IdRow] | None = None) -> Pair:
+    def _pair(self, name_a: str, name_b: str, table_rows: list[IdRow] | None = None) -> Pair:
+        """One source's rows on each side, in one layout. `table_rows` spares reading a table again."""
         a, b, layout = _frames_first(self._read(self.a, name_a, table_rows), self._read(self.b, name_b, table_rows))
         rows_a, rows_b = self._pick(a, b, self.labels[0], name_a), self._pick(b, a, self.labels[1], name_b)
         if any(row.ids.min(initial=0) < 0 for row in rows_b):  # on one side alone it is padding, and a difference
             refuse_negative(self.labels[0], flat_ids(rows_a))
-        (_, wide_a), (_, wide_b) = _grid(a), _grid(b)
-        rows_a, rows_b, codebooks = _shared_codebooks((rows_a, wide_a), (rows_b, wide_b))
+        (_, codebooks_a), (_, codebooks_b) = _grid(a), _grid(b)
+        codebooks = codebooks_a or codebooks_b
+        if codebooks_a and codebooks_b and codebooks_a != codebooks_b:
+            narrowed = _shared_codebooks(rows_a, rows_b, codebooks_a, codebooks_b)
+            (rows_a, rows_b), codebooks = (
+                narrowed or (rows_a, rows_b),
+                min(codebooks_a, codebooks_b) if narrowed else None,
+            )
         row_ids = min(len(rows_a[0].ids), len(rows_b[0].ids))
         if not layout and (swapped := unswap_axes(flat_ids(rows_a), flat_ids(rows_b), row_ids)):
             layout, order = swapped
-            if isinstance(b, list) or (wide_b and not wide_a):  # then B is the side whose order is known
+            if isinstance(b, list) or (codebooks_b and not codebooks_a):  # then B is the side whose order is known
                 rows_a = _reordered(rows_a, order.argsort())
             else:
                 rows_b = _reordered(rows_b, order)
@@ -188,13 +193,14 @@ class Sides:
         rows_a = [row._replace(framing=known._replace(codebooks=codebooks)) for row in rows_a]
         return Pair(name_a, rows_a, rows_b, layout=layout)
 
-    def _read(self, side: Side, name: str, table_rows: list[IdRow] | None) -> list[IdRow] | IdFile:
+    def _read(self, side: Side, name: str, table_rows: list[IdRow] | None) -> Ids:
         if isinstance(side, TableIds):
             return table_rows or dict(side.read([name]))[name]
         return self.files[side] if isinstance(side, Path) else read_ids(side.file(name))
 
-    def _pick(self, own: list[IdRow] | IdFile, other: list[IdRow] | IdFile, label: str, name: str) -> list[IdRow]:
-        rows = own if isinstance(own, list) else [IdRow(n, None, ids.ravel()) for n, ids in enumerate(own.parts)]
+    def _pick(self, own: Ids, other: Ids, label: str, name: str) -> list[IdRow]:
+        """The rows of one side that `--row` chooses. A file may hold that row alone, or the whole source."""
+        rows = own if isinstance(own, list) else _as_rows(own.parts)
         if self.row is None:
             return rows
         if isinstance(own, IdFile):
@@ -204,26 +210,28 @@ class Sides:
                 # The file stands for the other side's row, unless it is nearer the whole in length.
                 if self.row >= len(sizes) or abs(len(ids) - sizes[self.row]) <= abs(len(ids) - sum(sizes)):
                     return rows
-                rows = [
-                    IdRow(n, None, part) for n, part in enumerate(np.split(ids, np.cumsum(sizes[:-1]))) if len(part)
-                ]
+                rows = _as_rows(np.split(ids, np.cumsum(sizes[:-1])))
             elif len(rows) == 1:
                 size = self._row_ids(own.parts[0], other.parts[0])
                 if _is_one_row(ids, sizes[0], self.row, size):
                     return rows
-                rows = [IdRow(n, None, part) for n, part in enumerate(np.split(ids, range(size, len(ids), size)))]
+                rows = _as_rows(np.split(ids, range(size, len(ids), size)))
         if self.row >= len(rows):
             raise InputError(label, f"has no row {self.row} for {name}. Its last is {len(rows) - 1}.")
         return [rows[self.row]]
 
     def _row_ids(self, *both: np.ndarray) -> int:
-        """How many ids of a file that marks no rows make one."""
+        """The number of ids in a row, for files that do not mark their rows."""
         if self.recipes:
             steps = self.recipes[0].preprocessing
             frames = int(steps["window_seconds"]) * int(steps["sample_rate"]) // int(steps["samples_per_id"])
             return frames * self.recipes[0].codebooks
         codebooks = next(filter(None, map(_codebooks, both)), None)
         return ROW_FRAMES * codebooks if codebooks else ROW_IDS
+
+
+def _as_rows(parts: list[np.ndarray]) -> list[IdRow]:
+    return [IdRow(number, None, part.ravel()) for number, part in enumerate(parts) if part.size]
 
 
 def _is_one_row(ids: np.ndarray, other: int, row: int, size: int) -> bool:
@@ -257,7 +265,7 @@ def _is_reference(side: Side) -> bool:
 
 
 def _grid(read: Ids) -> tuple[int, int | None]:
-    """The frames, and the codebooks in each where the side shows several."""
+    """The number of frames, and of codebooks if the side shows that it has several."""
     if isinstance(read, IdFile):
         return sum(map(len, read.parts)), _codebooks(read.parts[0])
     codebooks = read[0].framing.codebooks
@@ -275,7 +283,7 @@ def _frames_first(a: Ids, b: Ids) -> tuple[Ids, Ids, Cause | None]:
     def transposed(read: Any) -> IdFile:
         return read._replace(parts=[read.parts[0].T])
 
-    def is_long(read: Any) -> bool:
+    def is_wide(read: Any) -> bool:
         return 0 < shape(read)[0] <= MOST_CODEBOOKS < shape(read)[1] and read.parts[0].max() < CODEBOOK_SIZE
 
     def is_crosswise(read: Ids, other: Ids) -> bool:
@@ -287,7 +295,7 @@ def _frames_first(a: Ids, b: Ids) -> tuple[Ids, Ids, Cause | None]:
         detail = f"{side} has its axes swapped: its shape is {list(shape(read))}, which is [codebooks, frames]."
         return Cause(cause="swapped_axes", detail=f"{detail} It was transposed before counting.", harmless=True)
 
-    if is_long(a) and is_long(b):
+    if is_wide(a) and is_wide(b):
         return transposed(a), transposed(b), None
     # With under 33 frames, either file could be the one. The number of codebooks is usually a power of two.
     prefer_a = shape(a)[0].bit_count() == 1 and shape(b)[0].bit_count() > 1
@@ -301,26 +309,13 @@ def _reordered(rows: list[IdRow], order: np.ndarray) -> list[IdRow]:
     return [row._replace(ids=ids) for row, ids in zip(rows, parts, strict=True)]
 
 
-def _shared_codebooks(
-    a: tuple[list[IdRow], int | None], b: tuple[list[IdRow], int | None]
-) -> tuple[list[IdRow], list[IdRow], int | None]:
-    """As between two tables, the same frames with more and fewer codebooks are compared on those that both have.
-
-    Also gives the codebooks in a frame, unless the sides disagree on them.
-    """
-    (rows_a, wide_a), (rows_b, wide_b) = a, b
-    if not (wide_a and wide_b) or wide_a == wide_b:
-        return rows_a, rows_b, wide_a or wide_b
-    if any(len(row.ids) % (wide or 1) for rows, wide in (a, b) for row in rows):
-        return rows_a, rows_b, None
-    if sum(len(row.ids) for row in rows_a) // wide_a != sum(len(row.ids) for row in rows_b) // wide_b:
-        return rows_a, rows_b, None
-    shared = min(wide_a, wide_b)
-
-    def narrowed(rows: list[IdRow], wide: int) -> list[IdRow]:
-        return [row._replace(ids=row.ids.reshape(-1, wide)[:, :shared].ravel()) for row in rows]
-
-    return narrowed(rows_a, wide_a), narrowed(rows_b, wide_b), shared
+def _shared_codebooks(a: list[IdRow], b: list[IdRow], codebooks_a: int, codebooks_b: int) -> list[list[IdRow]] | None:
+    """Both sides with only the codebooks that both have, or None unless they are the same number of whole frames."""
+    sides, shared = [(a, codebooks_a), (b, codebooks_b)], min(codebooks_a, codebooks_b)
+    frames = {sum(len(row.ids) for row in rows) // count for rows, count in sides}
+    if len(frames) > 1 or any(len(row.ids) % count for rows, count in sides for row in rows):
+        return None
+    return [[row._replace(ids=row.ids.reshape(-1, count)[:, :shared].ravel()) for row in rows] for rows, count in sides]
 
 
 def _codebooks(ids: np.ndarray) -> int | None:

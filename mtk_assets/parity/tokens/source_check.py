@@ -1,35 +1,36 @@
 """Judge ids by the source that they were made from: encode it on the reference path, and measure each difference."""
 
 import io
+import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import soundfile
 from pydantic import BaseModel
 
 from mtk_assets.core.store import Store
 from mtk_assets.core.wording import counted
 from mtk_assets.errors import InputError
-from mtk_assets.media.audio import AudioBlock, read_audio
-from mtk_assets.media.blocks import Channel
+from mtk_assets.media.audio import AudioBlock, read_audio, read_channels
+from mtk_assets.media.blocks import Channel, one_channel
 from mtk_assets.media.images import read_image_as_stored
-from mtk_assets.parity.tokens.causes import Cause, undo_spelling
+from mtk_assets.parity.tokens.causes import Cause, undo_layout
 from mtk_assets.parity.tokens.frames import Framing, agreement_in_words, place_in_words
 from mtk_assets.pipeline.audio import WINDOW_SECONDS, AudioModel
 from mtk_assets.pipeline.encoded import Encoded
-from mtk_assets.pipeline.model import Model
 from mtk_assets.pipeline.verifier import Judgement, Verifier
 
-Inputs = Callable[[], Iterator[Any]]  # what the encoder takes for each row
-RIGHT = "right"
+log = logging.getLogger(__name__)
+
+Reader = Callable[[], Iterator[Any]]  # gives a recording's blocks, or a chunk's pixels
 SLIPS = {
     "int16_scale": "samples that were not divided by 32768",
-    "mix_down": "the mean of the channels, where the reference takes the first",
+    "mix_down": "the mean of the channels, where the reference takes one",
+    "first_channel": "channel 0 alone, which is not what the reference takes",
     "not_resampled": "samples that were not resampled to the model's rate",
     "padded_to_30_s": "audio that was padded with zeros to 30 s",
     "bgr": "images whose colours are in the order blue, green, red",
@@ -78,73 +79,29 @@ class Judged(IdCounts, frozen=True):
         return " ".join(words + [cause.detail for cause in self.causes])
 
 
-def audio_inputs(model: AudioModel, file: Path, channel: Channel | None) -> dict[str, Inputs]:
-    """The right inputs, and those of each slip that could apply. `channel` is the table's, if a side is one."""
-    if channel is None:  # other implementations have no "auto", and read the first
-        channel = 0 if model.settings.single_channel == "auto" else model.settings.single_channel
-
-    def blocks() -> Iterator[AudioBlock]:
-        return read_audio(file, model.settings.limits, channel)
-
-    def padded() -> Iterator[AudioBlock]:
-        count = 0
-        for block in blocks():
-            count += len(block.samples)
-            yield block
-        yield block._replace(samples=np.zeros(-count % (WINDOW_SECONDS * block.rate), np.float32))
-
-    def mixed() -> Iterator[AudioBlock]:
-        for samples in soundfile.blocks(file, 1 << 16, dtype="float32"):
-            yield AudioBlock(samples.mean(axis=1), rate)
-
-    rate = next(blocks()).rate
-    ways = {RIGHT: blocks, "int16_scale": lambda: (b._replace(samples=b.samples * 32768) for b in blocks())}
-    ways["padded_to_30_s"] = padded
-    if rate != model.sample_rate:
-        ways["not_resampled"] = lambda: (block._replace(rate=model.sample_rate) for block in blocks())
-    with suppress(soundfile.LibsndfileError):  # the audio track of a video is not tried
-        if soundfile.info(file).channels > 1:
-            ways["mix_down"] = mixed
-    return {name: AudioInputs(model, way) for name, way in ways.items()}
-
-
-@dataclass(frozen=True)
-class AudioInputs:
-    model: AudioModel
-    blocks: Callable[[], Iterator[AudioBlock]]
-
-    def __call__(self) -> Iterator[Any]:
-        return (item.data for item in self.model.windows(self.blocks()))
-
-
-def frame_inputs(model: Model, files: Sequence[Path]) -> dict[str, Inputs]:
-    images = [read_image_as_stored(file, model.settings.limits) for file in files]
-    pixels = model.input_from_images(images)
-    return {RIGHT: lambda: iter([pixels]), "bgr": lambda: iter([pixels[..., ::-1].copy()])}
-
-
 class SourceCheck:
-    def __init__(self, model: Model, inputs: dict[str, Inputs], row: int | None, dump: Store | None) -> None:
-        """With `row`, only that row of the source counts. `dump` gets each stage of the reference as a .npy file."""
-        self.model, self.inputs, self.first, self.one_row = model, inputs, row or 0, row is not None
-        self.verifier = Verifier(model)
-        self.reference = self.verifier.reference
-        self.expected: list[Encoded] = []
-        for number, data in islice(enumerate(inputs[RIGHT]()), row, None if row is None else row + 1):
-            self.expected += self.reference.encode([data])
-            if dump:
-                self._dump(dump, number, data, self.expected[-1])
+    """The reference's ids for one source, by which any other ids for it are judged.
+
+    `read` gives the source, and each of `slips` gives it as a careless port would. With `row`, only that row counts.
+    """
+
+    def __init__(self, verifier: Verifier, read: Reader, slips: dict[str, Reader], row: int | None) -> None:
+        self.verifier, self.model, self.network = verifier, verifier.model, verifier.reference.network
+        self.read, self.slips, self.row, self.first_row = read, slips, row, row or 0
+        self.expected = [verifier.expected(data) for _, data in self._chosen_rows()]
         if not self.expected:
             raise InputError("--row", f"the source is too short to have a row {row}.")
+        self.ids = np.concatenate([each.ids.ravel() for each in self.expected])
+        self.tries_ports = hasattr(self.network, "encode_like_a_port") and not self.first_row
 
     def judge(self, ids: np.ndarray) -> Judged:
-        """Of flat ids. An offset and swapped axes are undone first, and are named among the causes."""
-        right, framing = np.concatenate([row.ids.ravel() for row in self.expected]), Framing.of(self.model.recipe)
-        causes, _, undone = undo_spelling(right, ids, self.expected[0].ids.size)
-        causes, ids = (causes, undone) if len(undone) == len(ids) == len(right) else ([], ids)
+        """Judge flat ids. An offset and swapped axes are undone first, and are named among the causes."""
+        framing = Framing.of(self.model.recipe)
+        causes, _, undone = undo_layout(self.ids, ids, self.expected[0].ids.size)
+        causes, ids = (causes, undone) if len(undone) == len(ids) == len(self.ids) else ([], ids)
         starts = np.cumsum([0, *(expected.ids.size for expected in self.expected[:-1])])
-        rows = np.split(ids, starts[1:])
-        found = Judgement(*map(np.concatenate, zip(*map(self._judge, self.expected, rows), strict=True)))
+        by_row = map(self._judge_row, self.expected, np.split(ids, starts[1:]))
+        found = Judgement(*map(np.concatenate, zip(*by_row, strict=True)))
         fields: dict[str, Any] = {
             "knock_ons": int((found.unequal & ~found.faults & ~found.near_ties).sum()),
             "equal_by_codebook": framing.agreement(found.unequal),
@@ -152,53 +109,111 @@ class SourceCheck:
         if found.faults.any():
             first = int(found.faults.argmax())
             row = int(np.searchsorted(starts, first, side="right")) - 1
-            proved = self._port_causes(ids, found.distances[: min(len(ids), len(right))], len(right))
-            slip = None if proved else self._slip(row, ids[starts[row] :])
-            if not (proved or slip):
-                detail = "The reference does not give these ids in any of the usual wrong or different ways."
-                proved = [Cause(cause="unexplained", detail=detail, position=first).placed(framing)]
-            causes += proved
+            explained = self._port_causes(ids, found.distances)
+            slip = None if explained else self._slip(row, ids[starts[row] :])
+            if not (explained or slip):
+                detail = "None of the usual mistakes that were tried gives these ids."
+                explained = [Cause(cause="unexplained", detail=detail, position=first).placed(framing)]
+            causes += explained
             fields |= {"first_fault": first, "slip": slip, **framing.place(first)}
         return Judged.of(found, causes=causes, **fields)
 
-    def _port_causes(self, ids: np.ndarray, distances: np.ndarray, expected: int) -> list[Cause]:
-        """For a reference that can run as its ports do, and ids that start where the source does."""
-        source, network, codebooks = self.inputs[RIGHT], self.reference.network, self.model.recipe.codebooks
-        if not (isinstance(source, AudioInputs) and hasattr(network, "encode_like_a_port")):
-            return []
-        if self.first or len(ids) % codebooks:
+    def dump(self, store: Store) -> None:
+        """Write each stage of the reference, for each row, as a .npy file."""
+        for (row, data), expected in zip(self._chosen_rows(), self.expected, strict=True):
+            given = "samples" if isinstance(self.model, AudioModel) else "pixels"
+            stages = {given: getattr(data, "samples", data), "latents": expected.latents, "ids": expected.ids}
+            if hasattr(self.network, "mel"):
+                stages["mel"] = self.network.mel(data)
+            for name, values in stages.items():
+                np.save(file := io.BytesIO(), values)
+                store.write(f"{row}.{name}.npy", file.getvalue())
+
+    def _rows(self, read: Reader) -> Iterator[Any]:
+        """What the encoder takes for each row."""
+        return (item.data for item in self.model.windows(read())) if isinstance(self.model, AudioModel) else read()
+
+    def _chosen_rows(self) -> Iterator[tuple[int, Any]]:
+        return islice(enumerate(self._rows(self.read)), self.row, None if self.row is None else self.row + 1)
+
+    def _judge_row(self, expected: Encoded, ids: np.ndarray) -> Judgement:
+        return self.verifier.judge(expected, ids, self.model.exact_gate)
+
+    def _port_causes(self, ids: np.ndarray, distances: np.ndarray) -> list[Cause]:
+        codebooks = self.model.recipe.codebooks
+        if not (self.tries_ports and isinstance(self.model, AudioModel)) or len(ids) % codebooks:
             return []
         from mtk_assets.parity.tokens.ports import PortSearch  # imports torch
 
-        to_the_end = len(ids) >= expected and not (self.one_row and next(islice(source(), 1, None), None))
-        search = PortSearch(source.model, network, source.blocks, ids.reshape(-1, codebooks))
-        return search.causes(distances.reshape(-1, codebooks), to_the_end)
-
-    def _judge(self, expected: Encoded, ids: np.ndarray) -> Judgement:
-        return self.verifier.judge(expected, ids, self.model.exact_gate)
+        has_later_rows = self.row is not None and next(islice(self._rows(self.read), 1, None), None) is not None
+        search = PortSearch(self.model, self.network, self.read, ids.reshape(-1, codebooks))
+        shared = distances[: min(len(ids), len(self.ids))].reshape(-1, codebooks)
+        return search.causes(shared, whole_source=len(ids) >= len(self.ids) and not has_later_rows)
 
     def _slip(self, row: int, ids: np.ndarray) -> str | None:
         """The slip that explains every fault in a row, if one does. `ids` start at that row, and may run past it."""
-        least = self.expected[row].ids.size
-        for name in (name for name in self.inputs if name != RIGHT):
-            data = next(islice(self.inputs[name](), self.first + row, None), None)
-            if data is None or not (expected := self.reference.queue([data])[0]).is_finite:
+        right = self.expected[row]
+        for name, read in self.slips.items():
+            if name == "padded_to_30_s" and self.tries_ports and len(ids) <= right.ids.size:
+                continue  # such a model is causal, so padding could only have added ids
+            data = next(islice(self._rows(read), self.first_row + row, None), None)
+            if data is None or not (slipped := self.verifier.reference.queue([data])[0]).is_finite:
                 continue
-            own = ids[: expected.ids.size]
-            faults = self._judge(expected, own).faults[: len(own)]
-            if len(own) in (least, expected.ids.size) and not faults.any() and not self._is_right(row, own):
+            own = ids[: slipped.ids.size]
+            fits = not self._judge_row(slipped, own).faults[: len(own)].any()
+            # Ids that fit with no slip at all are only too many.
+            if fits and len(own) in (right.ids.size, slipped.ids.size) and self._judge_row(right, own).faults.any():
                 return name
         return None
 
-    def _is_right(self, row: int, ids: np.ndarray) -> bool:
-        """Whether the ids fit the reference with no slip. Their fault is then a surplus, which no slip explains."""
-        return not self._judge(self.expected[row], ids).faults.any()
 
-    def _dump(self, store: Store, row: int, data: Any, expected: Encoded) -> None:
-        name = "samples" if isinstance(self.model, AudioModel) else "pixels"
-        stages = {name: getattr(data, "samples", data), "latents": expected.latents, "ids": expected.ids}
-        if hasattr(self.reference.network, "mel"):
-            stages["mel"] = self.reference.network.mel(data)
-        for name, values in stages.items():
-            np.save(file := io.BytesIO(), values)
-            store.write(f"{row}.{name}.npy", file.getvalue())
+def check_frames(verifier: Verifier, files: Sequence[Path]) -> SourceCheck:
+    model = verifier.model
+    pixels = model.input_from_images([read_image_as_stored(file, model.settings.limits) for file in files])
+    return SourceCheck(verifier, lambda: iter([pixels]), {"bgr": lambda: iter([pixels[..., ::-1].copy()])}, row=0)
+
+
+def check_audio(verifier: Verifier, file: Path, row: int | None, channel: Channel | None, a: np.ndarray) -> SourceCheck:
+    """`channel` is a table's own, or None if neither side is a table. `a` holds side A's flat ids.
+
+    Where "auto" mixes the channels, a file of ids may still be of channel 0, as those of `mtk whispervq ids` and of
+    other implementations are. A file does not say, so the reading that is nearer to A counts.
+    """
+    settings = verifier.model.settings
+    chosen = [settings.single_channel if channel is None else channel]
+    if chosen == ["auto"]:
+        read = partial(read_channels, file, settings.limits)
+        (last,) = deque(one_channel(read(), "auto", str(file), read), maxlen=1)
+        chosen = [0] if not last.measured or last.measured.auto != "mix" else ["mix"] if channel else ["mix", 0]
+    checks = {each: SourceCheck(verifier, *_audio_readers(verifier.model, file, each), row) for each in chosen}
+    best = max(checks, key=lambda each: (checks[each].ids[: len(a)] == a[: len(checks[each].ids)]).sum())
+    if len(checks) > 1:
+        reading = "their mean" if best == "mix" else "channel 0"
+        log.info("%s: its channels differ. The reference reads %s, which is nearer to A's ids.", file, reading)
+    return checks[best]
+
+
+def _audio_readers(model: Any, file: Path, channel: Channel) -> tuple[Reader, dict[str, Reader]]:
+    """The right way to read a recording, and the way of each slip that could apply to it."""
+    limits = model.settings.limits
+    read = partial(read_audio, file, limits, channel)
+
+    def padded() -> Iterator[AudioBlock]:
+        count = 0
+        for block in read():
+            count += len(block.samples)
+            yield block
+        yield block._replace(samples=np.zeros(-count % (WINDOW_SECONDS * block.rate), np.float32))
+
+    slips: dict[str, Reader] = {
+        "int16_scale": lambda: (block._replace(samples=block.samples * 32768) for block in read()),
+        "padded_to_30_s": padded,
+    }
+    first = next(read_channels(file, limits))
+    if first.rate != model.sample_rate:
+        slips["not_resampled"] = lambda: (block._replace(rate=model.sample_rate) for block in read())
+    if first.samples.shape[1] > 1 and channel != "mix":
+        slips["mix_down"] = partial(read_audio, file, limits, "mix")
+    if channel != 0:
+        slips["first_channel"] = partial(read_audio, file, limits, 0)
+    return read, slips

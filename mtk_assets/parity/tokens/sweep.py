@@ -44,7 +44,7 @@ class Sampled(IdCounts, frozen=True):
 
 
 class Unchecked(BaseModel, frozen=True):
-    """A source that was due, but whose media is no longer what was tokenized."""
+    """A source whose turn it was, but whose media is no longer what was tokenized."""
 
     source: str
     reason: str  # "changed", "missing" or "unreadable"
@@ -103,7 +103,7 @@ class SweepReport(Report, frozen=True):
 
     @property
     def summary(self) -> str:
-        left_out = [f"{name}: {one.left_out}" for name, one in self.sweeps.items() if one.unchecked and not one.fault]
+        left_out = [f"{name}: {s.left_out}" for name, s in self.sweeps.items() if s.unchecked and not s.fault]
         if faults := [f"{name}: {sweep.summary}" for name, sweep in self.sweeps.items() if sweep.fault]:
             return " ".join(faults + left_out)
         ids, unequal = (sum(sweep.total(field) for sweep in self.sweeps.values()) for field in ("ids", "unequal"))
@@ -211,7 +211,7 @@ def _unchecked(name: str, error: InputError | OSError) -> Unchecked:
 
 
 def _require_same_recipe(ids: TableIds, model: Model) -> None:
-    """The path and the device do not matter to the reference."""
+    """Refuse settings that give other ids than the table's. The path and the device do not matter to the reference."""
     made, now = (recipe.model_dump(exclude={"path", "device"}) for recipe in (ids.manifest.recipe, model.recipe))
     if changed := [key for key in made if made[key] != now[key]]:
         raise InputError(

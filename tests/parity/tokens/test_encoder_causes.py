@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from mtk_assets.media.resample import resample
 from mtk_assets.models.mimi.reference import load_model, part_of
 from mtk_assets.parity.tokens.causes import find_causes
+from mtk_assets.parity.tokens.comparison import Comparison, IdRow, Pair, tally
 from mtk_assets.parity.tokens.frames import Framing
 from tests.support.planted import read_speech
 
@@ -41,6 +42,7 @@ def causes(b, precisions=None):
         (after_cuts(100), ("chunked", 100, 8, 8, False)),
         (changed([0] * 125 + [8, 8, 7] + [4, 2] * 36), ("chunked", 125, 10, 10, False)),
         (changed([0] * 128 + [1, 0, 4, 2] * 18), ("attention_window", 128, 10.24, None, False)),
+        (changed([0] * 25 + [7, 5] * 87), ("unexplained", 25, 2, None, None)),  # a change of level at a round time
         (changed([0] * 60 + [1, 0, 4, 2] * 35), ("unexplained", 60, 4.8, None, None)),
         (changed([0] * 125 + [8] * 75), ("unexplained", 125, 10, None, None)),
         (changed([0] * 125 + [8] * 4), ("unexplained", 125, 10, None, None)),
@@ -55,6 +57,20 @@ def test_scattered_changes_are_put_down_to_precision_only_where_the_tables_say_s
     (found,) = causes(b)
     assert (found.cause, "Give --audio" in found.detail) == ("unexplained", True)
     assert [one.cause for one in causes(b, ("fp32", "bf16"))] == ["precision"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "note", "name"),
+    [
+        ({"path": ("fast", "reference")}, None, "precision"),
+        ({"checkpoint": ("a", "b")}, None, "unexplained"),
+        ({}, "The source file itself differs.", "unexplained"),
+    ],
+)
+def test_precision_is_not_blamed_where_the_weights_or_the_audio_differ_too(changes, note, name):
+    a, b = ([IdRow(0, 0, ids.ravel(), Framing(8, 0.08))] for ids in (IDS, changed([0, 3, 0, 0, 1] * 40)))
+    heading = Comparison(a="a", b="b", recipe_changes={"precision": ("fp32", "bf16"), **changes})
+    assert [one.cause for one in tally(heading, [Pair("talk.wav", a, b, note)]).first.causes] == [name]
 
 
 @settings(max_examples=10)

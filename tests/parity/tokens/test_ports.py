@@ -84,6 +84,15 @@ def test_a_usual_slip_is_named_only_if_it_gives_the_ids(judged, speech, slip, sa
     assert (code, found["slip"]) == (1, slip)
 
 
+def test_auto_reads_the_mix_of_two_speakers_unless_side_a_is_channel_0(judged, whispervq):
+    first = np.load("right.npy")
+    np.save("right.npy", mixed := whispervq.encode("talk.wav"))
+    assert (mixed == whispervq.encode(STEREO.mean(axis=1), 16000)).all()
+    assert judged(mixed)[0] == 0
+    code, found = judged(first)
+    assert (code, found["slip"]) == (1, "first_channel")
+
+
 def test_a_near_tie_passes_and_a_fault_does_not(judged, monkeypatch):
     ids = np.load("right.npy")
     twin, load = (ids[3] + 1) % 100, ReferenceEncoder.__init__
