@@ -117,6 +117,19 @@ def test_a_sample_with_no_text_is_left_out_where_text_is_expected():
     assert ([row["text"] for row in exported()], len(exported(template="{audio}"))) == (["words"] * 9, 10)
 
 
+def test_recordings_whose_list_of_transcripts_cannot_be_read_are_never_exported_with_no_text():
+    recordings("ann/a.wav", "ann/b.wav", "ann/c.wav", text="words")
+    recordings("bob/utt1.wav")
+    Path("media/bob/transcripts.txt").write_bytes("utt1 we met at the café again\n".encode("latin-1"))
+
+    with pytest.raises(InputError, match=r"transcripts\.txt.*1 of 4 sources.*--allow-missing-text"):
+        tokenize("media", ["speech"])
+
+    recordings(*(f"ann/{n}.wav" for n in range(6)), text="words")
+    tokenize("media", ["speech"])
+    assert [row["text"] for row in exported()] == ["words"] * 9
+
+
 def test_a_video_is_cut_between_cues_on_its_own_clock():
     put("media/a.mp4", chunks=9, video_start=5.0)  # three chunks, or 0.8 s, fit a sample
     write_cues("media/a.srt", [(0, 0.5, "one"), (0.6, 1.05, "two"), (1.05, 1.8, "three"), (59, 60, "late")])

@@ -290,6 +290,9 @@ def test_metadata_wins_over_any_other_table_and_a_warning_says_so(caplog):
 
 def test_unread_transcripts_of_a_few_sources_are_warned_of():
     write(media("a.wav", "b.wav") | {"a.txt": ONE, "b.jsonl": lines({"text": TWO})})
+    with pytest.raises(InputError, match=r"b\.jsonl: seems to hold transcripts.*1 of 2 sources"):
+        scanned("in")
+    write(media(*(f"utt{n}.wav" for n in range(8))) | {f"utt{n}.txt": ONE for n in range(8)})
 
     (partition,) = Corpus("in", "audio").partitions()
 
