@@ -57,7 +57,7 @@ def main() -> None:
         prompt = torch.tensor([data.prompt(text=text)], device=model.device)
         takes = model.generate(prompt, logits_processor=data.logits_processor(), max_new_tokens=limit, **sampling)
         for take, tokens in enumerate(takes[:, prompt.shape[1] - 1 :]):  # from the opening marker on
-            samples = mimi.decode(mimi.from_text(data.vocabulary.decode(tokens)))
+            samples = mimi.decode(mimi.from_text(data.vocabulary.decode(tokens), CODEBOOKS))
             soundfile.write(file := args.out / f"said-{number}-{take}.wav", samples, mimi.sample_rate)
             print(f"{file}: {text}")
 
