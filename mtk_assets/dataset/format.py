@@ -37,7 +37,7 @@ def fill_template(
     spans: list[Span] = []
     for framing, name in parts:
         spans.append((FRAMING, framing))
-        if name in blocks:
+        if name and name in blocks:
             spans += blocks[name]
         elif name:
             value = text if name == TEXT else column_value(columns, name)

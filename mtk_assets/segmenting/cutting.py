@@ -24,6 +24,9 @@ STAYS_OVER, REACHES = 0.2, 0.5
 SURE_SCORE, SURE_FRAMES = 0.97, 4
 LAG = 2  # frames by which the score falls after the sound does
 
+# Speech that leaks in from another channel is far quieter than the mix of the channels, and rises and falls with it.
+CROSSTALK_LEVEL, CROSSTALK_CORRELATION = 0.5, 0.7
+
 MARGIN_MS = 300  # of the pause, kept on each side of the speech
 SENTENCE_PAUSE_MS = 800  # a longer pause ends a clip, unless the clip would be too short
 LONGEST_PAUSE_MS = 2000  # inside a clip
@@ -58,11 +61,28 @@ def listen(blocks: Iterable[AudioBlock]) -> Activity:
     lead_in = np.empty(0, np.float32)
     for window in windows(blocks, RATE, WINDOW_SECONDS):
         count += len(window.samples)
-        samples = np.pad(window.samples, (0, -len(window.samples) % FRAME))
-        scores.append(detector().audio_forward(np.concatenate([lead_in, samples]))[len(lead_in) // FRAME :])
-        loudness.append(samples.reshape(-1, FRAME).std(axis=1))
-        lead_in = samples[-LEAD_IN:]
+        frames = _frames(window)
+        scores.append(detector().audio_forward(np.append(lead_in, frames))[len(lead_in) // FRAME :])
+        loudness.append(frames.std(axis=1))
+        lead_in = frames.ravel()[-LEAD_IN:]
     return Activity(np.concatenate(scores), np.concatenate(loudness), 1000 * count // RATE)
+
+
+def _frames(window: AudioBlock) -> np.ndarray:
+    return np.pad(window.samples, (0, -len(window.samples) % FRAME)).reshape(-1, FRAME)
+
+
+def remove_crosstalk(activity: Activity, mix: Iterable[AudioBlock]) -> list[Clip]:
+    """Silence the scores of speech that leaked in from another channel, and return those stretches."""
+    mix_loudness = np.concatenate([_frames(window).std(axis=1) for window in windows(mix, RATE, WINDOW_SECONDS)])
+    leaked = []
+    for start, stop in _speech_runs(activity.scores, len(activity.scores)):
+        own, mixed = activity.loudness[start:stop], mix_loudness[start:stop]
+        is_quiet = np.linalg.norm(own) < CROSSTALK_LEVEL * np.linalg.norm(mixed)
+        if is_quiet and np.cov(own, mixed, bias=True)[0, 1] > CROSSTALK_CORRELATION * own.std() * mixed.std():
+            activity.scores[start:stop] = 0
+            leaked.append(Clip(start * FRAME_MS, stop * FRAME_MS, "crosstalk"))
+    return leaked
 
 
 def choose_clips(activity: Activity, min_seconds: float, max_seconds: float) -> list[Clip]:

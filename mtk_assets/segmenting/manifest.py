@@ -67,7 +67,7 @@ class Manifest:
 
     def begin(self, contents: dict[str, str], settings: dict[str, Any]) -> None:
         """Log the digests of some files, before any is cut. One that has changed loses its rows, to be cut again."""
-        headers = []
+        headers: list[Row] = []
         for file, content in contents.items():
             logged = self.files[file]
             if logged.finished and (key := next((k for k in settings if settings[k] != logged.settings.get(k)), None)):

@@ -47,6 +47,8 @@ LOG_EVERY_SECONDS = 30
 # A recording's other columns, such as its speaker, are true of its clips too.
 NOT_FOR_CLIPS = {*PATH_COLUMNS, *START_COLUMNS, *END_COLUMNS, *TEXT_COLUMNS, "left_out"}
 
+clock = tqdm.format_interval  # seconds as [H:]MM:SS
+
 
 @dataclass
 class Summary:
@@ -202,34 +204,38 @@ class _Run:
 
     def _rows(self, source: Source, done: list[Row]) -> Iterator[tuple[list[Row], float, float]]:
         """The rows that follow `done`, a batch at a time, with the seconds that are now cut and those in all."""
-        from mtk_assets.segmenting.cutting import choose_clips, listen
-
-        activity = listen(self._audio(source))
-        seconds, origin = max(activity.length_ms, 1) / 1000, source.span.offset if source.span else 0
-        own = {
-            key: value
-            for key, value in (source.columns or {}).items()
-            if plain_name(key) not in NOT_FOR_CLIPS and not is_missing(value)
-        }
-        file = self.manifest.name_of(source.location)
-        if self.settings.channel == "each":
-            own["speaker"] = with_channel(file, int(source.channel or 0))
-        after = max((row["offset"] for row in done), default=-1)
-        rows = []
-        for clip in choose_clips(activity, self.settings.min_seconds, self.settings.max_seconds):
-            offset, duration = round(origin + clip.start_ms / 1000, 6), (clip.end_ms - clip.start_ms) / 1000
-            row = {PATH: file, "offset": offset, "duration": duration, "channel": source.channel, "asr": None}
-            if offset > after:
-                rows.append(row | {key: own[key] for key in own if key not in row} | _left_out(clip.left_out))
+        rows, seconds = self._find_clips(source)
+        rows = [row for row in rows if not done or row["offset"] > done[-1]["offset"]]
         if self.settings.asr != NO_ASR:
             language = next((row["language"] for row in reversed(done) if row["asr"]), None)
             for batch in self._transcribed(source, rows, language):
-                reached = batch[-1]["offset"] + batch[-1]["duration"] - origin
-                self._log_progress(f"Transcribing {source.name}, at {_clock(reached)} of {_clock(seconds)}")
+                reached = batch[-1]["offset"] + batch[-1]["duration"] - _origin(source)
+                self._log_progress(f"Transcribing {source.name}, at {clock(reached)} of {clock(seconds)}")
                 yield batch, reached, seconds
             rows = []
         source.require_unchanged()
         yield rows, seconds, seconds
+
+    def _find_clips(self, source: Source) -> tuple[list[Row], float]:
+        """A row with no text for each of a recording's clips, and its length in seconds."""
+        from mtk_assets.segmenting.cutting import choose_clips, listen, remove_crosstalk
+
+        activity, leaked = listen(self._audio(source)), []
+        file = self.manifest.name_of(source.location)
+        columns = {
+            name: value
+            for name, value in (source.columns or {}).items()
+            if plain_name(name) not in NOT_FOR_CLIPS and not is_missing(value)
+        }
+        if self.settings.channel == "each":
+            columns["speaker"] = with_channel(file, int(source.channel or 0))
+            leaked = remove_crosstalk(activity, self._audio(replace(source, channel="mix")))
+        rows = []
+        for clip in sorted(leaked + choose_clips(activity, self.settings.min_seconds, self.settings.max_seconds)):
+            offset, duration = round(_origin(source) + clip.start_ms / 1000, 6), (clip.end_ms - clip.start_ms) / 1000
+            row = {PATH: file, "offset": offset, "duration": duration, "channel": source.channel, "asr": None}
+            rows.append(row | {name: columns[name] for name in columns if name not in row} | _left_out(clip.left_out))
+        return rows, max(activity.length_ms, 1) / 1000
 
     def _transcribed(self, source: Source, rows: list[Row], language: str | None) -> Iterator[list[Row]]:
         """The rows in batches, each with a transcript unless it is left out. `language` is that of the clip before."""
@@ -257,7 +263,7 @@ class _Run:
         notes, seconds = set[str](), 0.0
         for block in decode(source_audio, source, self.settings.limits):
             seconds += len(block.samples) / block.rate
-            self._log_progress(f"Finding speech in {source.name}, at {_clock(seconds)}")
+            self._log_progress(f"Finding speech in {source.name}, at {clock(seconds)}")
             notes.update(block.notes)
             if block.measured and block.measured.auto is not None:
                 source.set_channel(block.measured.auto)
@@ -290,8 +296,9 @@ class _Run:
             log.info("segment: %s done. %s.", counted(self.summary.new + self.summary.reused, "recording"), doing)
 
 
-def _clock(seconds: float) -> str:
-    return tqdm.format_interval(seconds)
+def _origin(source: Source) -> float:
+    """Where a recording starts in its file, in seconds."""
+    return source.span.offset if source.span else 0
 
 
 def _left_out(cause: str) -> Row:

@@ -23,6 +23,8 @@ BATCH_SIZES = {"cpu": 4, "cuda": 16}
 SURE_OF_LANGUAGE = 0.7  # with less, a clip takes the language of the clip before it
 NO_SPEECH = 0.6  # Whisper's own threshold. A transcript of which the model is surer still is kept.
 UNSURE = math.exp(-1)  # the confidence under which Whisper's own code takes a transcript to have failed
+# Subtitles put a note before lyrics. whisper-base gives one about 0.1 in a song, and under 0.001 in speech over music.
+NOTES, SINGING = ("♪", " ♪", " ♪♪", " ♫"), 0.02
 PHRASE = 10  # characters
 
 
@@ -32,6 +34,7 @@ class Transcript(NamedTuple):
     confidence: float  # the geometric mean of its tokens' probabilities
     no_speech: float  # the model's probability that nothing is said
     finished: bool  # before the model's limit on tokens
+    singing: float = 0  # the model's probability that the text starts with one of NOTES
 
     @property
     def left_out(self) -> str:
@@ -40,6 +43,8 @@ class Transcript(NamedTuple):
             return "repeats"
         if not re.search(r"\w", self.text) or self.no_speech > max(NO_SPEECH, self.confidence):
             return "no_speech"
+        if self.singing > SINGING:
+            return "singing"
         return "unsure" if self.confidence < UNSURE else ""
 
 
@@ -67,6 +72,7 @@ class Whisper:
         with self._explained():
             self.model.to(self.device)
         self.config, self.token = self.model.generation_config, self.processor.tokenizer.convert_tokens_to_ids
+        self.notes = list({self.processor.tokenizer.encode(note, add_special_tokens=False)[0] for note in NOTES})
         # An English-only model has no language tokens.
         tokens = getattr(self.config, "lang_to_id", None) or {}
         self.languages = {token.strip("<|>"): number for token, number in tokens.items()}
@@ -92,16 +98,15 @@ class Whisper:
                 prompts = [[self.languages[each], self.token("<|transcribe|>"), no_timestamps] for each in languages]
             else:
                 languages, prompts = ["en"] * len(clips), [[no_timestamps]] * len(clips)
-            tokens, log_probabilities = self._decode(prompts, heard, cache)
+            logits = self._step(prompts, heard, cache)
+            singing = logits.softmax(-1)[:, self.notes].sum(-1).tolist()
+            tokens, totals = self._decode(logits, heard, cache, len(prompts[0]))
         texts = self.processor.tokenizer.batch_decode(
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-        return [
-            Transcript(text.strip(), language, math.exp(total / len(ids)), silent, ids[-1] == self.config.eos_token_id)
-            for text, language, ids, total, silent in zip(
-                texts, languages, tokens, log_probabilities, no_speech, strict=True
-            )
-        ]
+        confidences = [math.exp(total / len(ids)) for total, ids in zip(totals, tokens, strict=True)]
+        finished = [ids[-1] == self.config.eos_token_id for ids in tokens]
+        return list(map(Transcript, map(str.strip, texts), languages, confidences, no_speech, finished, singing))
 
     def _choose_languages(self, logits: torch.Tensor, language: str | None) -> list[str]:
         if self.language:
@@ -113,17 +118,17 @@ class Whisper:
             chosen.append(language)
         return chosen
 
-    def _decode(self, inputs: list[list[int]], heard: torch.Tensor, cache: Any) -> tuple[list[list[int]], list[float]]:
-        """Each clip's tokens, and the sum of their log probabilities."""
-        end = self.config.eos_token_id
-        tokens: list[list[int]] = [[] for _ in inputs]
-        totals, active = [0.0] * len(inputs), list(range(len(inputs)))
-        for step in range(self.model.config.max_target_positions - len(inputs[0])):
-            logits = self._step(inputs, heard, cache)
+    def _decode(
+        self, logits: torch.Tensor, heard: torch.Tensor, cache: Any, prompt_length: int
+    ) -> tuple[list[list[int]], list[float]]:
+        """Each clip's tokens and the sum of their log probabilities, from the scores of its first token."""
+        end, active = self.config.eos_token_id, list(range(len(logits)))
+        tokens: list[list[int]] = [[] for _ in active]
+        totals = [0.0] * len(active)
+        logits[:, self.config.begin_suppress_tokens or []] = -math.inf
+        for _ in range(self.model.config.max_target_positions - prompt_length - 1):
             logits[:, end + 1 :] = -math.inf  # special tokens and timestamps
             logits[:, self.config.suppress_tokens or []] = -math.inf
-            if step == 0:
-                logits[:, self.config.begin_suppress_tokens or []] = -math.inf
             scores, chosen = logits.log_softmax(-1).max(-1)
             for clip, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
                 tokens[clip].append(token)
@@ -133,7 +138,7 @@ class Whisper:
             if len(going) < len(active):
                 cache.batch_select_indices(torch.tensor(going, device=self.device))
                 heard, active = heard[going], [active[row] for row in going]
-            inputs = [tokens[clip][-1:] for clip in active]
+            logits = self._step([tokens[clip][-1:] for clip in active], heard, cache)
         return tokens, totals
 
     def _step(self, inputs: list[list[int]], heard: torch.Tensor, cache: Any) -> torch.Tensor:

@@ -177,19 +177,26 @@ def test_a_log_in_format_1_is_still_read():
     assert (report["reused"], report["clip_seconds"], rows()) == (1, 3.0, [])
 
 
-def write_call(path="call.wav"):
-    (left, _), (right, _) = talk([0.5], 60, seed=1), talk([4], 60, seed=3)
-    soundfile.write(path, np.stack([np.pad(left, (0, len(right) - len(left))), right], axis=1), RATE)
+def write_call(path="call.wav", second_starts=4, second_gain=1, leak=0):
+    (left, _), (right, _) = talk([0.5], 60, seed=1), talk([second_starts], 60, seed=3)
+    voices = np.stack([np.pad(left, (0, len(right) - len(left))), second_gain * right], axis=1)
+    soundfile.write(path, voices + leak * voices[:, ::-1], RATE)
 
 
-def test_each_channel_of_a_call_is_a_speaker():
-    write_call()
+@pytest.mark.parametrize(
+    ("second_starts", "second_gain", "leak"),
+    [(4, 1, 0), (3.7, 1, 0.2), (4, 1, 0.03), (0.6, 0.05, 0)],
+    ids=["apart", "loud crosstalk", "faint crosstalk", "a faint speaker who talks at the same time"],
+)
+def test_each_channel_of_a_call_is_a_speaker(second_starts, second_gain, leak):
+    write_call("call.wav", second_starts, second_gain, leak)
 
-    cut("call.wav", channel="each")
+    report = cut("call.wav", channel="each")
 
+    assert list(report["left_out"]) == (["crosstalk"] if leak else [])
     assert [(source.channel, source.columns["speaker"], round(source.span.offset)) for source in sources_of()] == [
         (0, "call.wav#channel=0", 0),
-        (1, "call.wav#channel=1", 4),
+        (1, "call.wav#channel=1", round(second_starts - 0.3)),
     ]
 
 

@@ -55,6 +55,11 @@ def test_made_up_transcripts_are_told_from_real_ones(text, confidence, no_speech
     assert Transcript(text, "en", confidence, no_speech, finished=True).left_out == left_out
 
 
+@pytest.mark.parametrize(("singing", "left_out"), [(0.07, "singing"), (0.001, "")])
+def test_lyrics_are_left_out_however_clearly_they_are_sung(singing, left_out):
+    assert Transcript("Row your boat.", "en", 0.9, 0.1, finished=True, singing=singing).left_out == left_out
+
+
 @pytest.mark.parametrize(("asr", "message"), [("raw", "is not a Whisper model"), ("no/such", "the hub did not serve")])
 def test_a_model_that_is_not_there_stops_the_run(asr, message):
     write_talk("raw/a.wav", [1], seed=1)
@@ -89,6 +94,7 @@ def test_a_batch_gives_the_text_of_transformers_own_generate_and_silence_is_left
     silence, speech = whisper.transcribe(clips)
 
     assert (speech.text, speech.left_out, silence.left_out) == (expected.strip(), "", "no_speech")
+    assert 0 < speech.singing < 0.001
 
 
 @pytest.mark.slow
