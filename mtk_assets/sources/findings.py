@@ -38,14 +38,14 @@ def require_texts(
 ) -> list[str]:
     """Stop if a partition's sources have no text although the corpus holds transcripts.
 
-    An unused file of transcripts may cost a tenth of them with only a warning, since an export leaves so few out.
+    An unused file of transcripts may cost a tenth of the recordings, since an export leaves so few out.
     """
     sources = [source for source in sources if not source.error]
     textless = [source for source in sources if not source.text]
     if options.allow_missing_text or not textless:
         return []
     count = f"{len(textless):,} of {len(sources):,} sources, such as {textless[0].name},"
-    if len(textless) <= len(sources) / (10 if unused else 2):
+    if len(textless) <= len(sources) / (10 if unused and modality == "audio" else 2):
         return [f"{count} have no text. {unused}"] if unused else []
     faults = [source.text_fault for source in textless if source.text_fault]
     cause = str(faults[0]) if 2 * len(faults) > len(textless) else unused
