@@ -91,6 +91,20 @@ def test_a_video_takes_an_audio_file_from_another_folder_only_when_asked(pair, p
     assert (summary["sources"], summary.get("paired_across_folders")) == (2 + partners.count(None), 1 if pair else None)
 
 
+def test_an_audio_file_goes_to_the_video_beside_it_before_any_in_another_folder():
+    for folder in "abcd":
+        put(f"{folder}/1.mp4", chunks=1, seed=folder)
+        tokenize(folder, ["video"])
+    tables = [f"{folder}-video" for folder in "abcd"]
+
+    for folder in "ab":
+        put(f"{folder}/1.wav", speech=4)
+        tokenize(folder, ["speech"])
+        summary = mtk_assets.export([*tables, f"{folder}-speech"], "out", val_share=0, pair=True, format="parquet")
+
+        assert (summary["sources"], summary.get("paired_across_folders")) == (4, None)
+
+
 def test_text_column_chooses_among_the_stored_columns():
     put("media/a.wav", speech=4)
     Path("media/metadata.csv").write_text("file_name,text,Normalized\na.wav,Dr. No,doctor no\n")
@@ -121,7 +135,7 @@ def test_a_chosen_column_does_not_excuse_metadata_that_could_not_be_read():
     for folder, metadata in (("a", b"file_name,text,other\n1.wav,x,y\n"), ("b", b"file_name,text\n1.wav,caf\xe9\n")):
         put(f"media/{folder}/1.wav", speech=4, seed=folder)
         Path(f"media/{folder}/metadata.csv").write_bytes(metadata)
-    tokenize("media", ["speech"])
+    tokenize("media", ["speech"], allow_missing_text=True)
 
     with pytest.raises(InputError, match=r"b/metadata\.csv"):
         by_split("text", val_share=0, text_column="other")

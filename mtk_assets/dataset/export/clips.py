@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 from mtk_assets.dataset.export.splits import split_value
 from mtk_assets.dataset.export.tables import Entry, InputTable
@@ -131,17 +131,10 @@ def _merge_copies(entries: list[Entry]) -> list[Clip]:
     return [clip for clips in by_media.values() for clip in clips]
 
 
-class Stem(NamedTuple):
-    """A file's name without its suffix."""
-
-    is_full_path: bool  # or else it is relative to its corpus
-    name: str
-
-
-def stems(entry: Entry, across_folders: bool) -> list[Stem]:
-    """The names by which a video and an audio file find each other."""
-    place = Stem(True, without_suffix(entry.table.place(entry.file)))
-    return [place, Stem(False, without_suffix(entry.file))] if across_folders else [place]
+def stems(entry: Entry, across_folders: bool) -> list[str]:
+    """The names by which a video and an audio file find each other: the full path, and perhaps the relative one."""
+    full_path = without_suffix(entry.table.place(entry.file))
+    return [full_path, without_suffix(entry.file)] if across_folders else [full_path]
 
 
 def _join_by_name(clips: list[Clip], across_folders: bool) -> list[Clip]:
@@ -150,22 +143,21 @@ def _join_by_name(clips: list[Clip], across_folders: bool) -> list[Clip]:
     if not (silent := [clip for clip in videos if all(entry.table.is_video for entry in clip.entries)]):
         return clips
 
-    def stems_of(clip: Clip) -> list[Stem]:
-        found = [stem for entry in clip.entries if entry.is_whole for stem in stems(entry, across_folders)]
-        return sorted(found, key=lambda stem: not stem.is_full_path)
+    def stems_of(clip: Clip, across: bool) -> list[str]:
+        return [stem for entry in clip.entries if entry.is_whole for stem in stems(entry, across)]
 
     with_video, by_stem = {clip.first.media for clip in videos}, defaultdict(list)
     for clip in sorted(clips, key=lambda clip: clip.first.digest):
-        for stem in [] if clip.first.media in with_video else stems_of(clip):
+        for stem in [] if clip.first.media in with_video else stems_of(clip, across_folders):
             by_stem[stem].append(clip)
     taken: set[Clip] = set()
-    for video in sorted(silent, key=lambda clip: clip.first.digest):
-        matches = ((stem, audio) for stem in stems_of(video) for audio in by_stem[stem] if audio not in taken)
-        if match := next(matches, None):
-            stem, audio = match
-            taken.add(audio)
-            video.copies |= audio.copies
-            video.separate_audio, video.across_folders = audio.lead, not stem.is_full_path
+    for across in sorted({False, across_folders}):
+        for video in sorted(silent, key=lambda clip: clip.first.digest):
+            free = (audio for stem in stems_of(video, across) for audio in by_stem[stem] if audio not in taken)
+            if not video.separate_audio and (audio := next(free, None)):
+                taken.add(audio)
+                video.copies |= audio.copies
+                video.separate_audio, video.across_folders = audio.lead, across
     return [clip for clip in clips if clip not in taken]
 
 

@@ -103,6 +103,7 @@ class Survey:
             in_use |= self._load(store, with_expressions=True)
         for name in set(store.names(FOLDER)) - in_use:
             store.remove(f"{FOLDER}/{name}")
+        self.sources_without_group = sum(counts["without_group"] for counts in self._counts.values())
         self._require_whole_groups()
         self._require_known_texts()
         self._find_homes()
@@ -120,10 +121,6 @@ class Survey:
             return ["audio", "video"] if TEXT in (name for _, name, _, _ in Formatter().parse(template)) else []
         audio = sum((counts for partition, counts in self._counts.items() if not partition.table.is_video), Counter())
         return ["audio"] if audio["with_text"] >= TRANSCRIBED_SHARE * audio["sources"] > 0 else []
-
-    @property
-    def sources_without_group(self) -> int:
-        return sum(counts["without_group"] for counts in self._counts.values())
 
     @property
     def named_kinds(self) -> dict[str, Kind]:
@@ -230,7 +227,7 @@ class Survey:
     def _rows_of(self, entry: Entry, split: str | None, group: str | None, is_kept: bool) -> list[tuple[int, ...]]:
         """A source's rows of SOURCE."""
         settings, is_whole = self.settings, entry.is_whole
-        pair_names = [stem.name for stem in stems(entry, bool(settings.pair))] if self._pairs else []
+        pair_names = stems(entry, bool(settings.pair)) if self._pairs else []
         # --media stores a file once for all its segments, so they need one home.
         links = pair_names if is_whole else [entry.table.place(entry.file)] if settings.media else []
         # mtk 0.2 stored no digest of a segment's file, so only the file's name ties it to the rest of its recording.
