@@ -123,7 +123,8 @@ class Corpus:
     def _unmatched(self, manifests: list[Manifest]) -> str:
         """A message about the first manifest most of whose texts name no media, or ""."""
         for manifest in manifests:
-            rows = [row for row in manifest.rows if has_text(row, self.options.text_column)]
+            is_named_so = "transcri" in manifest.name.lower()  # even if mtk could not part its keys from its texts
+            rows = [row for row in manifest.rows if is_named_so or has_text(row, self.options.text_column)]
             if (count := self.findings.matched[manifest.location]) < len(rows) / 2:
                 example = rows[0].fault or f"names {rows[0].written}."
                 cause = f"only {count:,} of its {len(rows):,} rows name a file that is there."

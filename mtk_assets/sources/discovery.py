@@ -28,6 +28,7 @@ from mtk_assets.sources.names import (
     without_suffix,
 )
 from mtk_assets.sources.source import Modality, ReadOptions
+from mtk_assets.sources.splits import LIKE_SPLIT_COLUMN, SPLIT_COLUMN, split_word
 from mtk_assets.sources.texts import JSON_TEXT, SENTENCE, plain_name, text_columns
 
 PREVIEW_BYTES = 4096
@@ -41,6 +42,8 @@ _ABOUT_THE_CORPUS = re.compile(
     r"(readme.*|licen[cs]e.*|credits?|attributions?|copying|notice|changelog|sources|speakers?|utt2\w+)(\.\w+)*",
     re.IGNORECASE,
 )
+_DOCUMENT = re.compile(r"(.*transcri.*|metadata|texts?|sentences|prompts)\.(xlsx?|ods|docx?|odt|rtf)", re.IGNORECASE)
+_KEY_ALONE = re.compile(rf"(?:[\w./\\-]+|[^\t|]*{MEDIA_SUFFIX})(?: [0-9]+)?")  # or with the number of its class
 _JSON = re.compile(r"\s*[\[{]")
 _JSON_SENTENCE = re.compile(r'"\w*(?:text|transcri|sentence|label|caption|words)\w*"\s*:\s*\[?\s*"([^"]*)', re.I)
 _FIRST_CELL = re.compile(rf'"?([^,;|\t]*?{MEDIA_SUFFIX}|[^\s,;|"]+)"?([\s,;|].*)')  # and the rest of the line
@@ -90,8 +93,13 @@ def find_manifests(names: Iterable[str], sources: Iterable[str], preview: Previe
 
 
 def _is_manifest(name: str, text: str, options: ReadOptions) -> bool:
-    """A list that is separated by spaces or tabs may hold speakers or labels, so its name must say that it has text."""
+    """A list that is separated by spaces or tabs may hold speakers or labels, so its name must say that it has text.
+
+    A file needs no texts if it says which media are held out, by its name or in a column.
+    """
     lines, base = _whole_lines(text), posixpath.basename(name)
+    is_split = split_word(base) and not ("train" in base.lower() and split_word(base) not in ("train", "training"))
+    split_columns = {SPLIT_COLUMN, *LIKE_SPLIT_COLUMN}
     if not has_manifest_suffix(name):  # A log has pipes too, but its lines do not start with a key.
         return 2 * sum(bool((cell := _FIRST_CELL.match(line)) and cell[2][0] == "|") for line in lines) > len(lines)
     if _JSON.match(text):
@@ -99,11 +107,16 @@ def _is_manifest(name: str, text: str, options: ReadOptions) -> bool:
         names = set(map(plain_name, keys))
         is_nemo_or_lhotse = names & {"audio_filepath", "supervisions"} or {"recording_id", "start"} <= names
         names_media = names & {*PATH_COLUMNS, *KEY_COLUMNS, plain_name(options.media_column or "id")}
+        if (is_split or names & split_columns) and names & {*PATH_COLUMNS}:
+            return True
         return bool(is_nemo_or_lhotse or (names_media and text_columns(keys, options.text_column)))
     if header := find_header(lines, options):
-        return bool(text_columns(tuple(header.names), options.text_column))
+        is_split = is_split or not split_columns.isdisjoint(map(plain_name, header.names))
+        return bool(is_split or text_columns(tuple(header.names), options.text_column))
     if not lines or name.endswith(".scp"):
         return False
+    if is_split and all(_KEY_ALONE.fullmatch(line.strip()) for line in lines):
+        return True
     is_named_so = "transcri" in base.lower() or (_NAMED_FOR_TEXT.search(base) and any(map(SENTENCE.search, lines)))
     return list_separator(lines) == "|" or bool(is_named_so)
 
@@ -123,6 +136,7 @@ def find_unused_transcripts(
         )
     found = next((name for name in names if split(name)[1] in TRANSCRIPT_SUFFIXES or is_metadata(name)), None)
     suspects = sorted(filter(may_hold_text, names), key=lambda name: (not has_manifest_suffix(name), name.count("/")))
+    found = found or next((name for name in names if _DOCUMENT.fullmatch(posixpath.basename(name))), None)
     for name in () if found else suspects[:MOST_SUSPECTS]:
         text = preview(name)
         if _has_text_field(text) if name in named_like_media else _lists_transcripts(name, text, stems, modality):
@@ -148,10 +162,15 @@ def _lists_transcripts(name: str, text: str, stems: set[str], modality: Modality
     lines = _whole_lines(text)
     if _ABOUT_THE_CORPUS.fullmatch(posixpath.basename(name)) and list_separator(lines) != "|":
         return False
-    if _JSON.match(text):
-        return mentions_media(text) and any(map(SENTENCE.search, _JSON_SENTENCE.findall(text)))
     # A list with no header does not say what its words are. Beside a video, a word or two is taken for a label.
-    cell, words = _FIRST_CELL.match("".join(lines[:1])), _WORD if modality == "audio" else SENTENCE
+    words = _WORD if modality == "audio" else SENTENCE
+    if _JSON.match(text):
+        pairs = re.findall(r'"([^"\n]{1,200})"\s*:\s*"([^"]*)', text)
+        if any(without_suffix(posixpath.basename(key)) in stems and words.search(value) for key, value in pairs):
+            return True
+        return mentions_media(text) and any(map(SENTENCE.search, _JSON_SENTENCE.findall(text)))
+    is_foreign = lines[1:] and (not lines[0].isascii() or _has_text_field(lines[0]))  # a header, such as Datei;Text
+    cell = _FIRST_CELL.match(lines[1] if is_foreign else "".join(lines[:1]))
     if cell and (cell[1] in stems or split(cell[1])[1] in MEDIA) and words.search(cell[2]):
         return True
     sentences = list(filter(SENTENCE.search, lines))

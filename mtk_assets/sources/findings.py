@@ -83,6 +83,9 @@ def _unused_column(textless: list[Source], place: str, modality: Modality, optio
 
 def check_found_manifest(file: str, rows: list[Row], text_column: str | None, findings: Findings) -> None:
     """Add the problems of a manifest that lies among the media. Metadata is expected to have a text column."""
+    first = rows[0].columns if rows else {}
+    if any(map(UNNAMED_COLUMN.fullmatch, filter(first.get, first))) and not text_columns(tuple(first), text_column):
+        findings.unused = findings.unused or f"{file}: does not show which cell is the text. {choose_text(first)}"
     if not is_metadata(file):
         if bad := [row for row in rows if row.fault]:
             count = f"{len(bad)} of {len(rows)} rows"

@@ -18,7 +18,7 @@ from mtk_assets.errors import InputError
 from mtk_assets.sources.discovery import Preview
 from mtk_assets.sources.findings import Findings, check_found_manifest
 from mtk_assets.sources.layouts.fields import locations
-from mtk_assets.sources.layouts.manifest import Opener, open_regular, read_manifest
+from mtk_assets.sources.layouts.manifest import Opener, give_split, open_regular, read_manifest
 from mtk_assets.sources.names import (
     TARS,
     is_metadata,
@@ -29,8 +29,8 @@ from mtk_assets.sources.names import (
     without_suffix,
 )
 from mtk_assets.sources.source import Modality, ReadOptions, Row, Source
-from mtk_assets.sources.splits import SPLIT_BY_WORD, SPLIT_COLUMN, more_held_out, split_word
-from mtk_assets.sources.texts import UNNAMED_COLUMN, add_text, doubt_text, text_columns
+from mtk_assets.sources.splits import SPLIT_BY_WORD, SPLIT_COLUMN, more_held_out, split_in_path, split_word
+from mtk_assets.sources.texts import UNNAMED_COLUMN, add_text, doubt_text, plain_name, text_columns
 
 _NEMO_SEGMENT = re.compile(r"-sub[0-9]+(?=\.\w+$)")  # NeMo's tarred sets call the second segment of a.wav a-sub1.wav
 _ABSOLUTE = re.compile("/|[A-Za-z]:/")
@@ -74,6 +74,8 @@ def read_found(
     rows = []
     try:
         rows = read_manifest(file, modality, options, opener)
+        if not is_metadata(name) and (split := split_in_path(name.rpartition("/")[0] + "/")) in ("val", "test"):
+            give_split(rows, split)  # as in test-clean/manifest.json, whose media may lie elsewhere
         check_found_manifest(file.location, rows, options.text_column, findings)
     except (InputError, PermissionError) as error:
         fault = (
@@ -122,7 +124,19 @@ class Media:
         return [(row, fits) for row in rows if (fits := self._fitting(row, scope))]
 
     def _first_of(self, places: Iterable[str]) -> str | None:
-        return next(filter(None, (self.places.get(normalized(place)) for place in places)), None)
+        """Windows and macOS ignore case, so a manifest from there may have a.wav for A.WAV."""
+        keys = list(map(normalized, places))
+        exact = next(filter(None, map(self.places.get, keys)), None)
+        return exact or next(
+            (own[0] for key in keys if len(own := self._by_lower_case.get(key.lower(), [])) == 1), None
+        )
+
+    @cached_property
+    def _by_lower_case(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for key, place in self.places.items():
+            found[key.lower()].append(place)
+        return found
 
     def _under(self, folder: str) -> Iterator[str]:
         prefix = folder.rstrip("/") + "/"
@@ -185,7 +199,7 @@ def join(
     for manifest in sorted(manifests, key=lambda manifest: (-manifest.rank, manifest.name)):
         matches, is_standard = media.match(manifest), is_metadata(manifest.location)
         findings.matched[manifest.location] = len(matches)
-        for row, places in matches:
+        for row, places in matches or _splits_by_file_name(manifest, media):
             if row.span and not row.span.rounded and not (is_standard or has_text(row, options.text_column)):
                 advice = "Give it as SOURCE, in place of the folder."
                 findings.warnings.append(f"{manifest.location} lists segments, but whole files are read. {advice}")
@@ -197,6 +211,16 @@ def join(
     for source in sources:
         joined += _apply_claims(source, claims.get(source.location, []), modality, options, findings) or [source]
     return joined
+
+
+def _splits_by_file_name(manifest: Manifest, media: Media) -> list[tuple[Row, list[str]]]:
+    """Paths that fit no media, such as Tacotron's DUMMY/a.wav, are too unsure to give a text, but do give a split."""
+    rows = [
+        Row(row.name, row.line, key=row.written.rpartition("/")[2], columns={SPLIT_COLUMN: row.columns[SPLIT_COLUMN]})
+        for row in (() if manifest.is_shared else manifest.rows)
+        if SPLIT_COLUMN in row.columns
+    ]
+    return media.match(replace(manifest, rows=rows))
 
 
 def _apply_claims(
@@ -236,7 +260,9 @@ def _apply_claims(
     for name, cause in doubts.items():
         doubt_text(parts[name], cause, options)
     if source.name in parts and source.name not in text_from and any(part.span for part in parts.values()):
-        del parts[source.name]  # That row only listed the recording that the segments are from.
+        listed = parts.pop(source.name).columns or {}  # That row only listed the recording that the segments are from.
+        for part in parts.values() if SPLIT_COLUMN in listed else ():
+            part.columns = merged_columns(part.columns or {}, {SPLIT_COLUMN: listed[SPLIT_COLUMN]})
     return list(parts.values())
 
 
@@ -245,7 +271,7 @@ def take_channel(source: Source, row: Row, modality: Modality) -> None:
     if row.channel is not None and modality == "audio":
         source.channel = row.channel
         # A column that names the first channel is common in manifests of mono files, and adds nothing.
-        if row.channel != "mix" and (row.channel or "channel" not in row.columns):
+        if row.channel != "mix" and (row.channel or "channel" not in map(plain_name, row.columns)):
             source.name = with_channel(source.name, row.channel)
 
 
@@ -276,4 +302,4 @@ def _keys(row: Row) -> list[str]:
 
 
 def _stem(path: str) -> str:
-    return without_suffix(normalized(path).rpartition("/")[2])
+    return without_suffix(normalized(path).rpartition("/")[2]).lower()

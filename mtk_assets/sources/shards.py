@@ -13,14 +13,15 @@ from mtk_assets.core.files import File, parent
 from mtk_assets.sources.discovery import preview_file
 from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.inputs import name_under
-from mtk_assets.sources.join import Manifest, Media, join, read_found
+from mtk_assets.sources.join import Manifest, Media, has_text, join, read_found
 from mtk_assets.sources.layouts import parquet, tar
 from mtk_assets.sources.names import COLUMNAR, shard_number
 from mtk_assets.sources.rows import sources_of_rows
 from mtk_assets.sources.sidecars import add_sidecar_row
 from mtk_assets.sources.source import Cue, Member, Modality, ReadOptions, Row, Source, Span
+from mtk_assets.sources.splits import SPLIT_COLUMN, split_word
 
-INDEX_VERSION = 6  # raised when the same shard gives other rows
+INDEX_VERSION = 7  # raised when the same shard gives other rows
 
 
 def index_shard(modality: Modality, media_column: str | None, file: File) -> str | Fault:
@@ -63,7 +64,10 @@ def shard_sources(
         if source.member:
             add_sidecar_row(source, members[source.location], options, source.location)
     if members and not any(findings.matched.values()) and not findings.unused:
-        findings.unused = f"{manifests[0].location}: names none of the media in {name}."
+        rows_of = ((each, row) for each in manifests for row in each.rows)
+        meant = (each for each, row in rows_of if SPLIT_COLUMN not in row.columns or has_text(row, options.text_column))
+        if unmatched := next(meant, None):  # A list of one split's files need not name any here.
+            findings.unused = f"{unmatched.location}: names none of the media in {name}."
     return sources, findings
 
 
@@ -113,6 +117,9 @@ def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict
             # Lhotse Shar's other tars have other audio under the same ids.
             is_other_audio = paired[0].name.startswith("cuts.") and not file.name.startswith("recording.")
             own.setdefault(file, []).extend([] if is_other_audio else paired)
+            if split_word(paired[0].name) and shard_number(paired[0].name) is None:  # test.txt may have no texts
+                near = {folder, *folders_up(file.folder)}
+                own[file] += [each for each in manifests if not split_word(each.name) and each.folder in near]
     return {file: own.get(file, shared[file]) for file in tars}
 
 

@@ -15,8 +15,9 @@ from mtk_assets.core.digests import READERS, Fault
 from mtk_assets.core.files import File, decode_text, open_file
 from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.findings import Findings
+from mtk_assets.sources.layouts.fields import parse_time
 from mtk_assets.sources.names import MEDIA, SIDECARS, composed, split, whole_file, without_suffix
-from mtk_assets.sources.source import ReadOptions, Row, Source
+from mtk_assets.sources.source import Cue, ReadOptions, Row, Source
 from mtk_assets.sources.subtitles import read_cues
 from mtk_assets.sources.texts import (
     JSON_TEXT,
@@ -35,6 +36,8 @@ _TEXT_FOLDER = re.compile(
     r"(?:.*[-_])?(?:txt|text|trans|transcript|transcription|sentence|subtitle|sub|caption)s?", re.I
 )
 _MICROPHONE = re.compile(r"_mic[0-9]$")  # VCTK has each utterance from two microphones
+_SECONDS = r"(?:[0-9]{1,5}:){0,2}[0-9]{1,9}[.,][0-9]+"
+_TIMED_LINE = re.compile(rf"\[?({_SECONDS})(?:\t| --> )({_SECONDS})\]?(?:\s+(.*))?")
 _SAMPLE_NUMBERS = re.compile(r"\s*[0-9]+ [0-9]+ ")  # before TIMIT's text
 
 
@@ -127,7 +130,9 @@ def sidecar_row(
                 continue
             if not isinstance(content := contents[file], str):
                 raise content
-            if kind in (".txt", "timit"):
+            if kind == ".txt" and (cues := _timed_lines(content)):
+                row.subtitles.setdefault("", cues)
+            elif kind in (".txt", "timit"):
                 numbers = _SAMPLE_NUMBERS.match(content)
                 if numbers and (kind == "timit" or re.match("0 [0-9]{5,6} [A-Za-z]", content)):
                     content = content[numbers.end() :]
@@ -214,6 +219,17 @@ def _read(file: File) -> str | Fault:
             return text_of(opened.read(), file.location)
     except (InputError, OSError) as error:
         return error
+
+
+def _timed_lines(content: str) -> list[Cue]:
+    """The cues of a text whose lines all start with two times, as Audacity's labels and Whisper's printout do."""
+    cues = []
+    for line in filter(None, map(str.strip, content.split("\n"))):
+        if not (match := _TIMED_LINE.fullmatch(line)):
+            return []
+        start, end = (parse_time(time.replace(",", ".")) or 0.0 for time in match.groups()[:2])
+        cues += [Cue(start, end, match[3])] if match[3] else []
+    return sorted(cues)
 
 
 @lru_cache(8)

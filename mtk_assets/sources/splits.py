@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 SPLIT_COLUMN = "split"
+LIKE_SPLIT_COLUMN = frozenset(["subset", "set", "partition"])  # a manifest's, if its value names a split
 # The words that Hugging Face datasets looks for. A later split is more held out.
 SPLIT_WORDS = {
     "train": ("train", "training"),
@@ -12,11 +13,13 @@ SPLIT_WORDS = {
     "test": ("test", "testing", "eval", "evaluation"),
 }
 SPLIT_BY_WORD = {word: split for split, words in reversed(SPLIT_WORDS.items()) for word in words}
+_PART = "(?:(?:data)?set|data|split|list|manifest|audio|wav|clean|other)s?"  # as in "Test Set" or testlist.txt
+_ONLY_A_SPLIT = re.compile(rf"({'|'.join(SPLIT_BY_WORD)})(?:[-_ 0-9]|{_PART})*(?:\..*)?", re.IGNORECASE)
 
 
 def split_word(name: str) -> str:
     """The word for a split in a name, as in cuts_dev.jsonl, or "". If there are several, the most held out."""
-    words = re.findall("[a-z]+", name.lower())
+    words = re.findall("[a-z]+", re.sub(f"{_PART}(?![a-z])", "", name.lower()))
     return next((word for word in SPLIT_BY_WORD if word in words), "")
 
 
@@ -34,10 +37,11 @@ def split_in_value(value: Any) -> str | None:
 def split_in_path(path: str) -> str | None:
     """The split that a source's folders or shard name, as in dev-clean/ or test-00000.parquet, or else its file.
 
-    A word must be in lower case, so "Val Kilmer.wav" names no split. A folder's whole name may be in any, as in TEST.
+    A word must be in lower case, so "Val Kilmer.wav" names no split. A folder or a shard may be in capitals, or in any
+    case if its name says nothing else, as "Test Set" and Dev.tar do.
     """
     *folders, file = path.split("/")
-    folders = [name.lower() if name.isalpha() else name for name in folders]
+    folders = [split_word(name) if name.isupper() or _ONLY_A_SPLIT.fullmatch(name) else name for name in folders]
     for names in (folders, [file.rpartition(".")[0] or file]):
         if split := most_held_out(_splits_among(re.split(r"[-._ 0-9]", " ".join(names)))):
             return split

@@ -177,6 +177,11 @@ def test_only_a_caption_is_repeated(column, file, samples):
         ("training_data/eval2/a.wav", "test"),
         ("train/test_tone.wav", "train"),
         ("clips/valid_003.wav", "val"),
+        ("Test Set/a.wav", "test"),
+        ("devset/a.wav", "val"),
+        ("TEST_NET/a.wav", "test"),
+        ("Test-01.tar.gz/a.wav", "test"),
+        ("Dev Patel/Train Station/a.wav", None),
         ("contest/device/Val Kilmer.wav", None),
     ],
 )

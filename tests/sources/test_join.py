@@ -63,6 +63,15 @@ FOLDERS = {
     "a speaker last": media("a.wav", "b.wav") | {"l.list": f"a.wav|{ONE}|0\nb.wav|{TWO}|1\n"},
     "a speaker of two words": media("a.wav", "b.wav") | {"metadata.csv": f"a|Mary Ann Lee|{ONE}\nb|Mary Ann Lee|{TWO}"},
     "a speaker and a language": media("a.wav", "b.wav") | {"l.txt": f"/old/a.wav|ann|EN|{ONE}\n/old/b.wav|bo|EN|{TWO}"},
+    "JSUT": media("wav/a_1.wav", "wav/a_2.wav") | {"transcript_utf8.txt": f"a_1: {ONE}\na_2: {TWO}\n"},
+    "dashes": media("a.wav", "b.wav") | {"transcripts.txt": f"a.wav - {ONE}\nb.wav - {TWO}\n"},
+    "colons in the keys": media("1:0.wav", "1:5.wav") | {"transcripts.txt": f"1:0 {ONE}\n1:5 {TWO}\n"},
+    "another case": media("A.WAV", "b.wav") | {"metadata.csv": f"file_name,text\na.wav,{ONE}\nb.wav,{TWO}\n"},
+    "timed lines": media("a.wav", "b.wav")
+    | {
+        "a.txt": "0,000000\t0,500000\tthe kettle\r\n0,6\t1,1\tis on again\r\n",
+        "b.txt": f"[00:00.000 --> 00:02.000]  {TWO}",
+    },
     "a title": media("a.wav", "b.wav") | {"l.txt": f"My corpus\n\na|{ONE}\nb|{TWO}\n"},
     "all quoted": media("a.wav", "b.wav") | {"l.txt": f'"a"|"{ONE}"\n"b"|"{TWO}"\n'},
     "UTF-16": media("a.wav", "b.wav") | {"l.txt": f"a|{ONE}\r\nb|{TWO}\r\n".encode("utf-16")},
@@ -222,6 +231,12 @@ def test_a_missing_file_is_not_taken_for_its_namesake():
         ({"utt1.json": '{"text": "yes", "caption": "a man"}'}, "Choose one of text, caption"),
         ({"cuts.jsonl": lines(cut(type="MixedCut"))}, "cuts.jsonl: 1 of 1 rows are not used"),
         ({"all.json": lines({"data": {"label": [ONE], "name": ["utt1.wav"]}})}, "all.json: seems to hold transcripts"),
+        ({"transcripts.txt": "utt1.wav,你好\n"}, "transcripts.txt: only 0 of its 1 rows"),
+        ({"all.json": '{"utt1.wav": "yes"}'}, "all.json: seems to hold transcripts"),
+        ({"Transcripts.xlsx": b"PK\3\4\0"}, "Transcripts.xlsx: seems to hold transcripts"),
+        ({"all.csv": "文件名,文本\nutt1.wav,你好\n"}, "all.csv: seems to hold transcripts"),
+        ({"all.csv": "Datei;Text\nutt1.wav;ja\n"}, "all.csv: seems to hold transcripts"),
+        ({"l.txt": "utt1|山田太郎|はい\n"}, "Choose one of column2, column3"),
         ({"labels.csv": "utt1.wav,yes\n"}, "labels.csv: seems to hold transcripts"),
         ({"speakers.txt": "utt1|Ann Lee\n"}, "speakers.txt: seems to hold transcripts"),
     ],
@@ -424,6 +439,51 @@ def test_a_file_in_two_splits_is_held_out():
 
     for root in ("in", "in/*.txt"):
         assert [source.columns["split"] for source in scanned(root)] == ["train", "dev"]
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["folder", "tar"])
+@pytest.mark.parametrize("times", [",", "1,2"], ids=["files", "segments"])
+@pytest.mark.parametrize(
+    "held_out",
+    [
+        {"test_list.txt": "w/b.wav\r\n"},
+        {"lists/testset.txt": "b\n"},
+        {"test.csv": "file,speaker\nw/b.wav,ann\n"},
+        {"testlist01.txt": "w/b.wav 4\n"},
+        {"train_test.csv": "file,subset\nw/b.wav,test\n", "train_val.csv": "file,is_train\nw/a.wav,1\n"},
+        {"test-clean/manifest.json": lines({"audio_filepath": "../w/b.wav"})},
+        {"test.jsonl": lines({"path": "w/b.wav"})},
+        {"filelists/testList.txt": f"DUMMY/b.wav|{ONE}\n"},
+    ],
+)
+def test_a_list_that_gives_no_text_still_gives_its_split(held_out, times, packed):
+    rows = lines("file_name,start,end,text", f"w/a.wav,{times},{ONE}", f"w/b.wav,{times},{TWO}")
+    files = media("w/a.wav", "w/b.wav") | {"metadata.csv": rows} | held_out
+    tar("in/all.tar", files) if packed else write(files)
+
+    assert [(source.text, source.columns.get("split")) for source in scanned()] == [(ONE, None), (TWO, "test")]
+
+
+def test_lists_of_splits_beside_tars_hide_no_texts_and_ask_for_none():
+    tar("in/train.tar", media("a.wav")), tar("in/test.tar", media("b.wav")), put("in/test.txt", "b.wav\n")
+    assert list(texts_by_name().values()) == ["", ""]
+
+    write({"train.txt": "a.wav\n", "metadata.csv": lines("file_name,text", f"a.wav,{ONE}", f"b.wav,{TWO}")})
+    assert texts_by_name() == {"train.tar/a.wav": ONE, "test.tar/b.wav": TWO}
+
+
+def test_a_split_column_in_any_case_wins_over_the_manifests_name():
+    write(media("a.wav") | {"train_test.csv": "path,Split\na.wav,train\n"})
+
+    assert [source.columns for source in scanned()] == [{"Split": "train"}]
+
+
+def test_one_unclear_list_among_clear_ones_stops_the_run():
+    write(media("a.wav", "b.wav", "c.wav") | {"train.txt": f"a|{ONE}|0\nb|{TWO}|0\n", "val.txt": "c|Yes.|0\n"})
+
+    with pytest.raises(InputError, match=r"val\.txt: does not show which cell is the text"):
+        scanned()
+    assert list(texts_by_name(text_column="column2").values()) == [ONE, TWO, "Yes."]
 
 
 def test_samples_in_an_arrow_file_become_audio_with_the_same_values():

@@ -11,6 +11,7 @@ from mtk_assets.errors import InputError, brief
 from mtk_assets.sources.layouts.fields import END_COLUMNS, KEY_COLUMNS, PATH_COLUMNS, START_COLUMNS
 from mtk_assets.sources.names import MEDIA, MEDIA_SUFFIX, split
 from mtk_assets.sources.source import ReadOptions
+from mtk_assets.sources.splits import split_word
 from mtk_assets.sources.texts import MAX_LINE_BYTES, SENTENCE, may_be_text, plain_name, text_columns
 
 HEADER_WITHIN = 20  # lines, since a spreadsheet may have a title above its header
@@ -20,6 +21,8 @@ _LABEL = re.compile(r"(.*_)?(label|class|category|id|code|version|speaker|chapte
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 _QUOTED_QUOTE = re.compile(r'"[^"]*(?:""[^"]*)+"')  # a cell as a CSV writer gives it, with a quotation mark inside
+# ID:TEXT or ID - TEXT. A colon with more of a name after it, as in C:/a.wav or 10:30.wav, is a part of the key.
+_MARKED = re.compile(rf"(.*?{MEDIA_SUFFIX}|[\w./\\-]+)(?:\s*:(?![!-~]+(?:\s|$))|\s+[-=]\s)(.*)")
 _MISSING = ("na", "n/a", "nan", "null")  # as R, NumPy and databases write a number that is not there
 
 Cells = list[tuple[int, list[str]]]  # each row with its line number
@@ -124,8 +127,11 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
         raise InputError(file, f"has no header row with a {options.media_column or 'file_name'} column. {way_out}")
     if not separator:
         key_and_text = re.compile(rf"(.*?{MEDIA_SUFFIX}|\S+)(?:\s+(.*))?", re.DOTALL)
+        if all(_MARKED.fullmatch(line.strip()) for _, line in filled):
+            key_and_text = _MARKED
         rows = [(n, list(match.groups(""))) for n, line in filled if (match := key_and_text.fullmatch(line.strip()))]
-        return Header(["id", "text" if any(_has_letters(cells[1]) for _, cells in rows) else "column2"], 0, " "), rows
+        number = "label" if split_word(file.rpartition("/")[2]) else "column2"  # as in UCF101's trainlist01.txt
+        return Header(["id", "text" if any(_has_letters(cells[1]) for _, cells in rows) else number], 0, " "), rows
     filled = list(dropwhile(lambda each: separator not in each[1] or each[1].startswith("sep="), filled))  # a title
     if odd := next((number for number, line in filled if separator not in line), None):
         raise InputError(file, f"line {odd} has no {separator!r}, as the others do. Keep each text on one line.")
@@ -167,7 +173,9 @@ def _text_place(columns: dict[int, list[str]], separator: str) -> int | None:
     """
     if separator == "\t" and not any(_has_letters(cell) for cells in columns.values() for cell in cells):
         return None  # These may be durations.
-    sentences = [at for at, cells in columns.items() if 2 * len(set(filter(SENTENCE.search, cells))) > len(cells)]
+    sentences = [  # A Chinese or Japanese name has up to five characters.
+        at for at, cells in columns.items() if 2 * len({c for c in cells if c[5:] and SENTENCE.search(c)}) > len(cells)
+    ]
     candidates = sentences or list(columns)
     similar = [at for at, cells in columns.items() if _are_similar(cells, columns[candidates[0]])]
     return similar[0] if similar and set(candidates) <= set(similar) else None

@@ -20,6 +20,7 @@ PATH_COLUMNS = (
 KEY_COLUMNS = ("id", "key", "utt", "utt_id", "utterance_id", "audio_id", "clip_id", "file_id", "video_id", "name")
 START_COLUMNS = ("offset", "start", "start_time", "begin_time")
 END_COLUMNS = ("duration", "end", "end_time", "stop")
+_TIME_COLUMN = re.compile(r"(start|begin|end|stop|duration)(?:_?time)?(?:_[(\[]?(s|secs?|seconds|ms)[)\]]?)?")
 RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
 LONGEST = 1e9  # seconds
 MAX_MEMBER_BYTES = 2 << 30
@@ -60,9 +61,10 @@ def path_row(name: str, line: int, values: Mapping[str, Any], column: str) -> Ro
         return row
     try:
         row.key, row.paths = path, paths_of(path, plain_name(column))
-        row.span = _span({plain_name(key): value for key, value in values.items()}, plain_name(column))
+        plain = {plain_name(key): value for key, value in values.items()}
+        row.span = _span(plain, plain_name(column))
         if row.span and not row.span.rounded:
-            row.channel = _channel(values.get("channel"))
+            row.channel = _channel(plain.get("channel"))
     except BadRow as error:
         row.fault = str(error)
     return row
@@ -105,7 +107,8 @@ def seconds(name: str, value: Any) -> float | None:
 
 
 def parse_time(text: str) -> float | None:
-    """Parse seconds or [H:]M:S, such as 62.5 or 1:02.5. Returns None for anything else."""
+    """Parse seconds or [H:]M:S, such as 62.5, 1:02.5 or a subtitle's 0:01:02,500. Returns None for anything else."""
+    text = text.replace(",", ".") if ":" in text else text
     if not re.fullmatch(r"([0-9]{1,9}:){0,2}([0-9]{1,9}(\.[0-9]*)?|\.[0-9]+)", text):
         return None
     return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
@@ -115,9 +118,8 @@ def _span(values: Mapping[str, Any], column: str) -> Span | None:
     """The segment that a row gives, if any. A duration with no start cuts the file only in a NeMo manifest."""
     if {"start", "stop", "duration"} <= values.keys():
         return _speechbrain_span(values)
-    if {"end", "end_time", "stop"} & values.keys() and not {"offset", "duration"} <= values.keys():
-        start, end = values.get("start_time", values.get("begin_time")), values.get("end_time", values.get("stop"))
-        values = {"start": start, "end": end, **values}
+    if not {"offset", "duration"} <= values.keys():
+        values = {**_times(values), **values}
     if is_date(values.get("start")):  # when it was recorded
         return None
     has_end = "end" in values or "duration" in values
@@ -129,6 +131,16 @@ def _span(values: Mapping[str, Any], column: str) -> Span | None:
         return span_of(offset or 0.0, end - (offset or 0))
     duration = seconds("duration", values.get("duration"))
     return span_of(offset or 0.0, duration, rounded=offset is None)
+
+
+def _times(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The start, end and duration in columns such as `begin`, `end_ms` or `Start Time (s)`."""
+    times = {}
+    for match in filter(None, map(_TIME_COLUMN.fullmatch, values)):
+        value = values[match[0]]
+        ms = match[2] == "ms" and not is_date(value) and parse_time(str(value))
+        times[{"begin": "start", "stop": "end"}.get(match[1], match[1])] = ms / 1000 if ms else value
+    return times
 
 
 def _channel(value: Any) -> int | Literal["mix"] | None:
@@ -150,7 +162,8 @@ def _speechbrain_span(values: Mapping[str, Any]) -> Span | None:
 
 
 def is_date(value: Any) -> bool:
-    return bool(re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}", str(value)))
+    """As in 2021-03-04, 3/4/2021 or a Unix time."""
+    return bool(re.match(r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]|1[0-9]{9}", str(value)))
 
 
 def _is_audio(column: str) -> bool:

@@ -20,8 +20,15 @@ from mtk_assets.sources.layouts.fields import likely_media, media_column, path_r
 from mtk_assets.sources.layouts.kaldi import read_kaldi
 from mtk_assets.sources.names import COLUMNAR, MEDIA, split
 from mtk_assets.sources.source import Modality, ReadOptions, Row
-from mtk_assets.sources.splits import SPLIT_BY_WORD, SPLIT_COLUMN, split_word
-from mtk_assets.sources.texts import MAX_LINE_BYTES, float_literals, may_be_text, require_little_text, without_nul
+from mtk_assets.sources.splits import LIKE_SPLIT_COLUMN, SPLIT_BY_WORD, SPLIT_COLUMN, split_in_value, split_word
+from mtk_assets.sources.texts import (
+    MAX_LINE_BYTES,
+    float_literals,
+    may_be_text,
+    plain_name,
+    require_little_text,
+    without_nul,
+)
 
 MOST_BLANK_LINES = 2_000_000  # a spreadsheet has about half as many rows
 BY_RECIPE = (
@@ -46,10 +53,19 @@ def read_manifest(file: File, modality: Modality, options: ReadOptions, opener: 
     # The folder's name counts if it is just a split, or if the manifest's name is fixed, as in dev_clean/wav.scp.
     folder = posixpath.basename(file.folder).lower()
     use_folder = folder in SPLIT_BY_WORD or file.name in ("wav.scp", "data.list")
-    if word := split_word(file.name) or (use_folder and split_word(folder)):
-        for row in rows:
-            row.columns.setdefault(SPLIT_COLUMN, word)
+    give_split(rows, split_word(file.name) or (split_word(folder) if use_folder else ""))
     return rows
+
+
+def give_split(rows: list[Row], word: str) -> None:
+    """Give rows the column `split`, from a column such as `subset` or else as `word`. A row's own split wins."""
+    names = {name: plain_name(name) for row in rows for name in row.columns}
+    own = [name for name, plain in names.items() if plain == SPLIT_COLUMN]
+    alike = [name for name, plain in names.items() if plain in LIKE_SPLIT_COLUMN]
+    for row in rows if word or alike else ():
+        value = next(filter(split_in_value, map(row.columns.get, alike)), word)
+        if value and row.columns.keys().isdisjoint(own):
+            row.columns[SPLIT_COLUMN] = value
 
 
 def _text_rows(where: str, modality: Modality, options: ReadOptions, opener: Opener) -> list[Row]:
