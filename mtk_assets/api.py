@@ -31,7 +31,7 @@ from mtk_assets.pipeline.model import Item
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.segmenting import run as segmenting
 from mtk_assets.sources.dataframe import save_dataset, save_manifest
-from mtk_assets.tables.table import Table
+from mtk_assets.tables.table import Table, codebooks_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -198,8 +198,8 @@ class _AudioCodec(_AudioTokenizer):
     def decode(self, ids: Any, codebooks: int | None = None) -> np.ndarray:
         """float32 (samples,) from ids of shape (frames, codebooks), or from a row of `read_table`.
 
-        `codebooks` keeps the first so many. For flat ids, such as `row.ids`, it says how many make a frame. Mimi's
-        flat ids need it, since a table may have from 1 to 32.
+        `codebooks` keeps the first so many. For flat ids it says how many make a frame. Without it, `row.ids` from
+        `read_table` have their table's number, and other flat ids have the number that `encode` gives.
         """
         fields = ids._asdict() if hasattr(ids, "_asdict") else ids  # a row of `itertuples`
         if hasattr(fields, "keys") and {"ids", "grid"} <= set(fields.keys()):
@@ -208,20 +208,14 @@ class _AudioCodec(_AudioTokenizer):
         if codebooks is not None and codebooks < 1:
             raise InputError(f"codebooks = {codebooks}", "must be at least 1.")
         if frames.ndim == 1:
-            frames = self._as_frames(frames, codebooks)
+            if len(frames) % (width := codebooks or codebooks_of(ids) or self._model.codebooks or 1):
+                raise InputError("ids", f"are {len(frames)} in a flat list, which do not fill frames of {width}.")
+            frames = frames.reshape(-1, width)
         elif frames.ndim == 2 and codebooks:
             if codebooks > frames.shape[1]:
                 raise InputError("ids", f"have {frames.shape[1]} codebooks, so codebooks cannot be {codebooks}.")
             frames = frames[:, :codebooks]
         return np.concatenate(list(self._model.decode(self._decoder, frames)))
-
-    def _as_frames(self, flat: np.ndarray, codebooks: int | None) -> np.ndarray:
-        if not codebooks and "codebooks" in self._spec.options:
-            way_out = "Give the whole row, as in decode(row), or the table's codebooks, as in decode(ids, codebooks=8)."
-            raise InputError("ids", f"are {len(flat)} in a flat list, so the size of a frame is unknown. {way_out}")
-        if len(flat) % (width := codebooks or self._spec.max_codebooks):
-            raise InputError("ids", f"are {len(flat)} in a flat list, which do not fill frames of {width}.")
-        return flat.reshape(-1, width)
 
     @classmethod
     def to_text(cls, ids: ArrayLike) -> str:

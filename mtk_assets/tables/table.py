@@ -8,10 +8,12 @@ import uuid
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -257,7 +259,28 @@ def read_table(
     parts = table.parts(manifest, None if chosen is None else _unique([*order, *chosen]))
     # Joined and sorted in pandas, since one Arrow list column holds at most 2**31 values.
     rows = pd.concat(_only(part, wanted).to_pandas() for part in parts).sort_values(order, ignore_index=True)
+    if "ids" in rows and (codebooks := manifest.recipe.codebooks) > 1:
+        rows["ids"] = rows["ids"].map(lambda ids: np.asarray(_Frames(ids, codebooks)))
     return rows if chosen is None else rows[chosen]
+
+
+@dataclass(slots=True)
+class _Frames:
+    """The `base` of a row's ids. They stay a plain, flat array, and `decode` can still find the size of a frame."""
+
+    ids: np.ndarray
+    codebooks: int
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self.ids.__array_interface__
+
+
+def codebooks_of(ids: object) -> int | None:
+    """The size of a frame, if these are a row's ids from `read_table`, or a slice of them."""
+    while isinstance(ids, np.ndarray):
+        ids = ids.base
+    return ids.codebooks if isinstance(ids, _Frames) else None
 
 
 def _unique(names: Iterable[str]) -> list[str]:

@@ -127,9 +127,10 @@ def test_the_class_encodes_a_list_and_decodes_a_row_of_a_table(mimi):
 
     assert (ids.shape, short.shape) == ((13, 4), (1, 4))
     other, expected = Mimi("weights", codebooks=2), model.decode(ids)
-    with pytest.raises(InputError, match=r"52 in a flat list.*decode\(row\)"):
-        other.decode(table.ids[0])  # they would also fill frames of 2
-    np.testing.assert_array_equal(other.decode(table.ids[0], codebooks=4), expected)
+    np.testing.assert_array_equal(other.decode(table.ids[0]), expected)  # they would also fill frames of 2
+    np.testing.assert_array_equal(other.decode(table.ids[0][:8]), model.decode(ids[:2]))
+    np.testing.assert_array_equal(other.decode(table.ids[0].tolist(), codebooks=4), expected)
+    np.testing.assert_array_equal(model.decode(table.ids[0].tolist()), expected)
     for row in (table.iloc[0], next(table.itertuples())):
         np.testing.assert_array_equal(other.decode(row), expected)
     np.testing.assert_array_equal(other.decode(table.iloc[0], codebooks=3), other.decode(ids[:, :3]))
