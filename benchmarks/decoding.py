@@ -15,7 +15,7 @@ import torch
 from benchmarks import measure
 from benchmarks.contenders import timed_run
 from mtk_assets import read_table
-from mtk_assets.core.prefetch import usable_cpus
+from mtk_assets.core.machine import usable_cpus
 from mtk_assets.core.settings import CodePath
 from mtk_assets.models.benchmark import print_header, print_row, random_checkpoint
 from mtk_assets.models.cosmos.spec import COSMOS

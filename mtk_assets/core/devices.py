@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from mtk_assets.core.processor import processor_name
+from mtk_assets.core.machine import processor_name
 from mtk_assets.errors import InputError, brief
 
 log = logging.getLogger(__name__)

@@ -1,26 +1,12 @@
 """Make values in threads while the caller works on earlier ones."""
 
-import math
-import os
 import threading
 from collections.abc import Generator
 from contextlib import closing, suppress
-from pathlib import Path
 from queue import Empty, Queue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-
-def usable_cpus() -> int:
-    """A container with a quota of a few cores still sees all those of its host."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # "max" is no quota
-        quota, period = map(int, CPU_QUOTA.read_text().split())
-        cpus = min(cpus, math.ceil(quota / period))
-    return cpus
 
 
 def prefetch(*generators: Generator[T, None, None]) -> Generator[T, None, None]:

@@ -9,7 +9,7 @@ from itertools import chain
 
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.core.locks import cluster_lock, device_lock
-from mtk_assets.core.prefetch import usable_cpus
+from mtk_assets.core.machine import usable_cpus
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError, brief
 from mtk_assets.pipeline.loop import Loop

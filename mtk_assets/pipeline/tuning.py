@@ -8,7 +8,7 @@ import timeit
 from collections.abc import Callable
 
 from mtk_assets.core.digests import digest_of, user_cache
-from mtk_assets.core.processor import usable_memory
+from mtk_assets.core.machine import usable_memory
 from mtk_assets.core.store import Store
 
 log = logging.getLogger(__name__)

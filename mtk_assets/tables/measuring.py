@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
-from mtk_assets.core.prefetch import prefetch, usable_cpus
+from mtk_assets.core.machine import usable_cpus
+from mtk_assets.core.prefetch import prefetch
 from mtk_assets.errors import InputError
 from mtk_assets.media.limits import Limits
 from mtk_assets.sources.isolated import decode

@@ -200,7 +200,7 @@ def test_other_input_types_and_weights_kept_beside_the_model(profile, kind):
 
 
 def test_a_graph_optimized_for_another_vector_width_is_not_reused(profile, monkeypatch):
-    monkeypatch.setattr("mtk_assets.core.processor.CPU_INFO", Path("cpuinfo"))
+    monkeypatch.setattr("mtk_assets.core.machine.CPU_INFO", Path("cpuinfo"))
     engines = set()
     for flags in ("sse avx2", "sse avx2 avx512f"):
         Path("cpuinfo").write_text(f"model name\t: AMD EPYC\nflags\t\t: {flags}\n")

@@ -7,7 +7,7 @@ import av
 import pytest
 
 from mtk_assets import read_rejects, read_table
-from mtk_assets.core import prefetch
+from mtk_assets.core import machine
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import InputError
 from mtk_assets.models.cosmos.spec import COSMOS
@@ -150,10 +150,10 @@ def test_a_gpu_gets_a_decoder_for_each_core_and_a_cpu_for_every_eight():
 @pytest.mark.parametrize(("quota", "cpus"), [("250000 100000\n", 3), ("max 100000\n", 96), ("9900000 100000\n", 96)])
 def test_a_containers_quota_limits_the_cores(quota, cpus, monkeypatch):
     monkeypatch.setattr(prefetch.os, "sched_getaffinity", lambda _: range(96), raising=False)
-    monkeypatch.setattr(prefetch, "CPU_QUOTA", Path("cpu.max"))
+    monkeypatch.setattr(machine, "CPU_QUOTA", Path("cpu.max"))
     Path("cpu.max").write_text(quota)
 
-    assert prefetch.usable_cpus() == cpus
+    assert machine.usable_cpus() == cpus
 
 
 def warnings(caplog):

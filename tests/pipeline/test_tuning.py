@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtk_assets import MtkError
-from mtk_assets.core import processor
+from mtk_assets.core import machine
 from mtk_assets.pipeline import tuning
 from mtk_assets.pipeline.encoded import Pending
 from mtk_assets.pipeline.tuning import LARGEST, BatchSize, fastest_workers
@@ -145,7 +145,7 @@ def test_a_schedulers_limit_on_memory_is_found(own, limit, tmp_path, monkeypatch
     for name, text in {"own": own, "memory.max": "max", limit: "1000000"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(processor, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(processor, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
 
-    assert processor.usable_memory() == 1_000_000
+    assert machine.usable_memory() == 1_000_000

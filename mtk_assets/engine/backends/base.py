@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from mtk_assets.core.processor import processor_name
+from mtk_assets.core.machine import processor_name
 from mtk_assets.engine.clip import Clip
 from mtk_assets.engine.model import Model, Tensors
 from mtk_assets.engine.search import Measurement

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mtk_assets.core.locks import device_lock
-from mtk_assets.core.prefetch import usable_cpus
+from mtk_assets.core.machine import usable_cpus
 from mtk_assets.core.process import Finished, ask, locate, run
 from mtk_assets.engine.settings import BackendName, EngineSettings
 from mtk_assets.errors import InputError

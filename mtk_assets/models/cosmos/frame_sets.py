@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from mtk_assets.core.prefetch import prefetch, usable_cpus
+from mtk_assets.core.machine import usable_cpus
+from mtk_assets.core.prefetch import prefetch
 from mtk_assets.models.cosmos.chunks import chunk_plans, preprocessing
 from mtk_assets.models.cosmos.spec import VideoSettings
 from mtk_assets.sources.isolated import decode

@@ -1,5 +1,6 @@
-"""This machine's CPU, and the memory that a process may use."""
+"""This machine's CPU, and the cores and memory that a process may use."""
 
+import math
 import os
 import platform
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 
 CPU_INFO = Path("/proc/cpuinfo")
 OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+CPU_QUOTA = CGROUPS / "cpu.max"
 
 
 def processor_name() -> str:
@@ -16,6 +18,15 @@ def processor_name() -> str:
     # Virtual machines give one name to processors of different vector widths.
     vectors = [kind for kind in ("avx2", "avx512f") if kind in facts.get("flags", "").split()]
     return ", ".join([facts.get("model name", platform.machine()), *vectors[-1:]])
+
+
+def usable_cpus() -> int:
+    """A container with a quota of a few cores still sees all those of its host."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # "max" is no quota
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        cpus = min(cpus, math.ceil(quota / period))
+    return cpus
 
 
 def usable_memory() -> int:
