@@ -149,7 +149,7 @@ def test_a_gpu_gets_a_decoder_for_each_core_and_a_cpu_for_every_eight():
 
 @pytest.mark.parametrize(("quota", "cpus"), [("250000 100000\n", 3), ("max 100000\n", 96), ("9900000 100000\n", 96)])
 def test_a_containers_quota_limits_the_cores(quota, cpus, monkeypatch):
-    monkeypatch.setattr(prefetch.os, "sched_getaffinity", lambda _: range(96), raising=False)
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(96), raising=False)
     monkeypatch.setattr(machine, "CPU_QUOTA", Path("cpu.max"))
     Path("cpu.max").write_text(quota)
 
