@@ -5,13 +5,14 @@
 Each case is a stretch of the WAV and FLAC files under FOLDER, which should not be at 24 kHz. The port is transformers'
 MimiModel in one pass, with one thing changed. Its ids are judged by their pattern alone, and then with the audio.
 `other` ports spoil the audio in a way that has no name, so any cause is wrong for them. `lossy` compares the audio
-with its decode, and 8 codebooks with 4.
+with its decode, and 8 codebooks with 4. A draw whose ids are right, but for near-ties, is not counted as a case.
 """
 
 import argparse
 import copy
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,11 +64,21 @@ def with_ffmpeg(file: Path) -> np.ndarray:
     return np.concatenate([frame.to_ndarray()[0] for frame in frames])
 
 
+def as_matrix_product(conv: Any, x: torch.Tensor) -> torch.Tensor:
+    """A convolution on torch's bf16 matrix product. Its bf16 convolution is several times slower on most CPUs."""
+    (width,), (stride,), (dilation,) = conv.kernel_size, conv.stride, conv.dilation
+    columns = x.unfold(2, (width - 1) * dilation + 1, stride)[..., ::dilation].transpose(1, 2).flatten(2)
+    return torch.nn.functional.linear(columns.contiguous(), conv.weight.flatten(1), conv.bias).mT.contiguous()
+
+
 class Ports:
     def __init__(self, checkpoint: str) -> None:
         self.plain: Any = MimiModel.from_pretrained(checkpoint)
         self.bf16, self.unwindowed = copy.deepcopy(self.plain).bfloat16(), copy.deepcopy(self.plain)
         part_of(self.unwindowed, "encoder_transformer").config.sliding_window = 10**6  # as if it were ignored
+        for module in self.bf16.modules():
+            if isinstance(module, torch.nn.Conv1d):
+                module.forward = partial(as_matrix_product, module)  # type: ignore[method-assign]
 
     @torch.inference_mode()
     def encode(self, samples: np.ndarray, model: Any = None, whole_frames: bool = True) -> np.ndarray:

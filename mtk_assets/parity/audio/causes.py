@@ -231,6 +231,8 @@ def undo_dropouts(residual: Residual) -> list[Span]:
             if energy_of(lost - kept) < max(least, 4 * size * residual.noise.min()):
                 continue
             faint = width > ROUNDING and (size < 2 * edge or abs(correlation(lost, kept) or 0) > 0.3)
+            # A codec also quietens a pause. Short of true zeros, what is lost must be louder than the stream's noise.
+            faint |= width > ROUNDING and lost.var() < residual.noise.mean()
             sides = slice(max(start - 2 * edge, 0), start), slice(start + size, start + size + 2 * edge)
             sudden = any(
                 residual.compared[side].any() and residual.actual[side].var() > residual.expected[side].var() / 4

@@ -25,7 +25,7 @@ from mtk_assets.pipeline.encoded import Encoded
 
 TRIAL_FAULTS, TRIAL_FRAMES = 6, 50  # a change is first tried on this many faulty frames, and at most this many frames
 PROOF_SECONDS = 45  # the change that is kept is checked this far past the first fault
-EARLY_FRAMES = 4  # a first fault within these is more likely another resampler's than a cut's
+EARLY_FRAMES = 4  # a first fault within these is more likely from another resampler or bf16 than from a cut
 # Two runs in bf16 differ, since the order of a sum changes how it is rounded. These are the distances of their ids.
 USUAL_BF16_DISTANCE, LARGEST_BF16_DISTANCE = 0.003, 0.02
 
@@ -148,7 +148,7 @@ class PortSearch:
             if first < TRIAL_FRAMES:
                 bf16 = [Port(bf16="weights"), Port(bf16="autocast")]
                 bf16 += [each._replace(bf16="weights") for each in resamplers if each.resampler == SOXR]
-        return no_window + (resamplers + chunks if first < EARLY_FRAMES else chunks + resamplers) + bf16
+        return no_window + (resamplers + bf16 + chunks if first < EARLY_FRAMES else chunks + resamplers + bf16)
 
     def _last_frame(self, port: Port, distances: np.ndarray) -> Cause | None:
         """The cause of faults in the source's last frame, if the audio does not fill that frame."""
