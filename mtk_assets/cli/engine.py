@@ -199,6 +199,8 @@ def _settings(args: argparse.Namespace, **more: str) -> "EngineSettings":
     from mtk_assets.engine.settings import EngineSettings
 
     given = {key: os.environ[name] for key, name in VARIABLES.items() if os.environ.get(name)}
+    for key in (key for key in given if getattr(args, key, None) is None):
+        log.info("Taking the %s from the variable %s: %s.", key.replace("_", " "), VARIABLES[key], given[key])
     given |= {
         key: value for key, value in vars(args).items() if key in EngineSettings.model_fields and value is not None
     }

@@ -2,12 +2,16 @@
 
 import argparse
 import json
+import logging
 from typing import Any, get_args
 
+from mtk_assets.cli.summaries import segment_summary
 from mtk_assets.cli.tokenize import settings_for
 from mtk_assets.core.settings import Precision
 from mtk_assets.media.limits import OnDamage
 from mtk_assets.segmenting.settings import SegmentSettings
+
+log = logging.getLogger(__name__)
 
 
 def register(commands: Any) -> None:
@@ -60,5 +64,7 @@ def _segment(args: argparse.Namespace) -> None:
 
     config = settings_for(args, "segment")
     summary = segment(config.segment, args.out, config.gpu, config.hub)
+    for line in segment_summary(summary, args.out):
+        log.info("%s", line)
     print(json.dumps(summary.report))
     summary.require_few_rejects(config.segment.max_rejected_share)

@@ -1,4 +1,4 @@
-"""The lines for a person with which `tokenize` and `export` end. They come from stored counts, and read no rows."""
+"""The lines for a person with which `segment`, `tokenize` and `export` end. They come from stored counts."""
 
 import shlex
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from mtk_assets.models.registry import spec_named
 
 if TYPE_CHECKING:
     from mtk_assets.dataset.export.build import Export
+    from mtk_assets.segmenting.run import Summary
     from mtk_assets.tables.format import Recipe
     from mtk_assets.tables.update import Update
 
@@ -25,6 +26,15 @@ def _media(recipe: "Recipe", ids: int, rows: int | None = None) -> str:
     seconds = spec.seconds(recipe, ids, rows)
     tokens = counted(ids, f"{'stand-in ' if recipe.stand_in else ''}{spec.title} id", ",")
     return tokens if seconds is None else f"{duration(seconds)} of {spec.modality} as {tokens}"
+
+
+def segment_summary(run: "Summary", out: str) -> Iterator[str]:
+    kept = f"{duration(run.clip_seconds)} of {duration(run.seconds)} of audio"
+    yield f"Manifest {out}: {counted(run.rows, 'clip', ',')}, with {kept}."
+    if run.left_out:
+        yield f"Clips left out: {', '.join(f'{count:,} {cause}' for cause, count in run.left_out.items())}."
+    if run.rows:
+        yield f"Next: mtk mimi tokenize {shlex.quote(out)} --out tokens"
 
 
 def table_summary(run: "Update", out: str) -> Iterator[str]:

@@ -231,7 +231,7 @@ def measure(
     qps = {}
     for batch in [fixed] if fixed else probe_sizes(top):
         qps[batch] = backend.probe(engine.path, batch, folders).qps
-        log.info("The engine alone, at a batch of %d: %.1f qps, %.0f images/s.", batch, qps[batch], batch * qps[batch])
+        log.info("For a first guess, the engine alone at a batch of %d: %.0f images/s.", batch, batch * qps[batch])
 
     def run(streams: int) -> Measurement:
         result = backend.run(engine.path, streams, folders)
@@ -282,8 +282,10 @@ def describe(run: Measurement, target: float) -> str:
     if run.fault:
         return f"The pipeline, with {counted(run.streams, 'stream')}, failed: {run.fault}."
     rates = f"{run.fps:.1f} fps a stream, {run.fps * run.streams:.0f} images/s"
-    verb = "holds" if run.fps >= target else "misses"
-    return f"The pipeline, with {counted(run.streams, 'stream')}: {rates}, which {verb} {target:g}."
+    verb = "meets" if run.fps >= target else "misses"
+    return (
+        f"The pipeline, with {counted(run.streams, 'stream')}: {rates}, which {verb} the {target:g} fps that it needs."
+    )
 
 
 def plot(profile: Profile) -> bytes:

@@ -139,8 +139,8 @@ class Builder:
             raise MtkError(f"{self.table.store.where(self.cache.folder)}: lacks what this run wrote. Run again.")
         if missing:
             raise MtkError(
-                f"{self.table.store.location}: {missing[0].name} and {len(missing) - 1} sources beside it have no "
-                "rows by this recipe yet, so nothing was published. Run the shards again with the same settings, "
+                f"{self.table.store.location}: some sources, such as {missing[0].name}, have no rows by this recipe "
+                "yet, so nothing was published. Run every job of --shard I/N to its end with the same settings, "
                 "or leave --commit out to encode them here."
             )
         found = self.cache.find(source.digest for source in scanned.sources if not source.error)
