@@ -161,9 +161,9 @@ def _audio(args: argparse.Namespace) -> None:
         args.reference, args.test, _config(args).parity, args.delay, args.resample, args.hop, args.max_samples
     )
     _print(report.row())
-    for name, side in report.sides.items():
+    for side in report.sides.values():
         for found in side.faults:
-            log.warning("%s: %s. %s: %s", name.capitalize(), found.fault, side.file, found.detail)
+            log.warning("%s: %s. %s", side.file, found.fault, found.detail)
     out = Store(args.out) if args.out else None
     if out:
         report.write(out, clips=clips)
