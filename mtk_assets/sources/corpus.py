@@ -21,16 +21,17 @@ from mtk_assets.sources.join import Manifest, Media, has_text, join, merged_colu
 from mtk_assets.sources.layouts import parquet
 from mtk_assets.sources.layouts.manifest import read_manifest
 from mtk_assets.sources.listing import FEWEST_FRAMES, Folder, list_folder
-from mtk_assets.sources.names import COLUMNAR, IMAGES, MANIFESTS, SHARDS, SOURCES, TARS, split
+from mtk_assets.sources.names import COLUMNAR, IMAGES, MANIFESTS, SHARDS, SOURCES, TARS, is_other_media, split
 from mtk_assets.sources.partitions import WHOLE, Partition, Share, groups
 from mtk_assets.sources.rows import sources_of_rows
 from mtk_assets.sources.shards import manifests_by_tar
 from mtk_assets.sources.sidecars import Sidecars, media_name
 from mtk_assets.sources.source import DEFAULT_OPTIONS, Modality, ReadOptions, Source
+from mtk_assets.sources.texts import ONE_TEXT, is_txt
 
 log = logging.getLogger(__name__)
 
-NOT_MEDIA = frozenset(".arrow .csv .gz .json .jsonl .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
+NOT_MEDIA = frozenset(".arrow .csv .gz .json .jsonl .lab .md .parquet .py .pyc .srt .tar .tsv .txt .vtt".split())
 EXPORT_MARK = ".nv-meta/mtk.json"  # marks a folder that mtk has exported, whose shards are not sources
 
 
@@ -113,19 +114,24 @@ class Corpus:
         if tars or not all(source.text for source in sources):
             rest = {name for name in unclaimed if not name.endswith(COLUMNAR)} - set(found)
             unused = find_unused_transcripts(rest, names, preview, folder.location, self.modality)
-            findings.unused = findings.unused or ("" if tars else self._unmatched(manifests)) or unused
+            findings.unused = (
+                findings.unused or ("" if tars else self._unmatched(manifests, folder.other_ids)) or unused
+            )
         # A manifest whose rows all name loose files is not meant for the tars.
         used_up = {each.name for each in manifests if findings.matched[each.location] == len(each.rows) > 0}
         beside = manifests_by_tar(tars, [others[name] for name in found if name not in used_up], folder.location)
         self._beside |= {tar: (own, unused) for tar, own in beside.items()}
         return sources
 
-    def _unmatched(self, manifests: list[Manifest]) -> str:
-        """A message about the first manifest most of whose texts name no media, or ""."""
+    def _unmatched(self, manifests: list[Manifest], other_ids: set[str]) -> str:
+        """A message about the first manifest most of whose texts name no media of any modality, or ""."""
         for manifest in manifests:
             is_named_so = "transcri" in manifest.name.lower()  # even if mtk could not part its keys from its texts
             rows = [row for row in manifest.rows if is_named_so or has_text(row, self.options.text_column)]
+            rows = [row for row in rows if not (row.written in other_ids or is_other_media(row.written, self.modality))]
             if (count := self.findings.matched[manifest.location]) < len(rows) / 2:
+                if not count and is_txt(manifest.name) and re.fullmatch(r"[^\d_./]+[.,]?", rows[0].written):  # a word
+                    return f"{manifest.location}: has no line that starts with a file's name. {ONE_TEXT}"
                 example = rows[0].fault or f"names {rows[0].written}."
                 cause = f"only {count:,} of its {len(rows):,} rows name a file that is there."
                 return f"{manifest.location}: {cause} Its {rows[0].name} {example}"

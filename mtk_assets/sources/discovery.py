@@ -29,7 +29,7 @@ from mtk_assets.sources.names import (
 )
 from mtk_assets.sources.source import Modality, ReadOptions
 from mtk_assets.sources.splits import LIKE_SPLIT_COLUMN, SPLIT_COLUMN, split_word
-from mtk_assets.sources.texts import JSON_TEXT, SENTENCE, plain_name, text_columns
+from mtk_assets.sources.texts import JSON_TEXT, ONE_TEXT, SENTENCE, plain_name, text_columns
 
 PREVIEW_BYTES = 4096
 MOST_SIMILAR = 20  # If more files than this have one suffix, the first is previewed for all.
@@ -134,6 +134,9 @@ def find_unused_transcripts(
             f"{folder}/{texts[0]}: is named like some media, but belongs to no one file. Put each text beside its "
             "media as NAME.txt. In a tar whose samples have several media, choose one with --media-column target.wav."
         )
+    texts = [name for name in names if split(name)[1] == ".txt" and _NAMED_FOR_TEXT.search(posixpath.basename(name))]
+    if modality == "audio" and texts[1:] and 2 * len(texts) >= len(sources):  # such as 1/text.txt and 2/text.txt
+        return f"{folder}/{texts[0]}: is not named like any media. {ONE_TEXT}"
     found = next((name for name in names if split(name)[1] in TRANSCRIPT_SUFFIXES or is_metadata(name)), None)
     suspects = sorted(filter(may_hold_text, names), key=lambda name: (not has_manifest_suffix(name), name.count("/")))
     found = found or next((name for name in names if _DOCUMENT.fullmatch(posixpath.basename(name))), None)

@@ -19,6 +19,7 @@ class Folder:
     location: str
     sources: list[Source] = field(default_factory=list)  # by name
     others: dict[str, File] = field(default_factory=dict)  # the files that are not media, by name
+    other_ids: set[str] = field(default_factory=set)  # the stems of the audio files in a folder that is read for video
 
 
 def list_folder(root: str | Path, modality: Modality) -> Folder:
@@ -38,6 +39,8 @@ def list_folder(root: str | Path, modality: Modality) -> Folder:
                 found.sources.append(Source(prefix + spelled(file.name), file.location, (file,)))
             elif suffix not in media:
                 found.others[prefix + spelled(file.name)] = file
+            elif suffix in AUDIO:
+                found.other_ids.add(split(file.name)[0])
         if frames:
             found.sources.append(_clip(name, location, frames))
     found.sources.sort(key=lambda source: source.name)

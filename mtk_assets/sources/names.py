@@ -25,7 +25,7 @@ MEDIA = VIDEO | AUDIO | ANIMATIONS | MAYBE_ANIMATED
 MEDIA_SUFFIX = r"\.(?i:{})".format("|".join(sorted(suffix[1:] for suffix in MEDIA)))  # as a pattern
 SOURCES = {"video": VIDEO | ANIMATIONS, "audio": VIDEO | AUDIO}  # a video is read for its audio track too
 
-SIDECARS = frozenset([".json", ".srt", ".txt", ".vtt"])
+SIDECARS = frozenset([".json", ".lab", ".srt", ".txt", ".vtt"])
 TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 COLUMNAR = (".parquet", ".arrow")
 SHARDS = (*TARS, *COLUMNAR)
@@ -44,6 +44,11 @@ def without_suffix(name: str) -> str:
     """Only a media suffix is removed, so an id or a folder of frames keeps its dots."""
     stem, suffix = split(name)
     return stem if suffix in MEDIA else name
+
+
+def is_other_media(name: str, modality: str) -> bool:
+    """Whether a file is media that this modality does not read, as a.wav is for video."""
+    return split(name)[1] in (MEDIA | IMAGES) - SOURCES[modality]
 
 
 def may_hold_text(name: str) -> bool:

@@ -15,13 +15,14 @@ from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.inputs import name_under
 from mtk_assets.sources.join import Manifest, Media, has_text, join, read_found
 from mtk_assets.sources.layouts import parquet, tar
-from mtk_assets.sources.names import COLUMNAR, shard_number
+from mtk_assets.sources.names import COLUMNAR, is_other_media, shard_number
 from mtk_assets.sources.rows import sources_of_rows
 from mtk_assets.sources.sidecars import add_sidecar_row
 from mtk_assets.sources.source import Cue, Member, Modality, ReadOptions, Row, Source, Span
 from mtk_assets.sources.splits import SPLIT_COLUMN, split_word
+from mtk_assets.sources.texts import ONE_TEXT, is_txt
 
-INDEX_VERSION = 7  # raised when the same shard gives other rows
+INDEX_VERSION = 8  # raised when the same shard gives other rows
 
 
 def index_shard(modality: Modality, media_column: str | None, file: File) -> str | Fault:
@@ -64,10 +65,11 @@ def shard_sources(
         if source.member:
             add_sidecar_row(source, members[source.location], options, source.location)
     if members and not any(findings.matched.values()) and not findings.unused:
-        rows_of = ((each, row) for each in manifests for row in each.rows)
+        rows_of = ((each, row) for each in manifests for row in each.rows if not is_other_media(row.written, modality))
         meant = (each for each, row in rows_of if SPLIT_COLUMN not in row.columns or has_text(row, options.text_column))
         if unmatched := next(meant, None):  # A list of one split's files need not name any here.
-            findings.unused = f"{unmatched.location}: names none of the media in {name}."
+            way_out = f" {ONE_TEXT}" if is_txt(unmatched.name) else ""
+            findings.unused = f"{unmatched.location}: names none of the media in {name}.{way_out}"
     return sources, findings
 
 
@@ -83,7 +85,7 @@ def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict
     """The manifests that may name each tar's members.
 
     A manifest serves the tars under the nearest folder that has any. If each tar has a manifest with its own name or
-    number, it takes only that one, so that a new pair changes nothing for the others.
+    number, it takes only that one and the lists of splits, so that a new pair changes nothing for the others.
     """
 
     def folders_up(folder: str) -> Iterator[str]:
@@ -120,6 +122,12 @@ def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict
             if split_word(paired[0].name) and shard_number(paired[0].name) is None:  # test.txt may have no texts
                 near = {folder, *folders_up(file.folder)}
                 own[file] += [each for each in manifests if not split_word(each.name) and each.folder in near]
+    lists = [each for each in manifests if split_word(each.name) or "split" in each.name.lower()]
+    stems = set(map(stem, tars))
+    for each in (each for each in lists if shard_number(each.name) is None and stem(each) not in stems):
+        for file in next((tars_under[folder] for folder in folders_up(each.folder) if folder in tars_under), []):
+            if file in own and each not in own[file]:
+                own[file].append(each)
     return {file: own.get(file, shared[file]) for file in tars}
 
 

@@ -18,7 +18,7 @@ from mtk_assets.sources.findings import Findings
 from mtk_assets.sources.layouts.fields import parse_time
 from mtk_assets.sources.names import MEDIA, SIDECARS, composed, split, whole_file, without_suffix
 from mtk_assets.sources.source import Cue, ReadOptions, Row, Source
-from mtk_assets.sources.subtitles import read_cues
+from mtk_assets.sources.subtitles import read_cues, sliced_cue
 from mtk_assets.sources.texts import (
     JSON_TEXT,
     MAX_LINE_BYTES,
@@ -39,6 +39,9 @@ _MICROPHONE = re.compile(r"_mic[0-9]$")  # VCTK has each utterance from two micr
 _SECONDS = r"(?:[0-9]{1,5}:){0,2}[0-9]{1,9}[.,][0-9]+"
 _TIMED_LINE = re.compile(rf"\[?({_SECONDS})(?:\t| --> )({_SECONDS})\]?(?:\s+(.*))?")
 _SAMPLE_NUMBERS = re.compile(r"\s*[0-9]+ [0-9]+ ")  # before TIMIT's text
+_WHOLE_CLIP = re.compile("0 [1-9][0-9]{3,6} [^0-9]")  # No word is said in under 1,000 samples.
+# A .lab file of HTK, Festival or HTS has a line for each phone or word, which may start with its times.
+_LABELS = re.compile(r"[0-9.]+\s+[0-9.]+\s+\S+$|.*[\n^]")
 
 
 class Sidecars:
@@ -102,7 +105,7 @@ class Sidecars:
         for stem in sorted(taken) if texts else ():
             parts = _MICROPHONE.sub("", stem).split("/")
             keys = [(*parts[:at], "", *parts[at + n :]) for n in (1, 0) for at in range(len(parts) - n)]
-            has_text = any(kind != ".json" for kind, _ in self._owned.get(stem, ()))
+            has_text = any(kind not in (".json", ".lab") for kind, _ in self._owned.get(stem, ()))
             if not has_text and (own := [text for key in keys for text in texts.get(key, ())]):
                 found[stem] = own
                 trees[own[0]].add(posixpath.dirname(stem))
@@ -132,9 +135,11 @@ def sidecar_row(
                 raise content
             if kind == ".txt" and (cues := _timed_lines(content)):
                 row.subtitles.setdefault("", cues)
-            elif kind in (".txt", "timit"):
+            elif kind == ".lab" and (_LABELS.match(content.strip()) or len(content) > MAX_TEXT_BYTES):
+                raise InputError(file, "holds labels, and not one line of text. Put the words in a .txt of its name.")
+            elif kind in (".txt", ".lab", "timit"):
                 numbers = _SAMPLE_NUMBERS.match(content)
-                if numbers and (kind == "timit" or re.match("0 [0-9]{5,6} [A-Za-z]", content)):
+                if numbers and (kind == "timit" or _WHOLE_CLIP.match(content)):
                     content = content[numbers.end() :]
                 row.text = row.text or content.strip()
             elif kind == ".json":
@@ -192,6 +197,8 @@ def add_sidecar_row(source: Source, row: Row, options: ReadOptions, origin: str)
         source.cues, source.text_fault = (), None
     add_text(source, replace(own, text=own.text or source.text), options.text_column, origin)
     source.columns = columns
+    if source.span and own.subtitles and (cue := sliced_cue(source.cues, source.span)):
+        doubt_text(source, f"has a segment that cuts through the cue {cue.text!r:.60}. Cut it between cues.", options)
     if own.doubt and not source.text:
         doubt_text(source, own.doubt, options)
 

@@ -3,7 +3,7 @@
 import html
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from mtk_assets.errors import InputError
 from mtk_assets.sources.source import Cue, Span
 
 HELD = 0.05  # seconds. No one can read a shorter cue: it only holds the screen while the lines roll.
+LOOSE = 0.5  # seconds by which a cue may be shown before or after its words
+LOOK_BACK = 120  # seconds before a segment in which cues that reach into it are looked for
 
 _TIME = r"(?:([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{1,2})(?:[.,:]([0-9]{1,9}))?"
 _FULL_TIME = r"[0-9]+(?::[0-9]+){1,2}[.,][0-9]{3}"
@@ -49,9 +51,19 @@ def read_cues(file: str, content: str) -> list[Cue]:
 
 
 def cues_within(cues: list[Cue], span: Span) -> list[Cue]:
-    """The cues that start in a segment, with times from the segment's start."""
-    first, last = (bisect_left(cues, time, key=lambda cue: cue.start) for time in (span.offset, span.end))
-    return [Cue(round(a - span.offset, 6), round(b - span.offset, 6), text) for a, b, text in cues[first:last]]
+    """The cues that are heard in a segment, with times from the segment's start."""
+    edges = span.offset - LOOK_BACK, span.end
+    first, last = (bisect_left(cues, time, key=lambda cue: cue.start) for time in edges)
+    return [
+        Cue(round(start - span.offset, 6), round(end - span.offset, 6), text)
+        for start, end, text in cues[first:last]
+        if span.offset <= (start + end) / 2 < span.end or min(end, span.end) - max(start, span.offset) > LOOSE
+    ]
+
+
+def sliced_cue(cues: Iterable[Cue], span: Span) -> Cue | None:
+    """The first of a segment's cues that reaches well outside it, so that some of its words may be said there."""
+    return next((cue for cue in cues if cue.start < -LOOSE or span.offset + cue.end > span.end + LOOSE), None)
 
 
 def _screens(file: str, content: str) -> Iterator[_Screen]:

@@ -17,6 +17,7 @@ MAX_LINE_BYTES = 16 << 20  # of a manifest. It also holds for a source's JSON or
 SPARE_BYTES = 256 << 20  # The text of a manifest or a tar may be this large, plus MAX_TEXT_BYTES per record.
 NO_TEXT = "To export without text, pass --no-text or set training.text = false."
 GO_ON = "To go on without those texts, pass --allow-missing-text or set allow_missing_text = true."
+ONE_TEXT = "If it is the text of one recording, put it beside NAME.wav as NAME.txt."
 
 UNNAMED_COLUMN = re.compile("column[0-9]+")  # in a list with no header, where mtk cannot tell which is the text
 JSON_TEXT = re.compile(rf'"({"|".join(TEXT_COLUMNS)})"\s*:\s*"[^"]', re.IGNORECASE)

@@ -83,6 +83,10 @@ FOLDERS = {
     "VCTK": media("wav48/p1/a.wav", "wav48/p2/a.wav") | {"txt/p1/a.txt": ONE, "txt/p2/a.txt": TWO},
     "TIMIT": media("sa1.wav", "sa2.wav")
     | {"sa1.txt": f"0 46797 {ONE}", "sa2.txt": f"9 800 {TWO}", "sa2.phn": "0 9 h#"},
+    "short TIMIT clips": media("a.wav", "b.wav") | {"a.txt": f"0 8000 {ONE}", "b.txt": f"0 1200 {TWO}"},
+    "Montreal Forced Aligner": media("a.wav", "b.wav") | {"a.lab": f"{ONE}\r\n", "b.lab": "other", "b.txt": TWO},
+    "HTK's labels beside a list": media("a.wav", "b.wav") | {"a.lab": "0 9 sil", "l.txt": f"a|{ONE}\nb|{TWO}"},
+    "a speaker and a mood by number": media("a.wav", "b.wav") | {"l.txt": f"a|3|0|{ONE}\nb|0|0|{TWO}"},
     "splits that number alike": media("audio/dev/0.wav", "audio/train/0.wav")
     | {"t/dev.tsv": f"path\tsentence\n0.wav\t{ONE}\n", "t/train.tsv": f"path\tsentence\n0.wav\t{TWO}\n"},
     "Kaldi": media("a.wav", "b.wav") | {"data/x/wav.scp": "u a.wav\nv b.wav\n", "data/x/text": f"v {TWO}\nu\t{ONE}\n"},
@@ -213,7 +217,16 @@ def test_a_missing_file_is_not_taken_for_its_namesake():
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"l.txt": f"other|{ONE}\n"}, "l.txt: only 0 of its 1 rows"),
+        ({"l.txt": f"utt2|{ONE}\n"}, "l.txt: only 0 of its 1 rows"),
+        ({"l.txt": f"utt1.wav|0.6|1.1|{ONE}\n"}, "l.txt: has two numbers.*add a header"),
+        ({"metadata.csv": f"utt1|ann|600|1100|{ONE}\n"}, "metadata.csv: has two numbers"),
+        ({"l.txt": f"utt1|{ONE}|5.0|1.5\n"}, "l.txt: has two numbers"),
+        ({"transcripts.txt": f"utt1 0.6 1.1 {ONE}\n"}, "transcripts.txt: has two numbers"),
+        ({"utt1_transcript.txt": ONE}, "beside NAME.wav as NAME.txt"),
+        ({"1/text.txt": ONE}, "beside NAME.wav as NAME.txt"),
+        ({"1/text.txt": "yes", "2/text.txt": "no"}, "beside NAME.wav as NAME.txt"),
+        ({"utt1.lab": "0 2300000 yes\n"}, "utt1.lab: holds labels"),
+        ({"utt1.lab": "#\n0.2 125 pau\n"}, "utt1.lab: holds labels"),
         ({"l.txt": f"utt1|{ONE}|der Kessel pfeift schon wieder\n"}, "Choose one of column2, column3"),
         ({"metadata.csv": f"file_name,said\nutt1.wav,{ONE}\n"}, "Choose one of said with --text-column"),
         ({"metadata.csv": "file_name,text\nutt1.wav,é\n".encode("cp1252")}, "metadata.csv: is not UTF-8"),
@@ -222,7 +235,7 @@ def test_a_missing_file_is_not_taken_for_its_namesake():
         ({"etc/txt.done.data": f'( utt1 "{ONE}" )\n'}, "txt.done.data: seems to hold transcripts"),
         ({"labels/utt1.txt": ONE}, "utt1.txt: is named like some media"),
         ({"utt1.json": '{"seconds": 3}', "utt1.stm": ONE}, "utt1.stm: seems to hold transcripts"),
-        ({"utt1.txt": "\n", "l.txt": f"other|{ONE}\n"}, "l.txt: only 0 of its 1 rows"),
+        ({"utt1.txt": "\n", "l.txt": f"utt2|{ONE}\n"}, "l.txt: only 0 of its 1 rows"),
         ({"utt1.jsonl": lines({"start": 0, "end": 1, "text": "yes"})}, "utt1.jsonl: seems to hold transcripts"),
         ({"utt1.tsv": "start\tend\ttext\n0\t900\tyes\n"}, "utt1.tsv: seems to hold transcripts"),
         ({"utt1.json": json.dumps({"segments": [{"text": "yes"}]})}, "nested in the column segments"),
@@ -470,6 +483,37 @@ def test_lists_of_splits_beside_tars_hide_no_texts_and_ask_for_none():
 
     write({"train.txt": "a.wav\n", "metadata.csv": lines("file_name,text", f"a.wav,{ONE}", f"b.wav,{TWO}")})
     assert texts_by_name() == {"train.tar/a.wav": ONE, "test.tar/b.wav": TWO}
+
+
+@pytest.mark.parametrize("folder", ["in", "in/shards"])
+def test_a_list_of_a_split_serves_tars_that_have_their_own_manifests(folder):
+    for n, text in enumerate([ONE, TWO]):
+        tar(f"{folder}/audio_{n}.tar", media(f"u{n}.wav"))
+        jsonl(f"{folder}/manifest_{n}.json", [{"audio_filepath": f"u{n}.wav", "text": text}])
+    put("in/test.txt", "u1.wav\n")
+
+    assert [(source.text, source.columns.get("split")) for source in scanned()] == [(ONE, None), (TWO, "test")]
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["folder", "tar"])
+def test_texts_of_audio_files_do_not_stop_a_corpus_of_videos(packed):
+    files = media("v.mp4", "a.wav") | {"metadata.csv": lines("file_name,text", f"a.wav,{ONE}")}
+    tar("in/all.tar", files) if packed else write(files | {"l.txt": f"a|{ONE}"})
+
+    (partition,) = Corpus("in", "video").chosen_partitions()
+
+    assert [(source.text, source.error) for source in partition.scan(None).sources] == [("", None)]
+
+
+def test_a_segment_has_the_cues_that_are_heard_in_it_and_may_not_cut_through_one():
+    cues = "0:0:0.9 --> 0:0:3.1\none\n\n0:0:3.9 --> 0:0:9.0\ntwo\n"
+    spans = lines("file_name,start,end", "a.wav,1,4", "a.wav,4,9", "a.wav,6,9")
+    write(media("a.wav") | {"a.srt": cues, "metadata.csv": spans})
+
+    first, second, sliced = scanned()
+
+    assert (first.text, second.text, sliced.text) == ("one", "two", "")
+    assert "cuts through the cue 'two'" in str(sliced.error)
 
 
 def test_a_split_column_in_any_case_wins_over_the_manifests_name():

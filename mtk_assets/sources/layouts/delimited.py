@@ -4,11 +4,11 @@ import csv
 import re
 from collections import Counter
 from difflib import SequenceMatcher
-from itertools import dropwhile, zip_longest
+from itertools import dropwhile, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 from mtk_assets.errors import InputError, brief
-from mtk_assets.sources.layouts.fields import END_COLUMNS, KEY_COLUMNS, PATH_COLUMNS, START_COLUMNS
+from mtk_assets.sources.layouts.fields import END_COLUMNS, KEY_COLUMNS, PATH_COLUMNS, START_COLUMNS, parse_time
 from mtk_assets.sources.names import MEDIA, MEDIA_SUFFIX, split
 from mtk_assets.sources.source import ReadOptions
 from mtk_assets.sources.splits import split_word
@@ -130,6 +130,7 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
         if all(_MARKED.fullmatch(line.strip()) for _, line in filled):
             key_and_text = _MARKED
         rows = [(n, list(match.groups(""))) for n, line in filled if (match := key_and_text.fullmatch(line.strip()))]
+        _require_no_times(file, [cells[1].split()[:4] for _, cells in rows[:SAMPLE_ROWS]])
         number = "label" if split_word(file.rpartition("/")[2]) else "column2"  # as in UCF101's trainlist01.txt
         return Header(["id", "text" if any(_has_letters(cells[1]) for _, cells in rows) else number], 0, " "), rows
     filled = list(dropwhile(lambda each: separator not in each[1] or each[1].startswith("sep="), filled))  # a title
@@ -145,6 +146,7 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
     sample = sample[:: len(sample) // SAMPLE_ROWS + 1]
     columns = {place: [cell.strip() for cell in cells] for place, cells in enumerate(zip(*sample, strict=True))}
     key = next((place for place, cells in columns.items() if split(cells[0])[1] in MEDIA), 0)
+    _require_no_times(file, [cells[:key] + cells[key + 1 :] for cells in sample])
     names = ["id" if place == key else f"column{place + 1}" for place in columns]
     others = {place: cells for place, cells in columns.items() if place != key and any(cells)}
     if options.text_column not in names and (text := _text_place(others, separator)) is not None:
@@ -153,6 +155,25 @@ def _without_header(file: str, lines: list[str], options: ReadOptions) -> tuple[
             is_ljspeech = text == 1 and (_are_similar(columns[1], columns[2]) or any(" " in c for c in columns[2]))
             names[3 - text] = "normalized" if is_ljspeech else "speaker"
     return Header(names, key, separator), rows
+
+
+def _require_no_times(file: str, rows: list[list[str]]) -> None:
+    """Stop at a list such as `a.wav|0.6|1.1|text`, since only a header can say what part of a file a row means."""
+
+    def has_times(cells: list[str]) -> bool:
+        for at, pair in enumerate(pairwise(cell.strip().replace(",", ".") for cell in cells)):
+            start, end = map(parse_time, pair)
+            if start is None or end is None:
+                continue
+            # Decimals may also be a start and a duration, or follow the text.
+            are_decimals = all("." in cell for cell in pair)
+            if are_decimals or start < end:
+                return any(map(_has_letters, cells if are_decimals else cells[at:]))
+        return False
+
+    if 2 * sum(map(has_times, rows)) > len(rows):
+        way_out = "Part its cells with | and add a header, such as id|start|end|text for times in seconds."
+        raise InputError(file, f"has two numbers in its rows that may be a segment's times. {way_out}")
 
 
 def list_separator(lines: list[str]) -> str | None:
