@@ -145,6 +145,30 @@ def test_a_video_is_cut_between_cues_on_its_own_clock():
     ]
 
 
+@pytest.mark.parametrize(
+    ("cues", "expected"),
+    [
+        ([(2, 9, "two"), (9, 12, "late")], [("one", 2.0)]),
+        ([(3.8, 9, "more than can be said")], [("one", 3.8)]),
+        ([(2, 30, "two")], [("one two", 4.0)]),
+    ],
+)
+def test_a_cue_whose_words_the_end_cuts_off_is_in_no_sample(cues, expected):
+    recordings("a.wav", speech=100)
+    write_cues("media/a.srt", [(0, 1, "one"), *cues])
+    tokenize("media", ["speech"])
+
+    assert [(row["text"], row["end"]) for row in exported()] == expected
+
+
+def test_a_cue_with_no_length_is_not_parted_from_what_follows_it():
+    recordings("a.wav", speech=100)
+    write_cues("media/a.srt", [(0, 1, "one"), (1.8, 1.8, "two"), (3, 4, "three")])
+    tokenize("media", ["speech"])
+
+    assert [(row["text"], row["end"]) for row in exported(max_tokens=52)] == [("one", 1.8), ("two", 3), ("three", 4)]
+
+
 def test_a_source_whose_cues_all_start_after_its_end_is_left_out_and_counted():
     for name, start in {"a": 0, "late": 600}.items():
         put(f"media/{name}.mp4", chunks=3)

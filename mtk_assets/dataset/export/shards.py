@@ -168,7 +168,7 @@ class ShardBuilder:
         """Queue a clip's samples for the next shard. `media_keys` says which sample stores each file."""
         settings, spelling = self.settings, self.writer.spelling
         kept, needed = [], {stream: np.ones(len(track.ids), bool) for stream, track in tracks.items()}
-        taken, cues = Counter[Stream](), cues_of(clip, tracks)
+        taken, cues = Counter[Stream](), [cue for cue in cues_of(clip, tracks) if cue.text]
         # Subtitles that all start after the media end are on another clock, so the source has lost its text.
         lost_its_text = settings.text and TEXT in self.template.fields and bool(clip.record.cues) and not cues
         for window in windows(clip, tracks, settings, self.template):

@@ -15,12 +15,15 @@ from mtk_assets.dataset.settings import WINDOW_TOKENS, TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
 from mtk_assets.sources.source import Cue
+from mtk_assets.sources.subtitles import LOOSE
 
 DEFAULT_TEMPLATE = "{text}{media}"
 MARKERS = 2  # one before each block, and one after
 # Times are fractions stored as floats. This is far above their rounding, and far below a tick of any container's clock.
 SAME_INSTANT = 1e-9
 TOUCHING = 0.05  # two cues that overlap by less, in seconds, count as one after the other
+LONGEST_CUE = 7  # seconds, by the usual rules for subtitles
+FASTEST_SPEECH = 30  # characters a second
 ROUNDED = 1e-6  # a window's times are stored in microseconds
 
 # Part of a window: whether it has a video chunk, and the audio frames that follow, each as the index of its stream.
@@ -175,12 +178,22 @@ def _shift(clip: Clip, tracks: Mapping[Stream, Track], stream: Stream) -> float:
 
 
 def cues_of(clip: Clip, tracks: Mapping[Stream, Track]) -> list[Cue]:
-    """The clip's cues on the clock of its first stream, without those that start after the media end."""
+    """The clip's cues on the clock of its first stream, without those that start after the media end.
+
+    A cue with no length lasts until the next. One whose words the media's end cuts off has the text "".
+    """
     if not clip.record.cues:
         return []
     zero = tracks[clip.lead].starts[0]
     last = max(track.end + _shift(clip, tracks, stream) for stream, track in tracks.items())
-    cues = (Cue(zero + start, min(zero + max(start, end), last), text) for start, end, text in clip.record.cues)
+    written, seconds, cues = clip.record.cues, last - zero, []
+    for (start, end, text), following in zip(written, [*(cue.start for cue in written[1:]), seconds], strict=True):
+        if end <= start:
+            end = max(start, min(following, start + LONGEST_CUE))
+        # A last cue often stays on the screen after its words, so it is kept if there was time to say them.
+        if end > seconds + LOOSE and (written[-1].start >= seconds or len(text) > FASTEST_SPEECH * (seconds - start)):
+            text = ""
+        cues.append(Cue(zero + start, min(zero + end, last), text))
     return [cue for cue in cues if cue.start < last]
 
 
@@ -198,12 +211,17 @@ def _between_cues(
         chunks = np.split(frames[:beside], np.cumsum(frames_per_chunk(chunk_starts, starts[:beside]))[:-1])
     costs = [lead.ids[0].size + widths[each].sum() + MARKERS * (1 + len(set(each))) for each in chunks]
     spent = np.cumsum([0, *costs, *widths[rest]])  # before each unit
-    stops = np.append(np.flatnonzero(_may_cut(np.append(chunk_starts, starts[beside:]), cues)), len(spent) - 1)
+    times = np.append(chunk_starts, starts[beside:])
+    stops = np.append(np.flatnonzero(_may_cut(times, cues)), len(spent) - 1)
+    # A cue that is cut off starts a window of its own, so that the cues before it keep their text.
+    lost = next(((cue.start + cue.end) / 2 for cue in cues if not cue.text), np.inf)
+    edge = stops[stops <= np.searchsorted(times, lost) - (lost < np.inf)].max(initial=0)
     reach = spent[stops] + MARKERS * len(widths) * (stops > len(chunks))
     first = 0
     while first < stops[-1]:
         furthest = np.searchsorted(reach, spent[first] + max_tokens, side="right") - 1
         stop = stops[max(furthest, np.searchsorted(stops, first, side="right"))]
+        stop = min(stop, edge) if first < edge else stop
         alone = rest[max(first - len(chunks), 0) : max(stop - len(chunks), 0)]
         yield [*((True, each) for each in chunks[first:stop]), (False, alone)]
         first = stop
@@ -231,8 +249,8 @@ def _may_cut(starts: np.ndarray, cues: list[Cue]) -> np.ndarray:
 
 
 def cue_texts(cues: list[Cue], made: list[Window]) -> list[str]:
-    """For each window, the cues whose middle is in it."""
+    """For each window, the cues whose middle is in it. A window with a cue that is cut off has no text."""
     starts, texts = np.array([window.start for window in made]), [list[str]() for _ in made]
     for start, end, text in cues:
         texts[max(int(np.searchsorted(starts, (start + end) / 2 + ROUNDED, side="right")) - 1, 0)].append(text)
-    return [" ".join(text) for text in texts]
+    return [" ".join(text) if all(text) else "" for text in texts]
