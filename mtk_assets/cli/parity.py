@@ -163,7 +163,7 @@ def _audio(args: argparse.Namespace) -> None:
     _print(report.row())
     for side in report.sides.values():
         for found in side.faults:
-            log.warning("%s: %s. %s", side.file, found.fault, found.detail)
+            log.warning("%s: %s: %s", side.file, found.fault, found.detail)
     out = Store(args.out) if args.out else None
     if out:
         report.write(out, clips=clips)

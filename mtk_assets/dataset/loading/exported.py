@@ -95,7 +95,7 @@ def too_long_error(samples: list[tuple[int, Window]], seq_length: int, unmeasure
         shortest = min(window.end - window.start for _, window in samples)
         ways_out.append(f'Or leave out the long recordings: export with --where "{shorter_than(shortest)}".')
     if room > 0:
-        ways_out.append(f"Videos and subtitled recordings are cut to fit by an export with --max-tokens {room}.")
+        ways_out.append(f"An export with --max-tokens {room} cuts captioned videos and subtitled recordings to fit.")
     fault = f"has a sample of {length} tokens, but seq_length is {seq_length}"
     return InputError(window.source, f"{fault}, and a cut would part its text from its media. {' '.join(ways_out)}")
 
