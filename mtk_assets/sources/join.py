@@ -242,6 +242,7 @@ def _apply_claims(
         part = parts.setdefault(new.name, new)
         if part is not new:
             part.columns = merged_columns(part.columns or {}, new.columns or {})
+            part.channel = new.channel if part.channel is None else part.channel
         if not new.text and not row.doubt:
             continue
         first = text_from.setdefault(part.name, claim)
@@ -259,10 +260,13 @@ def _apply_claims(
             doubts[part.name] = f"{claim.origin} gives it a second text, unlike that of {first.origin}. {way_out}"
     for name, cause in doubts.items():
         doubt_text(parts[name], cause, options)
-    if source.name in parts and source.name not in text_from and any(part.span for part in parts.values()):
-        listed = parts.pop(source.name).columns or {}  # That row only listed the recording that the segments are from.
+    whole = parts.get(source.name)
+    if whole and any(part.span or part.channel for part in parts.values() if part is not whole):
+        listed = whole.columns or {}
         for part in parts.values() if SPLIT_COLUMN in listed else ():
             part.columns = merged_columns(part.columns or {}, {SPLIT_COLUMN: listed[SPLIT_COLUMN]})
+        if source.name not in text_from and whole.channel is None:
+            del parts[source.name]  # That row only listed the recording that the parts are from.
     return list(parts.values())
 
 

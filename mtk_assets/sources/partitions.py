@@ -137,6 +137,7 @@ class Partition:
         if not self.shard:
             sources = [copy(source) for source in self.listed if self.share.has(source.name)]
             self._take_cut_clips_whole(sources)
+            _take_split_channels_whole(sources)
             found, names_files = read_sidecars(sources, self.options), False
         else:
             read = partial(index_shard, self.modality, self.options.media_column)
@@ -144,6 +145,7 @@ class Partition:
                 return Scanned([Source(self.name, self.shard.location, error=index)])
             sources, found = shard_sources(self.shard, index, self.manifests, self.base, self.modality, self.options)
             self._take_cut_clips_whole(sources)
+            _take_split_channels_whole(sources)
             names_files = self.shard.has_suffix(COLUMNAR) and any(source.entry for source in sources)
         return Scanned(sorted(sources, key=lambda s: s.name), found.warnings, [], names_files, found.unused)
 
@@ -189,6 +191,23 @@ class Partition:
                 clip.span = None
             elif seconds >= min(span.duration + 1, span.end - SLACK):
                 return
+
+
+def _take_split_channels_whole(sources: list[Source]) -> None:
+    """Read a mono file as it is, if its only row names a later channel: that is of the recording it came from."""
+    counts = Counter(source.location for source in sources)
+    alone = {s.name: s for s in sources if s.channel not in (None, 0, "mix") and counts[s.location] == 1}
+    for source in Reader((s for s in alone.values() if not s.error and not s.span), "audio"):
+        try:
+            (count,) = decode(channel_count, source, Limits(max_seconds=math.inf))
+        except InputError:  # it will be rejected
+            continue
+        except OSError as error:
+            alone[source.name].error = error
+            continue
+        if count == 1:
+            clip = alone[source.name]
+            clip.name, clip.channel = whole_file(clip.name), 0
 
 
 def groups(sources: Iterable[Source]) -> Iterator[tuple[str, tuple[Source, ...]]]:

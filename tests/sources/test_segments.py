@@ -9,7 +9,7 @@ import soundfile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mtk_assets import InputError, read_rejects, read_table
+from mtk_assets import InputError, read_rejects, read_sources, read_table
 from mtk_assets.media import audio, blocks
 from mtk_assets.media.limits import DEFAULT_LIMITS
 from mtk_assets.models.cosmos.chunks import chunk_pixels, chunk_plans
@@ -21,7 +21,7 @@ from mtk_assets.sources.segments import source_audio
 from mtk_assets.sources.source import Span
 from tests.support.clips import number_of, numbered, tone, write_audio, write_frames, write_video
 from tests.support.decoders import counting_passes
-from tests.support.layouts import put
+from tests.support.layouts import put, scanned
 from tests.support.tokenizers import ids_by_source
 
 RATE = 8000
@@ -119,6 +119,28 @@ def test_channels_are_those_saved_alone(run):
     assert read_rejects("out").cause[0] == "has no channel 2. It has 2, numbered from 0."
     with pytest.raises(InputError, match='a number from 0, "mix" or "each"'):
         run("in", channel="left")
+
+
+@pytest.mark.parametrize("root", ["in", "in/metadata.csv"])
+def test_a_row_with_no_times_is_heard_on_its_own_channel(root, run):
+    Path("in").mkdir(), Path("alone").mkdir()
+    for name, samples in {"left": STEREO[:, 0], "right": STEREO[:, 1]}.items():
+        soundfile.write(f"alone/{name}.wav", samples, RATE, subtype="FLOAT")
+    for name, samples in {"both": STEREO, "first": STEREO, "second": STEREO, "mono": STEREO[:, 1]}.items():
+        soundfile.write(f"in/{name}.wav", samples, RATE, subtype="FLOAT")
+    rows = ["both.wav,0,left", "both.wav,1,right", "first.wav,0,left", "second.wav,1,right", "mono.wav,1,right"]
+    put("in/metadata.csv", "\n".join(["file_name,channel,text", *rows]))
+    put("in/test.txt", "both.wav\nfirst.wav\nsecond.wav\n")
+    run("alone", "expected")
+    expected = ids_by_source(read_table("expected"))
+
+    run(root, channel="auto")
+
+    texts = dict(read_sources("out")[["source", "text"]].to_numpy())
+    assert list(texts) == ["both.wav", "both.wav#channel=1", "first.wav", "mono.wav", "second.wav#channel=1"]
+    assert ids_by_source(read_table("out")) == {name: expected[f"{text}.wav"] for name, text in texts.items()}
+    if root == "in":
+        assert [source.columns.get("split") for source in scanned()] == ["test"] * 3 + [None, "test"]
 
 
 def frames_of(source):

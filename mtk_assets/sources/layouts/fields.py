@@ -62,9 +62,7 @@ def path_row(name: str, line: int, values: Mapping[str, Any], column: str) -> Ro
     try:
         row.key, row.paths = path, paths_of(path, plain_name(column))
         plain = {plain_name(key): value for key, value in values.items()}
-        row.span = _span(plain, plain_name(column))
-        if row.span and not row.span.rounded:
-            row.channel = _channel(plain.get("channel"))
+        row.span, row.channel = _span(plain, plain_name(column)), _channel(plain.get("channel"))
     except BadRow as error:
         row.fault = str(error)
     return row
