@@ -24,12 +24,12 @@ INSIDE_A_TABLE = re.compile(
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("status", help="show the settings in force, and what the tables hold")
+    parser = commands.add_parser("status", help="show the settings in force, and what the tables and datasets hold")
     parser.add_argument(
         "tables",
         nargs="*",
         metavar="TABLE",
-        help="a table's folder, URL or asset key (default: all that mtk.toml names)",
+        help="a table's folder, URL or asset key, or a dataset's folder (default: all that mtk.toml names)",
     )
     parser.add_argument(
         "--verify", action="store_true", help="check every file of these tables or datasets against its SHA-256"
@@ -41,7 +41,8 @@ def _status(args: argparse.Namespace) -> None:
     if args.tables and args.verify:
         _verify(args.tables)
     elif args.tables:
-        print("\n".join(map(describe_table, args.tables)))
+        for location in args.tables:
+            print(_describe_dataset(location) if is_dataset(location) else describe_table(location))
     elif args.verify:
         _verify_project(config_or_demo())
     else:
@@ -58,6 +59,8 @@ def _describe_project(config: Config) -> None:
             else:
                 key = f"{name}/{spec.tokens_asset}" if name else spec.tokens_asset
                 print(f"\n{location}\n  not made yet: dagster asset materialize --select {key}")
+        for location in filter(is_dataset, corpus.dataset_locations()):
+            print(f"\n{_describe_dataset(location)}")
 
     origin = config_file() or f"the defaults, with {', '.join(own_places())}"
     print(f"Settings: {'the demo, since there is no mtk.toml' if is_demo() else origin}")
@@ -106,13 +109,29 @@ def _verify(locations: list[str]) -> None:
         raise CheckFailed(f"{', '.join(dict.fromkeys(damaged))}: has damaged files. The next run rebuilds them.")
 
 
-def describe_table(location: str) -> str:
+def _describe_dataset(location: str) -> str:
+    from mtk_assets.dataset.format import read_info
 
+    info = read_info(Path(location).expanduser())
+    facts = {
+        "format": info.format,
+        "samples": ", ".join(f"{count:,} in {split}" for split, count in info.samples.items()),
+        "tables": ", ".join(f"{table.location}@{table.version}" for table in info.tables.values()),
+        "weights": info.stand_in and "stand-in: these ids mean nothing to a real model",
+    }
+    return _listed(location, facts)
+
+
+def _listed(location: str, facts: dict[str, object]) -> str:
+    return "\n".join([location, *(f"  {name:<9}{fact}" for name, fact in facts.items() if fact)])
+
+
+def describe_table(location: str) -> str:
     table, version = find_table(location)
     manifest = table.manifest(version)
     recipe = manifest.recipe
     steps = [recipe.name, *filter(None, [recipe.precision]), *(f"{k} {v}" for k, v in recipe.preprocessing.items())]
-    facts = {
+    facts: dict[str, object] = {
         "version": f"{manifest.version}, of {manifest.created:%Y-%m-%d %H:%M} UTC",
         "holds": f"{counted(manifest.rows, 'row', ',')}, {counted(manifest.ids, 'id', ',')}",
         "sources": f"{manifest.sources:,} in {manifest.source_root}: "
@@ -121,9 +140,9 @@ def describe_table(location: str) -> str:
         "weights": manifest.weights,
         "checked": manifest.weights and manifest.evidence,
     }
-    lines = [table.store.location, *(f"  {name:<9}{fact}" for name, fact in facts.items() if fact)]
     rejects = table.rejects(manifest).slice(0, SHOWN_REJECTS).to_pylist()
-    return "\n".join(lines + [f"  rejected {row['source']}: {row['cause']}" for row in rejects])
+    causes = [f"  rejected {row['source']}: {row['cause']}" for row in rejects]
+    return "\n".join([_listed(table.store.location, facts), *causes])
 
 
 def find_table(given: str) -> "tuple[Table, int | None]":

@@ -42,6 +42,16 @@ def test_status_describes_and_verifies_each(mtk):
     assert (verified.code, verified.out.count("files are as they were written")) == (0, 2)
 
 
+def test_status_describes_a_dataset(mtk):
+    export(mtk, "talks", dataset := "mtk-data/talks/energon_dataset")
+
+    alone = mtk("status", dataset).out
+
+    facts = ["format   energon", "samples  4 in train, 0 in val", f"tables   {Path(table('talks')).resolve()}@1"]
+    assert alone == "\n  ".join([dataset, *facts]) + "\n"
+    assert alone in mtk("status").out
+
+
 @pytest.mark.parametrize("command", [("status",), ("status", "--verify"), GC])
 def test_a_damaged_corpus_is_named_and_stops_no_other(command, mtk):
     Path(table("talks"), "manifests/000002.json").write_text("{")
