@@ -55,7 +55,7 @@ def add_tokenize(commands: Any, spec: TokenizerSpec) -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "sources",
-        metavar="SOURCE",
+        metavar="CORPUS",
         help="the corpus: a folder, manifest, tar or Parquet file, or a quoted glob, on a disk or at a URL",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the table to create or update: a folder or a URL")

@@ -36,7 +36,7 @@ EXPORT_MARK = ".nv-meta/mtk.json"  # marks a folder that mtk has exported, whose
 
 
 class Corpus:
-    """All that a SOURCE names. The constructor only lists folders, and `partitions` also reads the manifests."""
+    """All that a CORPUS names. The constructor only lists folders, and `partitions` also reads the manifests."""
 
     def __init__(self, root: str | Path, modality: Modality, options: ReadOptions = DEFAULT_OPTIONS) -> None:
         self.root, self.modality, self.options = absolute(root), modality, options
@@ -138,7 +138,7 @@ class Corpus:
         return ""
 
     def _look_beside_given_tars(self) -> None:
-        """Find manifests in the folders of the tars that SOURCE names. A web server's folders cannot be listed."""
+        """Find manifests in the folders of the tars that CORPUS names. A web server's folders cannot be listed."""
         by_folder = defaultdict(list)
         for tar in self._given_tars:
             by_folder[tar.folder].append(tar)

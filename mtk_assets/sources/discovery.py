@@ -145,7 +145,7 @@ def find_unused_transcripts(
         if _has_text_field(text) if name in named_like_media else _lists_transcripts(name, text, stems, modality):
             found = name
             break
-    way_out = f"If it is a list of media and their texts, give it as SOURCE, or make a manifest of it. {BY_RECIPE}"
+    way_out = f"If it is a list of media and their texts, give it as CORPUS, or make a manifest of it. {BY_RECIPE}"
     return f"{folder}/{found}: seems to hold transcripts, in a form that mtk does not read. {way_out}" if found else ""
 
 

@@ -1,4 +1,4 @@
-"""What a SOURCE names: folders of loose media, manifests and shards."""
+"""What a CORPUS names: folders of loose media, manifests and shards."""
 
 import glob
 import math
@@ -31,7 +31,7 @@ def name_under(base: str, location: str) -> str:
 
 
 def find_inputs(root: str | Path) -> Inputs:
-    """Expand a SOURCE. A name that exists is taken as it is, even if it looks like a pattern."""
+    """Expand a CORPUS. A name that exists is taken as it is, even if it looks like a pattern."""
     top, query = absolute(root), ""
     # A web server is not asked whether a name with braces exists, since S3 answers 403 for what it does not have.
     if is_web_pattern := top.startswith("http") and "{" in top.partition("?")[0]:

@@ -201,7 +201,7 @@ def join(
         findings.matched[manifest.location] = len(matches)
         for row, places in matches or _splits_by_file_name(manifest, media):
             if row.span and not row.span.rounded and not (is_standard or has_text(row, options.text_column)):
-                advice = "Give it as SOURCE, in place of the folder."
+                advice = "Give it as CORPUS, in place of the folder."
                 findings.warnings.append(f"{manifest.location} lists segments, but whole files are read. {advice}")
             elif is_standard or not row.fault or row.span:
                 for place in places:
@@ -256,7 +256,7 @@ def _apply_claims(
         elif fits[1:]:
             doubts[part.name] = f"{claim.origin} names {row.written}, which fits both {fits[0]} and {fits[1]}."
         elif part.text != new.text:
-            way_out = "Keep one." if first.manifest is manifest else "Give one of the two manifests as SOURCE."
+            way_out = "Keep one." if first.manifest is manifest else "Give one of the two manifests as CORPUS."
             doubts[part.name] = f"{claim.origin} gives it a second text, unlike that of {first.origin}. {way_out}"
     for name, cause in doubts.items():
         doubt_text(parts[name], cause, options)

@@ -297,7 +297,7 @@ def test_a_speaker_is_never_taken_for_a_short_text(root, speaker, text):
 def test_a_list_that_may_hold_texts_or_labels_stops_the_run_until_it_is_given(separator):
     write(media("a.wav", "b.wav") | {"l.txt": f"a{separator}yes\nb{separator}{TWO}\n"})
 
-    with pytest.raises(InputError, match=r"l\.txt: seems to hold transcripts.*give it as SOURCE"):
+    with pytest.raises(InputError, match=r"l\.txt: seems to hold transcripts.*give it as CORPUS"):
         scanned()
     assert texts_by_name("in/l.txt") == {"a.wav": "yes", "b.wav": TWO}
 

@@ -136,7 +136,7 @@ def _own_columns():
     return jsonl("in/list.jsonl", [{"Recording": f"{each.id}.flac", "Words": each.text} for each in UTTERANCES])
 
 
-# Each writes under `in`, and returns the SOURCE.
+# Each writes under `in`, and returns the CORPUS.
 LAYOUTS = {
     "WebDataset": lambda: _golden("webdataset"),
     "WebDataset by a glob": lambda: _golden("webdataset") + "/*.tar",

@@ -32,7 +32,7 @@ from mtk_assets.sources.texts import (
 
 MOST_BLANK_LINES = 2_000_000  # a spreadsheet has about half as many rows
 BY_RECIPE = (
-    "If Lhotse has a recipe for this corpus, run `lhotse prepare NAME` and give the supervisions' manifest as SOURCE."
+    "If Lhotse has a recipe for this corpus, run `lhotse prepare NAME` and give the supervisions' manifest as CORPUS."
 )
 
 Opener = Callable[[str], AbstractContextManager[BinaryIO]]  # opens a location, or raises FileNotFoundError
