@@ -85,7 +85,8 @@ def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict
     """The manifests that may name each tar's members.
 
     A manifest serves the tars under the nearest folder that has any. If each tar has a manifest with its own name or
-    number, it takes only that one and the lists of splits, so that a new pair changes nothing for the others.
+    number, it takes only that one and the lists of splits, so that a new pair changes nothing for the others. A list
+    with a number, such as test-1.txt, belongs to one tar only if every tar has such a list.
     """
 
     def folders_up(folder: str) -> Iterator[str]:
@@ -103,6 +104,9 @@ def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict
     for file in manifests:
         by_folder[file.folder].append(file)
     own, shared = dict[File, list[File]](), defaultdict[File, list[File]](list)
+    stems = set(map(stem, tars))
+    lists = {each for each in manifests if split_word(each.name) or "split" in each.name.lower()}
+    for_all = {each for each in lists if stem(each) not in stems}
     for folder, files in by_folder.items():
         served = next((tars_under[each] for each in folders_up(folder) if each in tars_under), [])
         by_key = defaultdict[str | int | None, list[File]](list)
@@ -112,6 +116,8 @@ def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict
         by_key.pop(None, None)
         pairs = {file: by_key[stem(file)] or by_key[shard_number(file.name)] for file in served}
         are_paired = all(pairs.values())
+        if all(map(lists.intersection, pairs.values())):
+            for_all.difference_update(*pairs.values())
         for file, paired in pairs.items():
             if not are_paired:
                 shared[file] += files
@@ -122,9 +128,7 @@ def manifests_by_tar(tars: list[File], manifests: list[File], root: str) -> dict
             if split_word(paired[0].name) and shard_number(paired[0].name) is None:  # test.txt may have no texts
                 near = {folder, *folders_up(file.folder)}
                 own[file] += [each for each in manifests if not split_word(each.name) and each.folder in near]
-    lists = [each for each in manifests if split_word(each.name) or "split" in each.name.lower()]
-    stems = set(map(stem, tars))
-    for each in (each for each in lists if shard_number(each.name) is None and stem(each) not in stems):
+    for each in sorted(for_all):
         for file in next((tars_under[folder] for folder in folders_up(each.folder) if folder in tars_under), []):
             if file in own and each not in own[file]:
                 own[file].append(each)

@@ -486,13 +486,22 @@ def test_lists_of_splits_beside_tars_hide_no_texts_and_ask_for_none():
 
 
 @pytest.mark.parametrize("folder", ["in", "in/shards"])
-def test_a_list_of_a_split_serves_tars_that_have_their_own_manifests(folder):
+@pytest.mark.parametrize("held_out", ["test.txt", "test-0.txt", "testlist01.txt", "test_2024.txt"])
+def test_a_list_of_a_split_serves_tars_that_have_their_own_manifests(folder, held_out):
     for n, text in enumerate([ONE, TWO]):
         tar(f"{folder}/audio_{n}.tar", media(f"u{n}.wav"))
         jsonl(f"{folder}/manifest_{n}.json", [{"audio_filepath": f"u{n}.wav", "text": text}])
-    put("in/test.txt", "u1.wav\n")
+    put(f"in/{held_out}", "u1.wav\n")
 
     assert [(source.text, source.columns.get("split")) for source in scanned()] == [(ONE, None), (TWO, "test")]
+
+
+def test_tars_that_each_have_a_manifest_of_a_split_may_repeat_their_keys():
+    for n, (split, text) in enumerate([("train", ONE), ("test", TWO)]):
+        tar(f"in/audio_{n}.tar", media("u.wav"))
+        jsonl(f"in/{split}_{n}.json", [{"audio_filepath": "u.wav", "text": text}])
+
+    assert [(source.text, source.columns["split"]) for source in scanned()] == [(ONE, "train"), (TWO, "test")]
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["folder", "tar"])
