@@ -7,6 +7,7 @@ from typing import Any
 
 from mtk_assets.config import Config, config_file, load_config, variable_of
 from mtk_assets.core.settings import STAND_IN
+from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.models.mimi.spec import MIMI, MimiSettings
 from mtk_assets.models.registry import TOKENIZERS
@@ -47,7 +48,6 @@ def config_or_demo() -> Config:
 
 def require_no_real_data(config: Config) -> None:
     """For `mtk demo`. A variable may move its folder only to an empty one, which it then marks as the demo's."""
-    from mtk_assets.core.store import Store
     from mtk_assets.tables.table import Table
 
     def holds_real_ids(spec: TokenizerSpec) -> bool:

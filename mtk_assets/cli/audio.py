@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mtk_assets.cli.decoding import add_source_flags, chosen_range, stand_in_note, table_rows, with_own_checkpoint
 from mtk_assets.cli.outputs import check_output, save_text
 from mtk_assets.cli.tokenize import (
@@ -50,8 +52,6 @@ def add_actions(actions: Any, spec: TokenizerSpec) -> None:
 
 
 def _encode(spec: TokenizerSpec, args: argparse.Namespace) -> None:
-    import numpy as np
-
     from mtk_assets.media.audio import read_audio
     from mtk_assets.pipeline.checked import CheckedEncoder
 

@@ -5,8 +5,9 @@ import logging
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from mtk_assets.checkpoints.find import local_folder
@@ -16,13 +17,10 @@ from mtk_assets.cli.tokenize import add_model_flags, add_options, add_tokenize, 
 from mtk_assets.core.files import read_text
 from mtk_assets.core.locks import device_lock
 from mtk_assets.errors import InputError
-from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, Grid
+from mtk_assets.models.cosmos.ids import CHUNK_FRAMES, Grid, from_text
 from mtk_assets.models.cosmos.spec import COSMOS, DECODER_LAYOUT
 from mtk_assets.pipeline.spec import TokenizerSpec
 from mtk_assets.sources.names import VIDEO
-
-if TYPE_CHECKING:
-    import numpy as np
 
 log = logging.getLogger(__name__)
 
@@ -116,9 +114,7 @@ def _has_decoder_alone(args: argparse.Namespace) -> bool:
     return bool(folder and (folder / "decoder.jit").exists() and not (folder / "encoder.jit").exists())
 
 
-def _from_text(args: argparse.Namespace) -> "list[np.ndarray]":
-    from mtk_assets.models.cosmos.ids import from_text
-
+def _from_text(args: argparse.Namespace) -> list[np.ndarray]:
     grid, chunks = args.grid or SQUARE_GRID, []
     for ids in from_text(read_text(Path(args.ids)), args.ids):
         if not args.grid and len(ids) != math.prod(grid):

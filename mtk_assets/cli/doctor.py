@@ -5,8 +5,9 @@ import platform
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.find import NotDownloaded
 from mtk_assets.cli.fetch import checkpoints_in_use, finders
 from mtk_assets.cli.report import Report
@@ -14,12 +15,9 @@ from mtk_assets.config import Config, config_file
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import STAND_IN
 from mtk_assets.demo import config_or_demo
-from mtk_assets.engine.backends.tools import open_tools
+from mtk_assets.engine.backends.tools import backend_name, open_tools
 from mtk_assets.errors import CheckFailed, OutOfMemory
 from mtk_assets.models.registry import BENCHMARKED
-
-if TYPE_CHECKING:
-    from mtk_assets.checkpoints.checkpoint import Checkpoint
 
 PACKAGES = "mtk dagster torch torchaudio transformers huggingface_hub av soundfile onnx onnxruntime".split()
 STAND_IN_FACT = "stand-in, built on first use"
@@ -130,7 +128,7 @@ def _checkpoints(config: Config, report: Report) -> None:
             report.fact(name, f"off: set {key} under [{group}]")
 
 
-def _checkpoint(name: str, find: Callable[[], "Checkpoint"]) -> str:
+def _checkpoint(name: str, find: Callable[[], Checkpoint]) -> str:
     if name == STAND_IN:
         return STAND_IN_FACT
     try:
@@ -141,7 +139,6 @@ def _checkpoint(name: str, find: Callable[[], "Checkpoint"]) -> str:
 
 
 def _engine(config: Config, report: Report) -> None:
-    from mtk_assets.engine.backends.tools import backend_name
     from mtk_assets.engine.clip import open_clip
     from mtk_assets.engine.model import read_model
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtk_assets.checkpoints.hub import HubClient
-from mtk_assets.engine.backends.tools import open_tools
+from mtk_assets.config import load_config
+from mtk_assets.engine.backends.tools import device_lock_for, open_tools
+from mtk_assets.engine.layout import PLOT, PROFILE, local_root
+from mtk_assets.engine.settings import EngineSettings, parse_size
 from mtk_assets.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
     from mtk_assets.engine.profile import Profile
-    from mtk_assets.engine.settings import EngineSettings
 
 log = logging.getLogger(__name__)
 
@@ -125,8 +127,6 @@ def register(commands: Any) -> None:
 
 def _sweep(args: argparse.Namespace) -> None:
     from mtk_assets.engine.backends.base import RunFolders
-    from mtk_assets.engine.backends.tools import device_lock_for
-    from mtk_assets.engine.layout import local_root
     from mtk_assets.engine.sweep import closing_lines, sweep
 
     args.video, args.parser, args.labels = args.video or SAMPLE_VIDEO, args.parser or None, args.labels or None
@@ -144,7 +144,6 @@ def _sweep(args: argparse.Namespace) -> None:
 
 def _profile(args: argparse.Namespace) -> None:
     from mtk_assets.engine.chain import open_chain
-    from mtk_assets.engine.layout import PLOT, PROFILE, local_root
 
     settings = _settings(args)
     root = local_root(args.out or f"{Path(args.model).stem}-profile")
@@ -170,8 +169,6 @@ def _profile(args: argparse.Namespace) -> None:
 
 def _compare(args: argparse.Namespace) -> None:
     from mtk_assets.engine.chain import compare_models, comparison_table
-    from mtk_assets.engine.layout import local_root
-    from mtk_assets.engine.settings import parse_size
 
     try:
         sizes = [parse_size(text) for text in args.size or ()]
@@ -194,9 +191,7 @@ def _announce(profile: "Profile") -> None:
         log.log(logging.WARNING if doubtful else logging.INFO, "%s", profile.verdict)
 
 
-def _settings(args: argparse.Namespace, **more: str) -> "EngineSettings":
-    from mtk_assets.config import load_config
-    from mtk_assets.engine.settings import EngineSettings
+def _settings(args: argparse.Namespace, **more: str) -> EngineSettings:
 
     given = {key: os.environ[name] for key, name in VARIABLES.items() if os.environ.get(name)}
     for key in (key for key in given if getattr(args, key, None) is None):

@@ -4,8 +4,9 @@ import argparse
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.find import Layout, find_checkpoint
 from mtk_assets.checkpoints.hub import HubClient
 from mtk_assets.config import PINS, Config, load_config
@@ -13,9 +14,6 @@ from mtk_assets.demo import toml_line
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import TOKENIZERS
 from mtk_assets.segmenting.settings import NO_ASR
-
-if TYPE_CHECKING:
-    from mtk_assets.checkpoints.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +53,7 @@ def _whispers_in_use(config: Config) -> dict[str, tuple[Config, str]]:
     return used
 
 
-def finders(config: Config, hub: HubClient) -> dict[str, Callable[[], "Checkpoint"]]:
+def finders(config: Config, hub: HubClient) -> dict[str, Callable[[], Checkpoint]]:
     return {
         **{spec.section: partial(spec.find_checkpoint, config.section_of(spec), hub) for spec in TOKENIZERS},
         "parity": partial(config.parity.find_checkpoint, hub),
@@ -94,7 +92,7 @@ def _pins(config: Config, group: str, hub: HubClient) -> list[str]:
     return [toml_line(key, value) for key, value in pins.items() if value]
 
 
-def _decoder_digest(video: Any, layout: Layout, encoder: "Checkpoint", hub: HubClient) -> str | None:
+def _decoder_digest(video: Any, layout: Layout, encoder: Checkpoint, hub: HubClient) -> str | None:
 
     try:
         return find_checkpoint(video.checkpoint, encoder.commit, layout, hub, video.decoder_digest).digest

@@ -11,6 +11,7 @@ from mtk_assets.cli.outputs import check_output
 from mtk_assets.cli.status import find_table
 from mtk_assets.cli.tokenize import add_checkpoint_flags, settings_for
 from mtk_assets.core.files import is_url
+from mtk_assets.core.store import Store
 from mtk_assets.errors import InputError
 from mtk_assets.models.registry import spec_named
 
@@ -39,7 +40,6 @@ def register(commands: Any) -> None:
 
 
 def _inspect(args: argparse.Namespace) -> None:
-    from mtk_assets.core.store import Store
     from mtk_assets.inspection.page import inspect_page
 
     if not 0 <= args.samples <= MOST_SAMPLES:

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from mtk_assets.cli.outputs import check_output
 from mtk_assets.cli.tokenize import add_checkpoint_flags, device_lock_for, settings_for
+from mtk_assets.config import Config, load_config
 from mtk_assets.core.locks import device_lock
+from mtk_assets.core.store import Store
 from mtk_assets.errors import CheckFailed, InputError
+from mtk_assets.models.qwen3.codec import Codec
+from mtk_assets.models.registry import TOKENIZERS, spec_named
+from mtk_assets.parity.settings import ParitySettings
 
 if TYPE_CHECKING:
-    from mtk_assets.config import Config
-    from mtk_assets.core.store import Store
-    from mtk_assets.models.qwen3.codec import Codec
     from mtk_assets.parity.reports import Report
-    from mtk_assets.parity.settings import ParitySettings
     from mtk_assets.parity.tokens.report import Sides
     from mtk_assets.parity.tokens.source_check import SourceCheck
 
@@ -154,7 +155,6 @@ def register(commands: Any) -> None:
 
 def _audio(args: argparse.Namespace) -> None:
     """Compare two audio files, and name every fault. It needs no model, so it serves any codec."""
-    from mtk_assets.core.store import Store
     from mtk_assets.parity.audio.pair import report_audio
 
     report, clips = report_audio(
@@ -183,7 +183,7 @@ def _decode(args: argparse.Namespace) -> None:
     for file in filter(None, (args.codes, args.ref_codes)):
         file.stat()  # a wrong name should not wait for a download
     config = _config(args)
-    codec = _load(config)
+    codec = config.parity.open_codec(config.hub, config.gpu.device)
     with device_lock(codec.device):
         references = References.read(codec, args.codes, args.ref_codes, config.parity.max_capture_seconds)
         chunking = references.stated(args.chunk, args.context, [])
@@ -227,8 +227,6 @@ def _chunking(args: argparse.Namespace) -> None:
 
 def _tokens(args: argparse.Namespace) -> None:
     """Compare two sets of ids, and say where and why they differ."""
-    from mtk_assets.config import load_config
-    from mtk_assets.core.store import Store
     from mtk_assets.parity.tokens.report import Sides, report_tokens
 
     share = load_config(parity={"min_equal_share": args.min_equal_share}).parity.min_equal_share
@@ -260,8 +258,6 @@ def _tokens(args: argparse.Namespace) -> None:
 
 def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
     """On the model that made the ids, as far as the flags and the two sides say which that is."""
-    from mtk_assets.core.store import Store
-    from mtk_assets.models.registry import TOKENIZERS, spec_named
     from mtk_assets.parity.tokens.comparison import flat_ids
     from mtk_assets.parity.tokens.source_check import check_audio, check_frames
     from mtk_assets.pipeline.verifier import Verifier
@@ -290,34 +286,27 @@ def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
     return check
 
 
-def _config(args: argparse.Namespace) -> "Config":
+def _config(args: argparse.Namespace) -> Config:
     """With each flag over the setting of the same name."""
-    from mtk_assets.config import load_config
-
     flags = vars(args)
     same = ("revision", "min_snr_db", "min_frame_snr_db", "max_capture_seconds", "chunk", "context")
     parity = {"captures": flags.get("dir"), "checkpoint": flags.get("model"), **{key: flags.get(key) for key in same}}
     return load_config(parity=parity, gpu={"device": flags.get("device")})
 
 
-def _load(config: "Config") -> "Codec":
-    return config.parity.open_codec(config.hub, config.gpu.device)
-
-
-def _open(args: argparse.Namespace) -> tuple["Codec", "ParitySettings", "Store"]:
-    from mtk_assets.core.store import Store
+def _open(args: argparse.Namespace) -> tuple[Codec, ParitySettings, Store]:
     from mtk_assets.parity.audio.captures import list_captures
 
     config = _config(args)
     list_captures(Path(args.dir), config.parity.max_capture_seconds)  # a wrong folder should not wait for a download
-    return _load(config), config.parity, Store(args.out or args.dir)
+    return config.parity.open_codec(config.hub, config.gpu.device), config.parity, Store(args.out or args.dir)
 
 
 def _print(row: dict[str, Any]) -> None:
     print(json.dumps(row, allow_nan=False), flush=True)
 
 
-def _conclude(report: "Report", out: "Store | None", summary: str) -> None:
+def _conclude(report: "Report", out: Store | None, summary: str) -> None:
     message = f"{summary} The report is {out.where(f'{report.stem}.html')}" if out else summary
     if not report.passed:
         raise CheckFailed(message)
