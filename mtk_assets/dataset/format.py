@@ -25,6 +25,7 @@ STAND_IN_NOTICE = "These ids come from stand-in weights, which no real model sha
 STAND_IN_FILE = "STAND_IN_WEIGHTS.txt"  # says so beside the shards
 
 SPLITS = ("train", "val", "test")
+MARKERS = 2  # one before each block, and one after
 
 TEXT, FRAMING = "text", "framing"  # a user's text, and a template's own, which may hold special tokens
 Span = tuple[str, str | int]  # one of those and its string, or a stream and the number of frames in its next block
@@ -87,9 +88,14 @@ class Window:
         return any(kind == TEXT for kind, _ in self.sequence)
 
     @property
+    def media_length(self) -> int:
+        """The number of its ids and markers, which is what max_tokens limits."""
+        return sum(ids.size + MARKERS for _, ids in self.spans() if not isinstance(ids, str))
+
+    @property
     def length(self) -> int:
-        """Its tokens, with the markers and the end token, where each byte of text is one. A tokenizer needs no more."""
-        return 1 + sum(len(value.encode()) if isinstance(value, str) else value.size + 2 for _, value in self.spans())
+        """The most tokens that it can take: its media, one for each byte of text, and the end token."""
+        return self.media_length + sum(len(text.encode()) for _, text in self.sequence if isinstance(text, str)) + 1
 
     def spelled(self, spelling: Spelling) -> str:
         """Text that looks like a media token is left out, since no reader could tell it from one."""

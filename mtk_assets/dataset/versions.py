@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import re
+import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -105,6 +106,12 @@ def one_writer(link: Path) -> Iterator[None]:
 def reading(folder: Path) -> contextlib.AbstractContextManager[None]:
     """Keep a version out of `unused_versions`."""
     return shared_lock(folder / INFO) if _is_version(folder) else contextlib.nullcontext()
+
+
+def hold_version(folder: Path, reader: object) -> None:
+    """Keep a version out of `unused_versions` until `reader` is garbage collected."""
+    (held := contextlib.ExitStack()).enter_context(reading(folder))
+    weakref.finalize(reader, held.close)  # not an attribute, since a trainer may pickle the reader
 
 
 def make_current(link: Path, folder: Path) -> None:

@@ -123,10 +123,9 @@ def encode_spans(window: Window, vocabulary: Vocabulary) -> list[tuple[str, np.n
     for kind, value in window.spans():
         if not isinstance(value, str):
             spans.append((kind, vocabulary.block(kind, value), len(value)))
-        elif kind == FRAMING:
-            spans.append((kind, np.array(vocabulary.framing(value), np.int64), 0))
         else:
-            spans.append((kind, np.array(vocabulary.text(value), np.int64), 0))
+            ids = vocabulary.framing(value) if kind == FRAMING else vocabulary.text(value)
+            spans.append((kind, np.array(ids, np.int64), 0))
     return spans
 
 

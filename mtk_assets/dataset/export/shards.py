@@ -21,7 +21,7 @@ from mtk_assets.core.digests import digest_of
 from mtk_assets.dataset.export.clips import Clip, make_clips
 from mtk_assets.dataset.export.survey import Survey
 from mtk_assets.dataset.export.tables import InputPartition, Track, stable_hash
-from mtk_assets.dataset.export.windows import Template, count_media_tokens, cues_of, windows
+from mtk_assets.dataset.export.windows import Template, cues_of, windows
 from mtk_assets.dataset.export.writer import Expected, Ids, Sample, Writer, check
 from mtk_assets.dataset.format import FORMAT_VERSION, SPLITS, TEXT, Window
 from mtk_assets.dataset.spelling import Stream
@@ -212,7 +212,7 @@ class ShardBuilder:
         modality = "video" if window.chunk_starts else "audio"
         if lost_its_text or (not window.text and modality in self.survey.needs_text):
             return "samples_without_text"
-        if count_media_tokens(window) > (self.settings.max_tokens or math.inf):
+        if window.media_length > (self.settings.max_tokens or math.inf):
             return "transcripts_left_out"
         return None
 

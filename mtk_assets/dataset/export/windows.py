@@ -10,7 +10,7 @@ import numpy as np
 
 from mtk_assets.dataset.export.clips import Clip
 from mtk_assets.dataset.export.tables import Track
-from mtk_assets.dataset.format import TEXT, Span, Window, fill_template
+from mtk_assets.dataset.format import MARKERS, TEXT, Span, Window, fill_template
 from mtk_assets.dataset.settings import WINDOW_TOKENS, TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, Stream
 from mtk_assets.errors import InputError
@@ -18,7 +18,6 @@ from mtk_assets.sources.source import Cue
 from mtk_assets.sources.subtitles import LOOSE
 
 DEFAULT_TEMPLATE = "{text}{media}"
-MARKERS = 2  # one before each block, and one after
 # Times are fractions stored as floats. This is far above their rounding, and far below a tick of any container's clock.
 SAME_INSTANT = 1e-9
 TOUCHING = 0.05  # two cues that overlap by less, in seconds, count as one after the other
@@ -164,11 +163,6 @@ def windows(clip: Clip, tracks: Mapping[Stream, Track], settings: TrainingSettin
         replace(window, text=text, sequence=template.sequence(window.sequence, text, clip.columns))
         for window, text in zip(made, texts, strict=True)
     ]
-
-
-def count_media_tokens(window: Window) -> int:
-    """The ids and markers of a window, which max_tokens limits."""
-    return sum(ids.size + MARKERS for _, ids in window.spans() if not isinstance(ids, str))
 
 
 def _shift(clip: Clip, tracks: Mapping[Stream, Track], stream: Stream) -> float:

@@ -3,9 +3,7 @@
 import math
 import os
 import tarfile
-import weakref
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
 from itertools import takewhile
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import numpy as np
 
 from mtk_assets.dataset.format import Info, Window, read_info, split_of
 from mtk_assets.dataset.settings import Format
-from mtk_assets.dataset.versions import reading
+from mtk_assets.dataset.versions import hold_version
 from mtk_assets.errors import InputError, brief
 
 OFFSET = np.dtype(np.uint64)  # in a shard's index, of each sample and of the end
@@ -24,8 +22,7 @@ LONGEST_FRAME = 0.08  # seconds, by which a sample may outlast its recording
 def open_export(path: str | Path, format: Format, reader: object) -> tuple[Path, Info]:
     """The version that `path` leads to now, and its description. `mtk gc` spares it while `reader` lives."""
     folder = Path(os.path.realpath(os.path.expanduser(path)))
-    (held := ExitStack()).enter_context(reading(folder))
-    weakref.finalize(reader, held.close)  # not an attribute, since a trainer may pickle the reader
+    hold_version(folder, reader)
     info = read_info(folder)
     if info.format != format:
         raise InputError(path, f"was exported as {info.format}, but this needs an export with --format {format}.")
@@ -89,7 +86,7 @@ def require_fit(
 def too_long_error(samples: list[tuple[int, Window]], seq_length: int, unmeasured_length: int = 0) -> InputError:
     """It names the longest of the samples, each of which comes with its length, and gives both ways out."""
     length, window = max(samples, key=lambda sample: sample[0])
-    room = seq_length - max(length - _media_tokens(window) for length, window in samples)
+    room = seq_length - max(length - window.media_length for length, window in samples)
     ways_out = [f"Raise seq_length to {max(length, unmeasured_length)}."]
     if room > 0 and not any(window.chunk_starts for _, window in samples):
         shortest = min(window.end - window.start for _, window in samples)
@@ -98,11 +95,6 @@ def too_long_error(samples: list[tuple[int, Window]], seq_length: int, unmeasure
         ways_out.append(f"An export with --max-tokens {room} cuts captioned videos and subtitled recordings to fit.")
     fault = f"has a sample of {length} tokens, but seq_length is {seq_length}"
     return InputError(window.source, f"{fault}, and a cut would part its text from its media. {' '.join(ways_out)}")
-
-
-def _media_tokens(window: Window) -> int:
-    """Its ids and markers, which are what --max-tokens counts."""
-    return sum(ids.size + 2 for _, ids in window.spans() if not isinstance(ids, str))
 
 
 def shorter_than(duration: float) -> str:

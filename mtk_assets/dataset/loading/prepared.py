@@ -2,9 +2,7 @@
 
 import os
 import tempfile
-import weakref
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +20,7 @@ from mtk_assets.dataset.loading.encoder import AVLMTaskEncoder
 from mtk_assets.dataset.raw.samples import FIELDS, MediaFactory
 from mtk_assets.dataset.settings import TrainingSettings
 from mtk_assets.dataset.spelling import Spelling, in_order
-from mtk_assets.dataset.versions import INFO, META, reading
+from mtk_assets.dataset.versions import INFO, META, hold_version
 from mtk_assets.dataset.vocabulary import add_tokens
 from mtk_assets.errors import InputError, brief
 
@@ -111,8 +109,7 @@ class Prepared:
             for entry in entries(read_metadataset(place)):
                 self._inspect(entry["path"], place.parent, (*inside, place))
         elif (place / INFO).exists():
-            (held := ExitStack()).enter_context(reading(place))
-            weakref.finalize(self, held.close)  # not an attribute, since Lightning may pickle a data module
+            hold_version(place, self)
             self.exports[place] = read_info(place)
             if (kind := self.exports[place].format) != "energon":
                 raise InputError(base / path, f"is a {kind} export, but this needs one made with --format energon.")
