@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mtk_assets.config import load_config
+from mtk_assets.config import Config, load_config
 from mtk_assets.core.settings import CodePath, GpuSettings, KernelName, Precision
 from mtk_assets.dataset import export as exporting
 from mtk_assets.errors import InputError
@@ -39,6 +39,13 @@ if TYPE_CHECKING:
 File = str | PathLike[str]
 
 
+def _config_with(section: str, settings: Mapping[str, Any]) -> Config:
+    """The settings in force, with each of `settings` applied to [gpu] if it is a key there, or else to `section`."""
+    gpu = {name: value for name, value in settings.items() if name in GpuSettings.model_fields}
+    own = {name: value for name, value in settings.items() if name not in gpu}
+    return load_config(None, gpu=gpu, **{section: own})
+
+
 def segment(sources: File, out: File, **settings: Any) -> dict[str, Any]:
     """Cut recordings into transcribed clips, add them to the manifest `out`, and return what `mtk segment` prints.
 
@@ -46,8 +53,7 @@ def segment(sources: File, out: File, **settings: Any) -> dict[str, Any]:
     It raises CheckFailed if too many recordings are rejected.
     Example: `segment("podcasts", "clips.jsonl", language="en", max_seconds=20)["clips"]`.
     """
-    gpu = {name: settings.pop(name) for name in list(settings) if name in GpuSettings.model_fields}
-    config = load_config(None, gpu=gpu, segment={**settings, "sources": fspath(sources)})
+    config = _config_with("segment", {**settings, "sources": fspath(sources)})
     summary = segmenting.segment(config.segment, fspath(out), config.gpu, config.hub)
     summary.require_few_rejects(config.segment.max_rejected_share)
     return summary.report
@@ -64,8 +70,7 @@ def tokenize(
     Example: `tokenize("shards/*.tar", "tokens", codebooks=8, where="language = 'en'")["encoded"]`.
     """
     spec, table = spec_named(tokenizer), Table(out)
-    gpu = {name: settings.pop(name) for name in list(settings) if name in GpuSettings.model_fields}
-    config = load_config(None, gpu=gpu, **{spec.section: settings})
+    config = _config_with(spec.section, settings)
     if isinstance(sources, str | PathLike):
         root = fspath(sources)
     elif hasattr(sources, "with_format") and hasattr(sources, "iter"):

@@ -7,7 +7,8 @@ import warnings
 from typing import Any
 
 from mtk_assets.cli.summaries import dataset_summary
-from mtk_assets.config import KEYS, Config, load_config
+from mtk_assets.cli.tokenize import settings_for
+from mtk_assets.config import Config
 from mtk_assets.dataset.settings import FORMATS
 from mtk_assets.demo import config_or_demo
 from mtk_assets.errors import InputError
@@ -100,7 +101,7 @@ def _export(args: argparse.Namespace) -> None:
     from mtk_assets.dataset.export import TableRef, export
 
     tables = [TableRef.parse(table) for table in args.table or ()]
-    config = load_config(None, training={k: v for k, v in vars(args).items() if f"training.{k}" in KEYS})
+    config = settings_for(args, "training")
     assert config.training.out
     made = export(tables, config.training.out, config.training, config.hub)
     for line in dataset_summary(made, args.out):

@@ -10,7 +10,7 @@ from typing import Any
 from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.find import NotDownloaded
 from mtk_assets.cli.fetch import checkpoints_in_use, finders
-from mtk_assets.cli.report import Report
+from mtk_assets.cli.report import Report, describe_checkpoint
 from mtk_assets.config import Config, config_file
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import STAND_IN
@@ -132,10 +132,9 @@ def _checkpoint(name: str, find: Callable[[], Checkpoint]) -> str:
     if name == STAND_IN:
         return STAND_IN_FACT
     try:
-        found = find()
+        return describe_checkpoint(find())
     except NotDownloaded:
         return f"{name}, not downloaded yet"
-    return f"{found.label}, digest {found.digest[:16]}"
 
 
 def _engine(config: Config, report: Report) -> None:

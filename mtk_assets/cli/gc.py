@@ -70,7 +70,7 @@ class _Collector:
             self._reports(place)
         if not name:
             engines = str(corpus.engine.folder or corpus.storage.root)
-            self._remove("engines", unused_engines(engines, self.retention))
+            self._engines(engines)
             for asset in (SEARCH, PRODUCTION):
                 self._reports(f"{engines.rstrip('/')}/{asset}")
 
@@ -84,7 +84,10 @@ class _Collector:
         exported = [place for corpus in config.corpora.values() for place in corpus.dataset_locations()]
         pins = [pin for place in dict.fromkeys(places + exported) for pin in self._dataset(place, place in places)]
         for place in dict.fromkeys(places):
-            self._table(place, pins) if place in tables else self._reports(place)
+            if place in tables:
+                self._table(place, pins)
+            else:
+                self._reports(place)
 
     def _datasets(self, corpus: Config) -> list[versions.Pin]:
         return [pin for place in corpus.dataset_locations() for pin in self._dataset(place, collect=True)]
@@ -121,11 +124,11 @@ class _Collector:
     def _reports(self, place: str) -> None:
         self._say(place, collect_reports(place, self.retention, self.dry_run))
 
-    def _remove(self, place: str, paths: Iterable[Path]) -> None:
-        for path in paths:
+    def _engines(self, folder: str) -> None:
+        for path in unused_engines(folder, self.retention):
             if not self.dry_run:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-            self._say(place, [f"remove {path}"])
+            self._say("engines", [f"remove {path}"])
 
     def _say(self, place: str, steps: Iterable[str]) -> None:
         for what in steps:

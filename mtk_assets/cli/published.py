@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.checkpoints.hub import HubClient
-from mtk_assets.cli.report import Report
-from mtk_assets.config import Config
+from mtk_assets.cli.report import Report, describe_checkpoint
+from mtk_assets.config import PINS, Config
 from mtk_assets.core.locks import device_lock
 from mtk_assets.core.settings import GpuSettings
 from mtk_assets.errors import Mismatch
@@ -27,7 +26,6 @@ from mtk_assets.sources.listing import list_sources
 from mtk_assets.tables.agreement import Agreement
 
 SAMPLE_FOLDERS = {"video": SAMPLES / "video", "audio": SAMPLES / "speech"}
-PINS = {"revision", "digest", "decoder_digest"}
 CODEC_FRAMES = 90  # more than the attention window
 LEAST_DECODER_PSNR = 50  # dB between the two paths, which may round a pixel differently
 
@@ -46,7 +44,7 @@ def _published(settings: Any) -> Any:
     """A section's defaults, which name the published checkpoint, with any pins that the user has put on that one."""
     section = type(settings)
     is_published = settings.checkpoint == section.model_fields["checkpoint"].default
-    return section(**settings.model_dump(include=PINS if is_published else set()))
+    return section(**settings.model_dump(include=set(PINS) if is_published else set()))
 
 
 def _tokenizer(spec: TokenizerSpec, config: Config, hub: HubClient, report: Report) -> None:
@@ -60,7 +58,7 @@ def _video_decoder(model: Model, hub: HubClient, chunk: np.ndarray, ids: np.ndar
     spec, group = model.spec, model.spec.section
     with report.step(f"{group}.decoder"):
         checkpoint, exact = spec.find_decoder(model.settings, hub), GpuSettings(device=model.gpu.device)
-        report.fact(f"{group}.decoder", _described(checkpoint))
+        report.fact(f"{group}.decoder", describe_checkpoint(checkpoint))
         frames = spec.load_decoder(checkpoint, exact, "reference").decode(ids)
         psnr, flat = psnr_db(chunk, frames[: len(chunk)]), psnr_db(chunk, chunk.mean((0, 1, 2)))
         report.verdict(f"{group}.rebuilt", psnr > flat, f"PSNR {psnr:.1f} dB, where one flat colour gives {flat:.1f}")
@@ -73,7 +71,7 @@ def _codec(config: Config, hub: HubClient, report: Report) -> None:
     """The decoder has one path, so it is given random codes, whole and as a stream."""
     settings = _published(config.parity)
     checkpoint = settings.find_checkpoint(hub)
-    report.fact("parity.checkpoint", _described(checkpoint))
+    report.fact("parity.checkpoint", describe_checkpoint(checkpoint))
     with report.step("parity.decoder"):
         codec = settings.open_codec(hub, config.gpu.device)
         sizes = codec.config.decoder_config
@@ -86,7 +84,7 @@ def _codec(config: Config, hub: HubClient, report: Report) -> None:
 def _both_paths(model: Model, report: Report) -> tuple[list[Any], list[Encoded]]:
     """Returns the first item of each sample, and the reference path's results, if it ran."""
     group, modality, verifier = model.spec.section, model.spec.modality, Verifier(model)
-    report.fact(f"{group}.checkpoint", _described(model.checkpoint))
+    report.fact(f"{group}.checkpoint", describe_checkpoint(model.checkpoint))
     clips = [list(model.items(source)) for source in list_sources(SAMPLE_FOLDERS[modality], modality)]
     batch, expected = [items[0].data for items in clips], []
     with report.step(f"{group}.reference"):
@@ -104,7 +102,3 @@ def _both_paths(model: Model, report: Report) -> tuple[list[Any], list[Encoded]]
         text = f"{model.gpu.precision}: {found}, latents within {found.latent_error:.1e}"
         report.verdict(f"{group}.fast", not fault, f"{text}: {fault}" if fault else text)
     return batch, expected
-
-
-def _described(checkpoint: Checkpoint) -> str:
-    return f"{checkpoint.label}, digest {checkpoint.digest[:16]}"

@@ -3,7 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from mtk_assets.checkpoints.checkpoint import Checkpoint
 from mtk_assets.errors import MtkError, brief
+
+
+def describe_checkpoint(checkpoint: Checkpoint) -> str:
+    return f"{checkpoint.label}, digest {checkpoint.digest[:16]}"
 
 
 class Report:

@@ -6,9 +6,8 @@ import logging
 from typing import Any, get_args
 
 from mtk_assets.cli.summaries import segment_summary
-from mtk_assets.cli.tokenize import settings_for
+from mtk_assets.cli.tokenize import add_damage_flag, settings_for
 from mtk_assets.core.settings import Precision
-from mtk_assets.media.limits import OnDamage
 from mtk_assets.segmenting.settings import SegmentSettings
 
 log = logging.getLogger(__name__)
@@ -41,11 +40,7 @@ def register(commands: Any) -> None:
     )
     add("--limit", metavar="N", help="cut only the first N recordings, for a trial")
     add("--media-column", metavar="NAME", help="the manifest's column that names the recordings")
-    add(
-        "--on-damage",
-        choices=get_args(OnDamage),
-        help="reject a file with a few bad packets, or keep it and fill the gaps (default: reject)",
-    )
+    add_damage_flag(parser)
     add(
         "--timeout-seconds",
         type=float,

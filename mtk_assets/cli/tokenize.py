@@ -124,6 +124,10 @@ def _add_corpus_flags(parser: argparse.ArgumentParser, spec: TokenizerSpec) -> N
         meaning = "take a folder of images that look unrelated as a clip"
         parser.add_argument("--allow-unrelated-frames", action="store_true", default=None, help=meaning)
     add_channel_flag(parser, spec, "auto|N|mix|each")
+    add_damage_flag(parser)
+
+
+def add_damage_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--on-damage",
         choices=get_args(OnDamage),
