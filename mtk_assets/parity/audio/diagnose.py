@@ -146,7 +146,7 @@ def _best_match_db(judge: Judge, ref: np.ndarray, test: np.ndarray, track: Track
     unfit = 1.0
     for lag, start, stop, _ in track.runs:
         x, y = (in_blocks(part, 20 * judge.block) for part in (ref[start - lag : stop - lag], test[start:stop]))
-        x, y = (part[: min(len(x), len(y))] - part[: min(len(x), len(y))].mean(1, keepdims=True) for part in (x, y))
+        x, y = (part - part.mean(1, keepdims=True) for part in overlap(x, y, 0))
         unfit = (1 - row_dots(x, y) ** 2 / (row_dots(x, x) * row_dots(y, y) + 1e-30)).min(initial=unfit)
     return float(-10 * np.log10(max(unfit, 1e-12)))
 

@@ -149,8 +149,7 @@ def _lag(judge: Judge, ref: np.ndarray, test: np.ndarray) -> int:
     """A codec moves the phase of each pitch, so a lag counts only if it is over 1 ms and fits far better than none."""
 
     def likeness(lag: int) -> float:
-        count = min(len(ref), len(test)) - abs(lag)
-        x, y = (in_blocks(s[max(at, 0) :][:count], judge.block) for s, at in ((ref, -lag), (test, lag)))
+        x, y = (in_blocks(part, judge.block) for part in overlap(ref, test, lag))
         return float(row_dots(x, y).sum() / np.sqrt(row_dots(x, x).sum() * row_dots(y, y).sum() + EPSILON))
 
     lag = best_lag(ref, test)

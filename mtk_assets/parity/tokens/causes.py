@@ -149,12 +149,18 @@ def _by_pattern(
     return []
 
 
+def _paired(a: np.ndarray, b: np.ndarray, shift: int) -> tuple[np.ndarray, np.ndarray]:
+    """a[t] and b[t + shift], for every t at which both exist."""
+    a, b = a[max(-shift, 0) :], b[max(shift, 0) :]
+    return a[: len(b)], b[: len(a)]
+
+
 def find_shift(a: np.ndarray, b: np.ndarray, row_ids: int) -> tuple[int, float] | tuple[None, None]:
     """The shift of `b` that repairs most of the differences, if one does, and the share of ids that it makes equal."""
 
     def unequal(shift: int) -> np.ndarray:
-        moved_a, moved_b = a[max(-shift, 0) :][:SHIFT_WINDOW], b[max(shift, 0) :][:SHIFT_WINDOW]
-        return moved_a[: len(moved_b)] != moved_b[: len(moved_a)]
+        ours, theirs = _paired(a, b, shift)
+        return ours[:SHIFT_WINDOW] != theirs[:SHIFT_WINDOW]
 
     # Lossy precision changes under a fifth of the ids, and in a run of one id any shift would seem to repair those.
     unshifted = unequal(0)
@@ -172,10 +178,10 @@ Undone = tuple[Cause, np.ndarray, np.ndarray] | None
 def _offset(a: np.ndarray, b: np.ndarray, row_ids: int) -> Undone:
     """B is A plus a constant, as in a language model's vocabulary, or plus one that grows with each codebook."""
     shift = find_shift(np.diff(a), np.diff(b), row_ids)[0] or 0  # an offset cancels in the differences
-    pairs = [(a[max(-shift, 0) :], b[max(shift, 0) :])]
+    pairs = [_paired(a, b, shift)]
     pairs += [(np.sort(a), np.sort(b))] if len(a) == len(b) else []  # sorting undoes any swap of axes
     for ours, theirs in pairs:
-        gaps = theirs[: len(ours)] - ours[: len(theirs)]
+        gaps = theirs - ours
         size = int(np.median(gaps))
         if size and (gaps == size).mean() >= 0.75 and _distinct(ours, gaps == size) >= 3:
             return Cause(cause="offset", detail=f"B's ids are A's {size:+}.", size=size), a, b - size
@@ -292,6 +298,6 @@ def _shift(a: np.ndarray, b: np.ndarray, row_ids: int, framing: Framing) -> Undo
 def _local_shift(a: np.ndarray, b: np.ndarray) -> int | None:
     """The shift that holds for the next few ids, whatever follows them."""
     if shift := find_shift(a[:LOCAL_WINDOW], b[:LOCAL_WINDOW], row_ids=0)[0]:
-        ours, theirs = a[max(-shift, 0) : LOCAL_WINDOW], b[max(shift, 0) : LOCAL_WINDOW]
-        return shift if _distinct(ours, ours[: len(theirs)] == theirs[: len(ours)]) >= EVIDENCE else None
+        ours, theirs = _paired(a[:LOCAL_WINDOW], b[:LOCAL_WINDOW], shift)
+        return shift if _distinct(ours, ours == theirs) >= EVIDENCE else None
     return None

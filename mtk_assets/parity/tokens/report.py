@@ -128,11 +128,11 @@ class Sides:
                     unreadable.append(str(error if isinstance(error, InputError) else from_os_error(error)))
 
         # A reference folder is a sample, so the other side may well have more.
+        only_in_a, only_in_b = self.a.sources.keys() - partners.keys(), self.b.sources.keys() - set(partners.values())
         alone = {
-            "only_in_a": [] if _is_reference(self.b) else sorted(self.a.sources.keys() - partners.keys()),
-            "only_in_b": [] if _is_reference(self.a) else sorted(self.b.sources.keys() - set(partners.values())),
+            "only_in_a": [] if partners and _is_reference(self.b) else sorted(only_in_a),
+            "only_in_b": [] if partners and _is_reference(self.a) else sorted(only_in_b),
         }
-        alone = alone if partners else {"only_in_a": sorted(self.a.sources), "only_in_b": sorted(self.b.sources)}
         return tally(heading, pairs()).model_copy(update=alone | {"unreadable": sorted(unreadable)})
 
     @cached_property
@@ -176,11 +176,10 @@ class Sides:
         (_, codebooks_a), (_, codebooks_b) = _grid(a), _grid(b)
         codebooks = codebooks_a or codebooks_b
         if codebooks_a and codebooks_b and codebooks_a != codebooks_b:
-            narrowed = _shared_codebooks(rows_a, rows_b, codebooks_a, codebooks_b)
-            (rows_a, rows_b), codebooks = (
-                narrowed or (rows_a, rows_b),
-                min(codebooks_a, codebooks_b) if narrowed else None,
-            )
+            if narrowed := _shared_codebooks(rows_a, rows_b, codebooks_a, codebooks_b):
+                (rows_a, rows_b), codebooks = narrowed, min(codebooks_a, codebooks_b)
+            else:
+                codebooks = None
         row_ids = min(len(rows_a[0].ids), len(rows_b[0].ids))
         if not layout and (swapped := unswap_axes(flat_ids(rows_a), flat_ids(rows_b), row_ids)):
             layout, order = swapped
