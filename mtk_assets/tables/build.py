@@ -51,6 +51,8 @@ EXAMPLES = 10  # how many rejected or skipped sources the log names
 
 # Puts each source's outcome in the cache. It raises Mismatch if what it has written cannot be trusted.
 Fill = Callable[[Cache, list[Source]], object]
+# Builds the partitions, in any order and in any process.
+Build = Callable[["Builder", list[Partition]], Generator["Built", None, None]]
 SourceRow = dict[str, Any]  # a source's row in a version's list of sources
 
 
@@ -72,7 +74,7 @@ class RowProducer:
     modality: Modality
     columns: Sequence[pa.Field]
     limits: Limits
-    build: "Callable[[Builder, list[Partition]], Generator[Built, None, None]]"  # in any order, and anywhere
+    build: Build
     weights: str | None = None
     weights_from: dict[str, str | None] | None = None
     upstream_check: UpstreamCheck | None = None
@@ -81,7 +83,7 @@ class RowProducer:
     measures: bool = False  # whether its sources are audio, which gets the measured columns
 
 
-def in_this_process(fill: Fill) -> "Callable[[Builder, list[Partition]], Generator[Built, None, None]]":
+def in_this_process(fill: Fill) -> Build:
     """Make a `RowProducer.build` that uses no workers."""
     return lambda builder, partitions: builder.build_all(partitions, fill)
 

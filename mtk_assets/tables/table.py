@@ -90,11 +90,10 @@ class Table:
             yield self._read(f"{manifest.folder}/{name}", columns)
 
     def rows_by_source(
-        self, manifest: Manifest, names: Iterable[str] | None = None, columns: list[str] | None = None
+        self, manifest: Manifest, names: Iterable[str], columns: list[str] | None = None
     ) -> Iterator[tuple[str, pa.Table]]:
-        """Each source's rows, in the order in which they are stored. `names` chooses sources."""
-        wanted = None if names is None else sorted(set(names))
-        for partition, held in _holding(manifest, wanted):
+        """The rows of each of these sources, in the order in which they are stored."""
+        for partition, held in _holding(manifest, names):
             for rows in self.rows_of(manifest, partition, columns and _unique(["source", *columns])):
                 rows, start = _only(rows, held), 0
                 for name, run in groupby(rows["source"].to_pylist()):
@@ -168,7 +167,7 @@ class Table:
     def _with_rows(
         self, manifest: Manifest, names: Iterable[str] | None, columns: list[str]
     ) -> Iterator[dict[str, Any]]:
-        for partition, held in _holding(manifest, None if names is None else sorted(set(names))):
+        for partition, held in _holding(manifest, names):
             sources = self.sources_of(manifest, partition, ["source", "rows", *columns])
             yield from _only(sources, held).filter(pc.field("rows") > 0).to_pylist()
 
@@ -194,12 +193,13 @@ def _as_one_partition(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"partitions": [whole], "keeps_texts": keeps_texts}
 
 
-def _holding(manifest: Manifest, names: list[str] | None) -> Iterator[tuple[StoredPartition, list[str] | None]]:
-    """Each partition whose range has any of these sorted names, with those names. None stands for all names."""
+def _holding(manifest: Manifest, names: Iterable[str] | None) -> Iterator[tuple[StoredPartition, list[str] | None]]:
+    """Each partition whose range has any of these names, with those names. None stands for all names."""
+    wanted = None if names is None else sorted(set(names))
     for partition in manifest.partitions:
-        if names is None:
+        if wanted is None:
             yield partition, None
-        elif held := names[bisect_left(names, partition.first) : bisect_right(names, partition.last)]:
+        elif held := wanted[bisect_left(wanted, partition.first) : bisect_right(wanted, partition.last)]:
             yield partition, held
 
 
