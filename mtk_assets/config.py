@@ -68,12 +68,12 @@ class Config(_WithTokenizers):
 
     @property
     def corpora(self) -> dict[str, "Config"]:
-        """By name, each as the settings of a project under ROOT/NAME. The top-level sections come first, as ""."""
+        """Each corpus's settings by its name, with ROOT/NAME as its root. The top-level sections come first, as ""."""
         return {"": self, **self._named}
 
     @property
     def outputs(self) -> list[str]:
-        """Where this one corpus's tables, datasets and engines go, the same however each was spelled."""
+        """Where this corpus's tables, datasets and engines go, resolved so that two paths to one place are equal."""
         places = [self.storage.location(spec.tokens_asset) for spec in self.tokenizers]
         if places:
             formats = dict.fromkeys(["energon", self.training.format])
@@ -115,7 +115,7 @@ class Config(_WithTokenizers):
 
     @property
     def tokenizers(self) -> list[TokenizerSpec]:
-        """Those that have sources."""
+        """The tokenizers that have sources."""
         return [spec for spec in TOKENIZERS if self.section_of(spec).sources]
 
     @property
@@ -184,7 +184,7 @@ def load_config(base: Path | Sections | None = None, **flags: Mapping[str, Any])
 
 
 def is_name(word: object) -> bool:
-    """Whether Dagster takes it for a group, and as part of a step's name."""
+    """Whether Dagster accepts the word as a group's name, and as part of a step's name."""
     return isinstance(word, str) and bool(re.fullmatch(r"\w+", word, re.ASCII))
 
 
@@ -193,7 +193,7 @@ def _form(name: str = "NAME", section: str = "speech") -> str:
 
 
 def _meant(tables: Sections) -> str:
-    """The tokenizer's section that a corpus has, so that a user who follows a message keeps it."""
+    """The tokenizer's section to show in an error's example: one that the corpus already has, if any."""
     return next((spec.section for spec in TOKENIZERS if spec.section in tables), "speech")
 
 

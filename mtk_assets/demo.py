@@ -34,7 +34,7 @@ MARKER = ".mtk-demo"
 
 
 def own_places() -> list[str]:
-    """The variables that set any of them."""
+    """The MTK_* variables that are set for any of OWN_PLACES."""
     return [name for name in map(variable_of, OWN_PLACES) if os.environ.get(name)]
 
 
@@ -47,7 +47,7 @@ def config_or_demo() -> Config:
 
 
 def require_no_real_data(config: Config) -> None:
-    """For `mtk demo`. A variable may move its folder only to an empty one, which it then marks as the demo's."""
+    """Keep `mtk demo` off a user's data. A variable may move its root only to an empty folder, which is then marked."""
     from mtk_assets.tables.table import Table
 
     def holds_real_ids(spec: TokenizerSpec) -> bool:
@@ -66,7 +66,7 @@ def require_no_real_data(config: Config) -> None:
 
 
 def demo_settings() -> dict[str, dict[str, Any]]:
-    """With the published Mimi once it has been downloaded, so that the UI shows what `mtk demo` ran."""
+    """DEMO, with the published Mimi if that has been downloaded, so that the UI shows what `mtk demo` ran."""
     try:
         MIMI.find_checkpoint(MimiSettings(), load_config(DEMO).hub.with_offline(True))
     except InputError:

@@ -46,7 +46,7 @@ def printable(text: str) -> str:
 
 
 def make_logs_printable() -> None:
-    """For mtk's own loggers, whichever handler shows them. A filter on their parent would not see their records."""
+    """Apply `printable` to every record of mtk's loggers. A filter on their parent would not see those records."""
     make_record = logging.getLogRecordFactory()
 
     def make_printable_record(*args: Any, **kwargs: Any) -> logging.LogRecord:

@@ -33,7 +33,7 @@ def _seconds(text: str) -> float:
 
 
 def chosen_range(args: argparse.Namespace, start: float, rate: int, count: int) -> range:
-    """Those of `count` frames or samples, `rate` a second from `start` on, that lie from --start to --end."""
+    """The frames or samples from --start to --end. The whole has `count`, at `rate` a second from `start` on."""
     if args.end is not None and args.end <= (args.start or 0):
         raise InputError("--end", "must be later than --start, which is 0 if left out.")
     first = 0 if args.start is None else max(0, round((args.start - start) * rate))
@@ -69,7 +69,7 @@ def table_rows(args: argparse.Namespace, spec: TokenizerSpec) -> "tuple[Manifest
 
 
 def with_own_checkpoint(args: argparse.Namespace, spec: TokenizerSpec, manifest: "Manifest", table: str) -> Config:
-    """The settings, naming the table's checkpoint: the one given, else the one recorded, else their own."""
+    """Settings that name the table's weights. Without --checkpoint, the recorded place is tried before mtk.toml's."""
     candidates = [args] if args.checkpoint else [argparse.Namespace(**vars(args) | _recorded(manifest)), args]
     causes = []
     for candidate in candidates:

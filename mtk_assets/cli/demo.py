@@ -122,7 +122,7 @@ def _materialize(config: Config, home: Path) -> None:
 
 
 def for_samples(stand_ins: bool = False) -> Path:
-    """Mimi is the one tokenizer whose published weights are small, and open to all."""
+    """Write the sample media's mtk.toml. Only Mimi gets its published weights, which are small and not gated."""
     if stand_ins:
         return save_settings(DEMO)
     published = MimiSettings()
@@ -135,7 +135,7 @@ def for_samples(stand_ins: bool = False) -> Path:
 
 
 def for_own_media(media: Path, stand_ins: bool) -> tuple[Path, list[str]]:
-    """An mtk.toml beside tables of its own, and the tokenizers that it leaves out because they have no checkpoint."""
+    """Write an mtk.toml for a user's media. Returns it, and the tokenizers left out for having no checkpoint."""
     media = Path(os.path.abspath(media))
     found = {modality: bool(list_sources(media, modality)) for modality in {spec.modality for spec in TOKENIZERS}}
     if not (wanted := [spec for spec in TOKENIZERS if spec.section in DEMO and found[spec.modality]]):

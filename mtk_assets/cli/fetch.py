@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
 
 
 def checkpoints_in_use(config: Config) -> dict[str, tuple[Config, str]]:
-    """By the section that names each, such as "speech" or "corpus.talks.speech": its settings and its group."""
+    """Each checkpoint's settings and group, by the section that names it, such as "corpus.talks.speech"."""
     used = {}
     for name, corpus in config.corpora.items():
         for spec in corpus.tokenizers:

@@ -93,7 +93,7 @@ class _Collector:
         return [pin for place in corpus.dataset_locations() for pin in self._dataset(place, collect=True)]
 
     def _dataset(self, place: str, collect: bool) -> list[versions.Pin]:
-        """Returns the versions of tables that what stays was made from."""
+        """If `collect`, remove a dataset's old versions. Returns the table versions that the rest were made from."""
         if not (link := _link(place)):
             return []
         with nullcontext() if self.dry_run else versions.one_writer(link):
@@ -137,6 +137,6 @@ class _Collector:
 
 
 def _link(place: str) -> Path | None:
-    """If it is a dataset's."""
+    """The dataset's link, or None if `place` is not a dataset."""
     link = Path(place).expanduser().absolute()
     return link if link.is_symlink() and versions.all_versions(link) else None

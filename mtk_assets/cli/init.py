@@ -87,7 +87,7 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _is_dg_project(folder: Path) -> bool:
-    """One of the user's own, which a dg.toml of mtk's would hide."""
+    """Whether the folder is the user's own dg project, which a dg.toml of mtk's would hide."""
     if (folder / "dg.toml").exists():
         return DG_MODULE not in read_text(folder / "dg.toml")
     pyproject = folder / "pyproject.toml"

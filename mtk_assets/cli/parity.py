@@ -257,7 +257,7 @@ def _tokens(args: argparse.Namespace) -> None:
 
 
 def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
-    """On the model that made the ids, as far as the flags and the two sides say which that is."""
+    """Encode --audio or --frames with the model that made the ids, as told from the flags and the two sides."""
     from mtk_assets.parity.tokens.comparison import flat_ids
     from mtk_assets.parity.tokens.source_check import check_audio, check_frames
     from mtk_assets.pipeline.verifier import Verifier
@@ -287,7 +287,7 @@ def _source_check(args: argparse.Namespace, sides: "Sides") -> "SourceCheck":
 
 
 def _config(args: argparse.Namespace) -> Config:
-    """With each flag over the setting of the same name."""
+    """The settings, with each flag overriding the setting of the same name."""
     flags = vars(args)
     same = ("revision", "min_snr_db", "min_frame_snr_db", "max_capture_seconds", "chunk", "context")
     parity = {"captures": flags.get("dir"), "checkpoint": flags.get("model"), **{key: flags.get(key) for key in same}}

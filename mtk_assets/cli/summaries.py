@@ -1,4 +1,4 @@
-"""The lines for a person with which `segment`, `tokenize` and `export` end. They come from stored counts."""
+"""The summaries that `segment`, `tokenize` and `export` log when they finish. They come from stored counts."""
 
 import shlex
 from collections.abc import Iterator

@@ -170,7 +170,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def settings_for(args: argparse.Namespace, section: str) -> Config:
-    """With each flag over the setting of the same name."""
+    """The settings, with each flag overriding the key of the same name in `section` or [gpu]."""
     flags = {
         name: {key: value for key, value in vars(args).items() if f"{name}.{key}" in KEYS} for name in (section, "gpu")
     }

@@ -58,6 +58,6 @@ def _ids(args: argparse.Namespace) -> None:
             log.info("Against %s: %s.", upstream.folder, agreement)
         except Mismatch:
             raise
-        except CheckFailed as error:  # callers of the original script had to pass a checkout, working or not
+        except CheckFailed as error:  # a checkout that cannot run is no reason to withhold the ids
             log.warning("The ids were not compared. %s", error)
     print(ids_json(value for window in ids for value in window))

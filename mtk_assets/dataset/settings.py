@@ -21,7 +21,7 @@ Marker = Annotated[str, Field(pattern=r"^<[^<>\s]+>$")]
 
 
 def dataset_name(format: Format) -> str:
-    """Of a format's asset, and of its folder."""
+    """The name of a format's asset, and of its folder."""
     return f"{format.replace('-', '_')}_dataset"
 
 
@@ -64,7 +64,7 @@ class TrainingSettings(Section):
     separator: str = Field(default="", pattern=r"^\s*$", description="White space between spelled-out tokens.")
 
     def for_format(self, format: Format) -> Self:
-        """Without the settings that only another format takes."""
+        """A copy for this format, without the settings that only other formats take."""
         own: dict[str, object] = {
             "media": self.media and format == "energon",
             "index": self.index and format == "energon",
@@ -76,7 +76,7 @@ class TrainingSettings(Section):
         return self.model_copy(update={"format": format, **own})
 
     def location(self, format: Format, under_root: Callable[[str], str]) -> str:
-        """Of a format's asset. `under_root` gives an asset's place under storage.root."""
+        """Where the dataset in this format goes. `under_root` gives an asset's place under storage.root."""
         if not self.out:
             return under_root(dataset_name(format))
         return str(self.out) if format == "energon" else f"{self.out}-{format}"

@@ -58,7 +58,7 @@ def compare(table: Table, before: Manifest, after: Manifest) -> Changes:
 
 
 def version_before(table: Table, manifest: Manifest) -> Manifest | None:
-    """None if there was none, or if it is gone or damaged."""
+    """The previous version's manifest. None if there was none, or if it is gone or damaged."""
     with suppress(InputError):
         return table.manifest(manifest.version - 1)
     return None

@@ -20,7 +20,7 @@ from mtk_assets.tables.measuring import add_measurements
 from mtk_assets.tables.shards import remove_shard
 from mtk_assets.tables.table import Table, database
 
-UPSTREAM_SOURCES = 3  # that are compared with another implementation
+UPSTREAM_SOURCES = 3  # how many sources are compared with another implementation
 
 
 def require_sources(corpus: Corpus, partitions: list[StoredPartition], measures: bool) -> None:
@@ -83,10 +83,10 @@ def check_upstream(
     """Compare a few sources with another implementation, the new ones first."""
 
     def sources(partitions: list[Partition]) -> Iterator[tuple[Source, str, bool]]:
-        """Each that has rows, with its shard, and whether it is new."""
+        """Each source that has rows, with its shard and whether it is new."""
         for partition in partitions:
             scanned = partition.scan(table.store).sources
-            if cache.run.measures:  # which gives each the channel of its rows
+            if cache.run.measures:  # this also sets each source's channel
                 add_measurements(cache, scanned)
             listed = {source.digest: source for source in scanned if not source.error}
             old = set()

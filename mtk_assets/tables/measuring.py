@@ -1,7 +1,7 @@
 """Give audio sources their measurements and their channel, from the cache.
 
-Encoding measures a source, and chooses its channel where that is "auto". Rows that an earlier release made lack the
-first, and rows of a channel that was named lack the second. Those sources are decoded once more, and not encoded.
+Encoding measures a source, and chooses its channel where that is "auto". Cached rows may lack either: older caches have
+no measurements, and a run with a named channel made no choice. Such sources are decoded again, but not encoded.
 """
 
 import math

@@ -54,7 +54,7 @@ class TableSources:
         raise InputError(name if is_url(name) else posixpath.join(self.base, name), "is gone. Tokenize again.")
 
     def _stored(self, name: str) -> tuple[StoredPartition, str]:
-        """Its partition and its digest. Ranges of names seldom overlap, so the first partition tried usually has it."""
+        """A source's partition and digest. Ranges of names seldom overlap, so the first one tried usually has it."""
         for number in reversed(range(bisect_right(self._partitions, name, key=lambda partition: partition.first))):
             if name <= self._partitions[number].last and (digest := self._digests_of(number).get(name)):
                 return self._partitions[number], digest

@@ -70,7 +70,7 @@ def _require_next(table: Table, version: int) -> None:
 
 
 def intact_files(table: Table, manifest: Manifest | None) -> dict[str, Stored]:
-    """The files that have the right size, and that the last verification did not find damaged. None is read."""
+    """The files that have the right size, and that the last verification did not find damaged. It opens none."""
     if manifest is None:
         return {}
     sizes, damaged = table.store.sizes(manifest.folder), known_damage(table.store)

@@ -208,7 +208,7 @@ def _only(rows: pa.Table, names: list[str] | None) -> pa.Table:
 
 
 def record_of(row: dict[str, Any]) -> Record:
-    """From a row of `Table.sources_of`."""
+    """The record in a row of `Table.sources_of`."""
     cues = tuple(Cue(**cue) for cue in row["cues"])
     measured = {} if row["seconds"] is None else {name: row[name] for name in MEASURED}
     return Record(row["text"], cues, json.loads(row["columns"]), row["media"], measured)
@@ -217,7 +217,7 @@ def record_of(row: dict[str, Any]) -> Record:
 @contextmanager
 def database() -> "Iterator[duckdb.DuckDBPyConnection]":
     """For questions about a whole table. What does not fit its memory goes to a temporary folder."""
-    import duckdb  # a tenth of a second
+    import duckdb  # takes a tenth of a second
 
     with (
         tempfile.TemporaryDirectory(prefix="mtk-") as folder,

@@ -25,7 +25,7 @@ FAILED_CHECK = "failed-check"  # in a recipe's folder: the mark of its last fail
 
 
 def last_failure(store: Store, recipe: Recipe) -> str:
-    """Empty if no check of this recipe has ever failed."""
+    """The mark of this recipe's last failed check. It is empty if none has ever failed."""
     try:
         return f"x{store.read(f'cache/{recipe.digest}/{FAILED_CHECK}').hex()}"  # a damaged mark is a new one
     except FileNotFoundError:

@@ -63,7 +63,7 @@ class Clip:
 
     @cached_property
     def columns(self) -> dict[str, Any]:
-        """With no absolute paths."""
+        """The record's columns, with no absolute paths."""
         return self.first.table.portable(self.record.columns)
 
     @property
@@ -113,7 +113,7 @@ def make_clips(
 
 
 def _merge_copies(entries: list[Entry]) -> list[Clip]:
-    """The streams of one file are one clip, even where they took different channels. Further channels stand alone."""
+    """Make one clip of a file's streams, even if they read different channels. Each further channel is a clip."""
     by_digest: dict[str, dict[Stream, list[Entry]]] = defaultdict(dict)
     for entry in sorted(entries, key=lambda entry: (not entry.table.is_video, entry.name)):
         copies = by_digest[entry.digest].setdefault(entry.table.stream, [])

@@ -85,7 +85,7 @@ class InputTable:
         self.codebook_size = self.recipe.codebook_size or 0
         self.exports_text = settings.text
         self.root_split: str | None = None  # the split that the corpus's own folder names, as in dev-clean/
-        # This is None if the table's texts already come from that column.
+        # `text_column` is None if the table's texts already come from that column.
         is_other = settings.text and settings.text_column != self.manifest.options.get("text_column")
         self.text_column = settings.text_column if is_other else None
         if settings.text and not self.manifest.keeps_texts:

@@ -84,7 +84,7 @@ def require_fit(
 
 
 def too_long_error(samples: list[tuple[int, Window]], seq_length: int, unmeasured_length: int = 0) -> InputError:
-    """It names the longest of the samples, each of which comes with its length, and gives both ways out."""
+    """The error for samples that do not fit, given as (length, window). It names the longest, and the ways out."""
     length, window = max(samples, key=lambda sample: sample[0])
     room = seq_length - max(length - window.media_length for length, window in samples)
     ways_out = [f"Raise seq_length to {max(length, unmeasured_length)}."]

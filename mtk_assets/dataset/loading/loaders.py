@@ -78,7 +78,7 @@ class OnePass(Loader):
 
 
 class Resumable(Loader):
-    """Goes on from where it was. Without a length, Lightning would read one batch ahead and a resume would skip it."""
+    """The training loader. It has a length, or Lightning would read one batch ahead and a resume would skip that."""
 
     def __init__(self, loader: SavableDataLoader, length: int, facts: dict[str, Any], keys_in_batch: bool) -> None:
         self._stop: weakref.finalize | None = None
@@ -128,7 +128,7 @@ class Resumable(Loader):
 
 
 def save_loader(loader: SavableDataLoader) -> torch.Tensor:
-    """As bytes, since `torch.load` with `weights_only` refuses Energon's classes."""
+    """The loader's state as bytes, since `torch.load` with `weights_only` refuses Energon's classes."""
     _Pickler(buffer := io.BytesIO(), protocol=4).dump(loader.save_state_rank())
     return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
 

@@ -159,7 +159,7 @@ class AVLMDataModule(Base):
         train.batches = state_dict["consumed_samples"] // (self.micro_batch_size * workers.world_size)
 
     def _made_with(self) -> dict[str, Any]:
-        """All that decides which batch comes next, but for the data."""
+        """Everything except the data that decides which batch comes next."""
         names = "num_workers micro_batch_size seq_length shuffle_buffer_size max_samples_per_sequence".split()
         return {
             "world_size": self._worker_config(0).world_size,

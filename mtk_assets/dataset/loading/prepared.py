@@ -182,6 +182,6 @@ def add_media_tokens(tokenizer: Any, dataset: str | Path | None = None) -> int:
 
 
 def _length(factory: Any) -> int:
-    """Energon's own length leaves out a metadataset's `subset`."""
+    """A dataset's number of samples. Energon's own length ignores a metadataset's `subset`."""
     start, stop = factory.subset.compute_subset(len(factory)) if factory.subset else (0, len(factory))
     return stop - start

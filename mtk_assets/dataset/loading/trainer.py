@@ -116,7 +116,7 @@ class TokenDataset(torch.utils.data.Dataset):
         return self._info.template
 
     def _streams_of(self, field: str | None) -> list[Stream]:
-        """Those whose blocks fill a field of the template. A text or a column has none."""
+        """The streams whose blocks fill a field of the template. A text or a column has none."""
         streams = self._info.spelling.streams
         if field == "media":
             others = [name for _, name in self._template() if name != "media"]

@@ -94,7 +94,7 @@ def _digest(file: Path, bytes_a_second: int, max_seconds: float) -> str:
 
 
 def list_captures(folder: Path, max_seconds: float) -> list[Capture]:
-    """By number. A stream that has audio but no codes is listed too, so that it fails."""
+    """The folder's streams, by number. One that has audio but no codes is listed too, so that it fails."""
     require_folder(folder)
     numbers = set()
     for file in folder.iterdir():

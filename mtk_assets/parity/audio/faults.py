@@ -156,7 +156,7 @@ class Judge:
 class Side(BaseModel, frozen=True):
     file: str
     diagnosis: Diagnosis  # the worst fault, or else `ok` or `skipped`
-    # Reports of the first release name one fault, and have no such list.
+    # Older stored reports have only `diagnosis`.
     faults: list[Diagnosis] = Field(
         default_factory=lambda side: [] if side["diagnosis"].passed else [side["diagnosis"]]
     )

@@ -91,7 +91,7 @@ def report_audio(
 
 
 def _channels(ref: Wav, test: Wav) -> dict[str, tuple[np.ndarray, np.ndarray, list[str]]]:
-    """Channel by channel where both have as many, since their means would hide two that are swapped."""
+    """The signals to compare. With as many channels on both sides each is a pair, since a mean would hide a swap."""
     counts = ref.channels.shape[1], test.channels.shape[1]
     if counts[0] == counts[1] > 1:
         pairs = enumerate(zip(ref.channels.T, test.channels.T, strict=True))

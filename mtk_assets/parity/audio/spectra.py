@@ -76,7 +76,7 @@ def _is_filter_error(signal: np.ndarray, error: np.ndarray, size: int) -> bool:
 
 
 class Spectrograms:
-    """Of two signals of one length, in dB, as (blocks, bands). The test is brought to the reference's level."""
+    """Two equally long signals' spectrograms in dB, (blocks, bands). The test is scaled to the reference's level."""
 
     def __init__(self, judge: Judge, ref: np.ndarray, test: np.ndarray) -> None:
         hz = np.fft.rfftfreq(4 * judge.block, 1 / judge.rate)

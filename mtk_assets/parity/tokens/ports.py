@@ -214,7 +214,7 @@ class PortSearch:
 
 
 def _is_explained_by_bf16(before: np.ndarray, after: np.ndarray) -> bool:
-    """From the ids' distances to the reference in fp32 and in bf16.
+    """Whether bf16 explains the ids, given their distances from the reference's in fp32 and in bf16.
 
     Faint noise in the audio moves many of the ids that bf16 does, so bf16 must remove most of the distance.
     """
