@@ -113,7 +113,7 @@ def _describe_dataset(location: str) -> str:
     from mtk_assets.dataset.format import read_info
 
     info = read_info(Path(location).expanduser())
-    facts = {
+    facts: dict[str, object] = {
         "format": info.format,
         "samples": ", ".join(f"{count:,} in {split}" for split, count in info.samples.items()),
         "tables": ", ".join(f"{table.location}@{table.version}" for table in info.tables.values()),
