@@ -34,7 +34,10 @@ def other_resampler(judge: Judge, ref: np.ndarray, test: np.ndarray) -> list[Dia
     surplus = len(test) - len(ref)
     if abs(surplus) > 2 or len(ref) < 16 * judge.block:
         return []
-    ours, theirs = (signal[judge.block : -judge.block] for signal in overlap(ref, test, 0))
+    ours, theirs = overlap(ref, test, 0)
+    if np.abs(theirs - ours).max() <= ROUNDING:  # the same samples, but for rounding to 16 bits
+        return []
+    ours, theirs = ours[judge.block : -judge.block], theirs[judge.block : -judge.block]
     signal, error = power_spectra(ours, judge.block), power_spectra(theirs - ours, judge.block)
     hz, error_below = np.fft.rfftfreq(4 * judge.block, 1 / judge.rate), error.sum(0).cumsum()
     start, stop = np.searchsorted(error_below, error_below[-1] * np.array([0.01, 0.99]))

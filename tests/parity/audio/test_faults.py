@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mtk_assets.parity.audio import diagnose as rule
@@ -94,6 +94,8 @@ def test_other_audio_has_no_gain_or_offset():
 
 @some
 @given(size=st.integers(1, (FRAMES - 2) * HOP), longer=st.booleans())
+@example(size=1, longer=False)
+@example(size=2, longer=True)
 def test_length(exact, size, longer):
     found = diagnose(exact, np.append(exact, exact[:size]) if longer else exact[:-size])
     assert_found(found, *(("extra_tail", FRAMES) if longer else ("truncated", FRAMES - size / HOP)))
