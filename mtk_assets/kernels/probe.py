@@ -64,5 +64,5 @@ def kernel_speeds(device: torch.device, cpu_layer: tuple[int, int] | None = None
 
 def fastest_kernel(device: torch.device, cpu_layer: tuple[int, int] | None = None) -> str:
     speeds = kernel_speeds(device, cpu_layer)
-    log.info("GFLOP/s by kernel: %s.", ", ".join(f"{name} {speed / 1e9:,.0f}" for name, speed in speeds.items()))
+    log.debug("GFLOP/s by kernel: %s.", ", ".join(f"{name} {speed / 1e9:,.0f}" for name, speed in speeds.items()))
     return max(speeds, key=speeds.__getitem__, default="plain")
