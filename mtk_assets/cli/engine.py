@@ -192,7 +192,6 @@ def _announce(profile: "Profile") -> None:
 
 
 def _settings(args: argparse.Namespace, **more: str) -> EngineSettings:
-
     given = {key: os.environ[name] for key, name in VARIABLES.items() if os.environ.get(name)}
     for key in (key for key in given if getattr(args, key, None) is None):
         log.info("Taking the %s from the variable %s: %s.", key.replace("_", " "), VARIABLES[key], given[key])

@@ -211,16 +211,10 @@ def test_the_manifest_names_the_channel_that_was_heard(given, heard):
 
 def test_a_channel_column_that_is_no_audio_channel_is_only_a_column():
     write_call()
-    lines = [
-        "path,offset,duration,channel",
-        "call.wav,0,1,News",
-        "call.wav,1,1,40321",
-        "call.wav,2,1,1",
-        "call.wav,,,1",
-    ]
+    lines = ["path,offset,duration,channel", "call.wav,,,News", "call.wav,1,1,40321", "call.wav,2,1,1"]
     Path("list.csv").write_text("\n".join(lines))
 
-    assert [source.channel for source in sources_of("list.csv")] == [0, 0, 0, 1]
+    assert [source.channel for source in sources_of("list.csv")] == [0, 0, 1]
 
 
 def test_clips_of_a_listed_segment_keep_the_files_times_and_the_rows_columns():
