@@ -93,7 +93,6 @@ def _pins(config: Config, group: str, hub: HubClient) -> list[str]:
 
 
 def _decoder_digest(video: Any, layout: Layout, encoder: Checkpoint, hub: HubClient) -> str | None:
-
     try:
         return find_checkpoint(video.checkpoint, encoder.commit, layout, hub, video.decoder_digest).digest
     except InputError as error:
