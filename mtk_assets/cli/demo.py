@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("demo", help="run every asset through Dagster, on sample media or on your own")
+    parser = commands.add_parser("demo", help="run the main assets through Dagster, on sample media or on your own")
     parser.add_argument("--media", type=Path, metavar="DIR", help="tokenize this folder, with the published weights")
     parser.add_argument("--stand-ins", action="store_true", help="use small stand-in weights for every model, Mimi too")
     parser.set_defaults(run=_demo)
@@ -107,7 +107,7 @@ def _materialize(config: Config, home: Path) -> None:
         result = job.execute_in_process(run_config=quiet, instance=instance, raise_on_error=False)
         ran = read_run_log(instance, result.run_id)
 
-    faults = [failed.message if failed.expected else f"{failed.step}: {failed.message}" for failed in ran.failed_steps]
+    faults = [f"{each.step}: {each.traceback}" if each.traceback else each.message for each in ran.failed_steps]
     for _, check in ran.failed_checks:
         if check.description not in faults:
             fault = f"{check.asset_key.to_user_string()} failed its check {check.check_name}. {check.description or ''}"

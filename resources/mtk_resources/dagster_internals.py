@@ -48,7 +48,7 @@ def job_of_all_assets(definitions: dg.Definitions) -> dg.JobDefinition:
 class FailedStep(NamedTuple):
     step: str
     message: str
-    expected: bool  # whether it raised a dg.Failure, whose message needs no traceback
+    traceback: str  # empty after a dg.Failure or a failed check, whose message says enough
     exit_code: int
 
 
@@ -77,7 +77,10 @@ def read_run_log(instance: dg.DagsterInstance, run_id: str) -> RunLog:
 
 def _failed_step(event: dg.DagsterEvent) -> FailedStep:
     step, failure = str(event.step_key), event.step_failure_data
+    if failure.error and failure.error.cls_name == "DagsterAssetCheckFailedError":
+        return FailedStep(step, "A failed check stopped the run.", traceback="", exit_code=1)
     if not (raised := failure.user_failure_data):
-        return FailedStep(step, failure.error_display_string.strip(), expected=False, exit_code=1)
+        message = (failure.error.cause or failure.error).message if failure.error else "it failed."
+        return FailedStep(step, " ".join(message.split()), failure.error_display_string.strip(), exit_code=1)
     exit_code = getattr(raised.metadata.get("exit_code"), "value", 1)
-    return FailedStep(step, str(raised.description), expected=True, exit_code=exit_code)
+    return FailedStep(step, str(raised.description), traceback="", exit_code=exit_code)

@@ -57,6 +57,22 @@ def test_a_failed_run_or_check_is_posted_and_a_good_run_is_not(hook):
     assert crash["text"].endswith("table: a.wav: is empty.")
 
 
+@pytest.mark.parametrize(("divisor", "cause"), [(0, "ZeroDivisionError"), (1, "A failed check stopped the run.")])
+def test_no_traceback_is_posted(divisor, cause, hook):
+    @dg.asset(check_specs=[dg.AssetCheckSpec("sound", asset="table", blocking=True)])
+    def table() -> dg.MaterializeResult:
+        return dg.MaterializeResult(check_results=[dg.AssetCheckResult(passed=1 / divisor < 1)])
+
+    with dg.DagsterInstance.ephemeral() as instance:
+        result = dg.materialize([table], instance=instance, raise_on_error=False)
+        sensor, run = webhook_sensors()[0], instance.get_run_by_id(result.run_id)
+        sensor(dg.build_run_status_sensor_context(sensor.name, result.all_events[-1], instance, run))
+
+    (post,) = hook.posts
+    assert cause in post["faults"][-1]
+    assert ".py" not in post["text"]
+
+
 @pytest.mark.parametrize(("failing", "faults"), [("theirs", []), ("table", [["table: it broke."]])])
 def test_in_a_users_project_only_mtks_own_steps_are_reported(failing, faults, hook):
     def asset(name):
