@@ -75,7 +75,7 @@ class Store:
             if self.on_disk:
                 self._place(name, lambda draft: _write_through(draft, data), os.replace)
             else:
-                self.fs.pipe_file(self.path(name), data)
+                self._upload(name, data, "overwrite")
 
     def create(self, name: str, data: bytes) -> None:
         """Write a file that must be new. Of writers with different data one wins, and the rest get FileExistsError."""
@@ -86,7 +86,7 @@ class Store:
                 else:
                     if EXCLUSIVE_CREATE.isdisjoint(self._protocols):
                         log.warning(NOT_EXCLUSIVE, self.location)
-                    self.fs.pipe_file(self.path(name), data, mode="create")
+                    self._upload(name, data, "create")
         except OSError:
             # Servers word a refusal in many ways, and refuse the retry of a request that had in fact succeeded.
             if not self.exists(name):
@@ -130,6 +130,12 @@ class Store:
     @property
     def _protocols(self) -> Sequence[str]:
         return [self.fs.protocol] if isinstance(self.fs.protocol, str) else self.fs.protocol
+
+    def _upload(self, name: str, data: bytes, mode: str) -> None:
+        try:
+            self.fs.pipe_file(self.path(name), data, mode=mode)
+        except FileNotFoundError:
+            raise InputError(self.location, "is in a bucket or folder that does not exist. Create it first.") from None
 
     def _files(self, name: str) -> Iterator[tuple[str, int]]:
         """The files at or below a name, with sizes. On a disk, fsspec's `find` would pass over an I/O error."""

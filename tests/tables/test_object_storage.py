@@ -9,7 +9,7 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from mtk_assets import read_rejects, read_sources
+from mtk_assets import InputError, read_rejects, read_sources
 from mtk_assets.core.files import read_head
 from mtk_assets.core.store import Store
 from mtk_assets.tables.table import Table
@@ -129,6 +129,12 @@ def test_a_presigned_url_is_the_same_source_when_it_is_signed_again(bucket, upda
 
         assert (run.counts, run.manifest.version) == (expected, 1)
     assert read_sources("out").source[0].endswith("/in/a.wav")
+
+
+@pytest.mark.slow
+def test_a_table_in_a_missing_bucket_is_one_message(s3, update):
+    with pytest.raises(InputError, match=r"^s3://absent/table: is in a bucket or folder that does not exist"):
+        update(out="s3://absent/table")
 
 
 def test_a_missing_folder_is_named(bucket, mtk):
