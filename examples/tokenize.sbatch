@@ -6,7 +6,7 @@
 #
 # Tokenize a folder as a Slurm array, then commit. With mtk's environment active, on a node that has a network:
 #
-#   mtk fetch
+#   mtk fetch --only video
 #   array=$(SHARDS=64 sbatch --parsable --array=0-63 --gpus=1 tokenize.sbatch cosmos /data/clips /data/tokens)
 #   sbatch --dependency=afterok:$array tokenize.sbatch cosmos /data/clips /data/tokens
 #

@@ -71,7 +71,7 @@ def _overrides(run_config: Mapping[str, Any], scope: Scope) -> list[str]:
     if listed and stale:
         raise InputError(
             "The run's config",
-            f"was filled in before the settings changed: {'; '.join(listed)}. Reload the definitions and reset the "
+            f"it was filled in before the settings changed: {'; '.join(listed)}. Reload the definitions and reset the "
             f"Launchpad. To use these values anyway, delete its line {STAMP}.",
         )
     return listed

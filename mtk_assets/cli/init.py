@@ -80,7 +80,7 @@ def _init(args: argparse.Namespace) -> None:
         return
     print(
         f"\nIn each new shell:  cd {shlex.quote(str(folder))} && . ./env.sh\n"
-        "Try every asset:    mtk demo\n"
+        "Try the demo:       mtk demo\n"
         "For your media:     set sources in mtk.toml, then: dg launch --assets '*'\n"
         "Open the UI:        dg dev"
     )

@@ -100,10 +100,13 @@ class Samples:
                     frames, rate = spec.model_class.first_frames(source, limits, manifest.recipe, seconds)
                     sample.original = video_player(frames, rate)
 
-    def add_decoded(self, spec: TokenizerSpec, recipe: Recipe, own_settings: Callable[[], Config]) -> None:
-        """`own_settings` finds the settings that name the table's own checkpoint."""
+    def add_decoded(self, spec: TokenizerSpec, recipe: Recipe, own_settings: Callable[[], Config] | None) -> None:
+        """`own_settings` finds the settings that name the table's own checkpoint. Without it, nothing is decoded."""
         if not (spec.decodes if spec.modality == "audio" else spec.decoder):
             self.notes.append(f"The ids are not decoded: mtk has no decoder for {spec.title}.")
+            return
+        if not own_settings:
+            self.notes.append("The ids are not decoded here, since that is slow. `mtk inspect` decodes them.")
             return
         with _noting(self.notes, "The ids are not decoded."):
             config = own_settings()
@@ -149,7 +152,7 @@ def inspect_page(
     spec: TokenizerSpec,
     count: int,
     limits: Limits,
-    own_settings: Callable[[], Config],
+    own_settings: Callable[[], Config] | None,
     whole: Manifest | None = None,
 ) -> bytes:
     """The HTML, with `count` samples. `own_settings` finds the table's checkpoint, if there is something to decode.

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from mtk_assets.config import Config
-from mtk_assets.errors import InputError
 from mtk_assets.inspection.page import inspect_page
 from mtk_assets.media.limits import Limits
 from mtk_assets.pipeline.spec import TokenizerSpec
@@ -25,13 +24,9 @@ def version_page(
     if not store.exists(name):
         part = _some_partitions(manifest, version_before(table, manifest))
         whole = manifest if len(part.partitions) < len(manifest.partitions) else None
-        settings = own_settings if spec.modality == "audio" else _no_video_decoder
+        settings = own_settings if spec.modality == "audio" else None
         store.write(name, inspect_page(table, part, spec, SAMPLES, limits, settings, whole))
     return store.where(name)
-
-
-def _no_video_decoder() -> Config:
-    raise InputError("Video", "is slow to decode, so only `mtk inspect` decodes it.")
 
 
 def _some_partitions(manifest: Manifest, before: Manifest | None) -> Manifest:
